@@ -1,0 +1,1 @@
+"""Tells you why PyTorch training is waiting."""

@@ -1,0 +1,1 @@
+"""Why a run waited, and what a change would give."""

@@ -1,0 +1,1 @@
+"""Starts jobs and measurements, and reads their results."""

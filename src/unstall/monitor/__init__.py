@@ -1,0 +1,1 @@
+"""Samples the host and the job's processes from outside them."""

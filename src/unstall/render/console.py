@@ -1,0 +1,34 @@
+"""Terminal output in which users' text stays text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import IO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDTH_OF_A_FILE = 120
+
+
+def make_console(file: IO[str]) -> Console:
+    width = None if file.isatty() else _WIDTH_OF_A_FILE
+    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text that cannot act as markup or as a terminal escape."""
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), style=style)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> Table:
+    """A borderless table. Columns are figures, aligned right, except those in `left`."""
+    result = Table(box=None, padding=(0, 0, 0, 2), header_style="dim", show_header=any(headers))
+    for column, header in enumerate(headers):
+        result.add_column(plain(header), justify="left" if column in left else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*map(plain, row))
+    return result

@@ -1,0 +1,1 @@
+"""The run format: record types, the writer and the reader."""
