@@ -1,0 +1,155 @@
+"""The process that `target.run_task` starts: it gets the target's loader, runs the task on it and leaves."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import json
+import multiprocessing.util
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+import types
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from unstall.errors import UnstallError
+from unstall.experiments.takeover import Taken, Takeover, loader_name
+
+
+class _Session:
+    def __init__(self, request: dict[str, Any], pipe: int) -> None:
+        os.set_inheritable(pipe, False)
+        self._request = request
+        self._pipe = os.fdopen(pipe, "w")
+        self._pid = os.getpid()
+        self.takeover = Takeover(request["pick"], on_taken=self.run_task, on_failure=self.fail)
+
+    def run_task(self, taken: Taken) -> NoReturn:
+        _drop_signal_handlers()
+        with self.reporting("The measurement failed"):
+            module, _, function = self._request["task"].partition(":")
+            task = getattr(importlib.import_module(module), function)
+            self._send(result=task(taken, self._request["options"], lambda news: self._send(progress=news)))
+        self._leave()
+
+    def fail(self, message: str) -> NoReturn:
+        self._send(error=message)
+        self._leave()
+
+    @contextlib.contextmanager
+    def reporting(self, what_failed: str) -> Iterator[None]:
+        """Lets no error out, as the frames above may be the script's, with its `except` and `finally` clauses."""
+        try:
+            yield
+        except BaseException as error:
+            if os.getpid() != self._pid:
+                raise
+            if isinstance(error, UnstallError):
+                self.fail(str(error))
+            _print_users_traceback(error)
+            self.fail(f"{what_failed}: {type(error).__name__}: {error}")
+
+    def _send(self, **message: Any) -> None:
+        try:
+            print(json.dumps(message), file=self._pipe, flush=True)
+        except BrokenPipeError:
+            self._leave()
+
+    def _leave(self) -> NoReturn:
+        try:
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+            self.takeover.stop_workers()
+            # Removes multiprocessing's semaphores and sockets, which an exit without handlers would leave behind.
+            multiprocessing.util._run_finalizers()  # type: ignore[attr-defined]
+        finally:
+            os._exit(0)
+
+
+def main() -> NoReturn:
+    request = json.loads(Path(sys.argv[1]).read_text())
+    session = _Session(request, pipe=int(sys.argv[2]))
+    target = request["target"]
+    if importlib.util.find_spec("torch") is None:
+        session.fail(f"{sys.executable} has no torch. Activate the environment that you train in.")
+    session.takeover.install()
+    if target["factory"] is not None:
+        with session.reporting(f"{target['factory']} failed"):
+            session.run_task(_call_factory(target["factory"], target["keywords"], session.takeover))
+    with session.reporting(f"{target['script']} failed before its loader gave a batch"):
+        status = _run_script(target["script"], target["arguments"])
+    session.takeover.script_ended(f"{target['script']} {'ended' if not status else f'exited ({status})'}")
+
+
+def _run_script(path: str, arguments: list[str]) -> object:
+    """Runs it as `python path` would, and returns what it gave to `sys.exit`."""
+    script = types.ModuleType("__main__")
+    script.__file__ = os.path.abspath(path)
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = script
+    sys.argv = [path, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    try:
+        exec(compile(Path(path).read_bytes(), script.__file__, "exec", dont_inherit=True), vars(script))
+    except SystemExit as ending:
+        return ending.code
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join()
+    return None
+
+
+def _call_factory(name: str, keywords: dict[str, Any], takeover: Takeover) -> Taken:
+    takeover.stand_by()
+    sys.argv = [name]
+    factory = functools.partial(_find_factory(name), **keywords)
+    started = time.perf_counter()
+    batches = factory()
+    construction_s = time.perf_counter() - started
+    if isinstance(batches, str | bytes) or not (isinstance(batches, Iterable) or hasattr(batches, "__getitem__")):
+        raise UnstallError(f"{name} returned {type(batches).__name__}, which is not an iterable of batches.")
+    return Taken(batches, loader_name(batches), construction_s, takeover.loaders, factory)
+
+
+def _find_factory(name: str) -> Callable[..., Any]:
+    module, _, attributes = name.rpartition(":")
+    sys.path.insert(0, os.getcwd())
+    if module.endswith(".py"):
+        sys.path.insert(0, os.path.dirname(os.path.abspath(module)))
+        module = Path(module).stem
+    try:
+        found: Any = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise UnstallError(f"There is no module {module} in {os.getcwd()} or on Python's path.") from None
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            raise UnstallError(f"{module} has no {attributes}.")
+        found = getattr(found, attribute)
+    if not callable(found):
+        raise UnstallError(f"{name} is a {type(found).__name__}. Name a function that returns the batches.")
+    return found  # type: ignore[no-any-return]
+
+
+def _drop_signal_handlers() -> None:
+    """A script's handlers save checkpoints and requeue jobs. SIGCHLD is torch's, which notices a dead worker."""
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    if threading.current_thread() is not threading.main_thread():
+        return
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _print_users_traceback(error: BaseException) -> None:
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
