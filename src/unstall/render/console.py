@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import IO
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -32,3 +35,26 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[
     for row in rows:
         result.add_row(*map(plain, row))
     return result
+
+
+def indented(text: str, by: int = 2, style: str = "") -> Padding:
+    return Padding(plain(text, style), (0, 0, 0, by), expand=False)
+
+
+def show(file: IO[str], parts: Iterable[RenderableType]) -> None:
+    """Print without the trailing spaces that layout adds, and whatever the file's encoding."""
+    console = make_console(file)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part)
+    text = "".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
+    if console.options.ascii_only:
+        text = text.replace("µs", "us")
+    file.write(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+    file.flush()
+
+
+def tell(message: str) -> None:
+    """One unwrapped line on standard error."""
+    with contextlib.suppress(OSError):
+        print(plain(f"unstall: {message}").plain, file=sys.stderr, flush=True)

@@ -1,0 +1,80 @@
+"""Joins what workers recorded to the trainer's epochs and pulls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.arrays import find, take
+from unstall.analysis.stacks import TRAINER
+from unstall.store.columns import Array, Columns
+from unstall.store.reader import ProcessLog
+from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, SENDS, UNKNOWN, Table
+
+
+@dataclass(frozen=True)
+class Makers:
+    """Who made a trainer's batches. `epoch` columns hold epoch ids."""
+
+    logs: list[ProcessLog]  # the trainer's, then its workers'; `process` columns index this
+    workers: Columns  # one row for each worker in each epoch
+    batches: Columns
+
+
+def batch_key(*parts: Array) -> Array:
+    """One number for an (epoch, worker, seq) or the like. It wraps, and is unique for all practical purposes."""
+    key = np.zeros(len(parts[0]), dtype=np.uint64)
+    for part in parts:
+        key = key * np.uint64(0x9E3779B97F4A7C15) + part.astype(np.int64).view(np.uint64)
+    return key
+
+
+def join_makers(trainer: ProcessLog, epochs: Columns, worker_logs: dict[int, list[ProcessLog]]) -> Makers:
+    """`worker_logs` holds the workers of the trainer's host, by process id."""
+    workers = trainer.rows(EPOCH_WORKERS)
+    workers = workers[find(epochs.id, workers.epoch) >= 0]
+    of_epoch = epochs[find(epochs.id, workers.epoch)]
+    numbers = {trainer: TRAINER}
+    process = np.full(len(workers), UNKNOWN)
+    for row, (pid, start) in enumerate(zip(workers.pid.tolist(), of_epoch.start.tolist(), strict=True)):
+        if log := _closest(worker_logs.get(pid, ()), start, is_new=of_epoch.generation[row] == 0):
+            process[row] = numbers.setdefault(log, len(numbers))
+    logs = list(numbers)
+
+    fetchers, batches, sends = (_gather(logs, table) for table in (FETCHERS, BATCHES, SENDS))
+    worker_key = batch_key(process, of_epoch.generation)
+    fetcher = find(batch_key(fetchers.process, fetchers.generation), worker_key)
+    workers = workers.replace(
+        process=process,
+        is_new=of_epoch.generation == 0,
+        **{name: take(getattr(fetchers, column), fetcher, np.nan) for name, column in _FETCHER_COLUMNS.items()},
+    )
+
+    batches = batches[batches.in_process == (batches.process == TRAINER)]
+    worker = find(worker_key, batch_key(batches.process, batches.generation))
+    send = find(*(batch_key(rows.process, rows.generation, rows.seq) for rows in (sends, batches)))
+    batches = batches.replace(
+        epoch=np.where(batches.in_process, batches.generation, take(workers.epoch, worker, UNKNOWN)),
+        worker=np.where(batches.in_process, UNKNOWN, take(workers.index, worker, UNKNOWN)),
+        sent=np.fmax(batches.end, take(sends.end, send, np.nan)),
+        send=take(sends.end - sends.start, send, 0),
+        send_cpu=take(sends.cpu, send, 0),
+        blocked=(batches.end - batches.start - batches.cpu - np.nan_to_num(batches.run_queue)).clip(min=0),
+    )
+    return Makers(logs, workers, batches[batches.epoch >= 0].sorted_by("start"))
+
+
+_FETCHER_COLUMNS = {"opening": "start", "ready": "end", "cpu": "cpu", "run_queue": "run_queue"}
+
+
+def _closest(logs: Iterable[ProcessLog], epoch_start: float, is_new: bool) -> ProcessLog | None:
+    """Process ids come round again in a long job."""
+    fitting = [log for log in logs if (log.origin >= epoch_start) == is_new]
+    return min(fitting, key=lambda log: abs(log.origin - epoch_start), default=None)
+
+
+def _gather(logs: list[ProcessLog], table: Table) -> Columns:
+    parts = (log.rows(table) for log in logs)
+    return Columns.join(part.replace(process=np.full(len(part), number)) for number, part in enumerate(parts))

@@ -1,0 +1,75 @@
+"""What a reader must know about the recording itself: what is missing from it, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from unstall.analysis.job import Job
+from unstall.settings import parse_settings
+from unstall.store import notes
+from unstall.wording import counted, duration
+
+# A killed worker loses its last moments; more unlinked batches than this were never recorded.
+_MISSING_BATCHES_SHARE = 0.5
+
+
+def is_complete(job: Job) -> bool:
+    """Whether every rank's recording is there from its first record to its last."""
+    return (
+        len(job.trainers) == job.trainers[0].world_size
+        and not job.recording.damage
+        and all(trainer.log.ended and not trainer.log.notes(notes.Gap) for trainer in job.trainers)
+    )
+
+
+def caveats(job: Job) -> list[str]:
+    return list(
+        dict.fromkeys([*_about_the_ending(job), *job.recording.damage, *_about_gaps(job), *_about_loaders(job)])
+    )
+
+
+def _about_the_ending(job: Job) -> Iterator[str]:
+    trainers = job.trainers
+    yield from (f"The job was ended {note.reason}." for each in trainers for note in each.log.notes(notes.Stopped))
+    if not all(trainer.log.ended for trainer in trainers):
+        yield "The recording has no end: the job is still running, or was killed. This covers what it had written."
+    if len(trainers) < trainers[0].world_size:
+        yield f"Only {len(trainers)} of {trainers[0].world_size} ranks are in this folder: copy the others' files into it."
+    if job.others:
+        longest = duration(max(other.loop_s for other in job.others))
+        others = counted(len(job.others), "other process", "other processes")
+        yield f"{others} also ran a loop (up to {longest}), left out here."
+
+
+def _about_gaps(job: Job) -> Iterator[str]:
+    for log in job.recording.logs:
+        yield from (f"The {note.probe} probe failed and was off: {note.message}" for note in log.notes(notes.Problem))
+    if dropped := sum(gap.records for log in job.recording.logs for gap in log.notes(notes.Gap)):
+        yield f"{counted(dropped, 'record')} were dropped because the disk was too slow; that time is in `other`."
+    if not any(trainer.has_model for trainer in job.trainers):
+        yield "No model was seen, so each batch counts as a step and no time counts as useful work."
+    if any(job.monitor_of(trainer) is None for trainer in job.trainers):
+        yield "No monitor ran on a host of this job, so its CPU, memory and disk figures are unknown."
+    if not any(trainer.loaders for trainer in job.trainers):
+        yield "No DataLoader was seen, so samples a second are unknown."
+
+
+def _about_loaders(job: Job) -> Iterator[str]:
+    for trainer in job.trainers:
+        for loader in trainer.loaders:
+            pulls = loader.delivered
+            if len(pulls) and np.mean(pulls.batch < 0) > _MISSING_BATCHES_SHARE:
+                yield (
+                    f"The workers of the {loader.name} loader left no record (they may have started before recording "
+                    "did), so what they spent their time on is unknown."
+                )
+            elif len(loader.batches) and np.isnan(loader.batches.run_queue).all():
+                yield "This system does not tell how long a thread waits for a core, so that time counts as blocked."
+    if job.launch:
+        applied = {name for each in job.trainers for loader in each.loaders for name in loader.settings.overrides}
+        names = {loader.name for trainer in job.trainers for loader in trainer.loaders}
+        for setting in parse_settings(job.launch.settings):
+            if setting.name not in applied or not any(map(setting.is_for, names)):
+                yield f"--set {setting} was applied to no loader (this job has: {', '.join(sorted(names)) or 'none'})."

@@ -1,0 +1,71 @@
+"""A whole run: its trainers and the hosts that they ran on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from unstall.analysis.trainer import Trainer, build_trainer
+from unstall.errors import UnstallError
+from unstall.store import notes
+from unstall.store.reader import ProcessLog, Recording
+
+
+class NothingRecorded(UnstallError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    recording: Recording
+    trainers: list[Trainer]  # one for each rank, in order
+    others: list[Trainer]  # further loops: earlier attempts, other scripts of the command, helper processes
+
+    @property
+    def loop_s(self) -> float:
+        return sum(trainer.loop_s for trainer in self.trainers) / len(self.trainers)
+
+    @property
+    def launch(self) -> notes.Launch | None:
+        return next((note for log in self.recording.logs for note in log.notes(notes.Launch)), None)
+
+    def monitor_of(self, trainer: Trainer) -> ProcessLog | None:
+        host = trainer.log.process.host
+        monitors = [log for log in self.recording.logs if log.process.host == host and log.notes(notes.Machine)]
+        return min(monitors, key=lambda log: abs(log.origin - trainer.start), default=None)
+
+
+def analyse(recording: Recording) -> Job:
+    workers: dict[str, dict[int, list[ProcessLog]]] = defaultdict(lambda: defaultdict(list))
+    for log in recording.logs:
+        if log.notes(notes.Worker):
+            workers[log.process.host][log.process.pid].append(log)
+    built = (build_trainer(log, workers[log.process.host]) for log in recording.logs if not log.notes(notes.Worker))
+    found = sorted(filter(None, built), key=_importance, reverse=True)
+    if not found:
+        raise NothingRecorded(_why_nothing(recording))
+    by_rank: dict[int, Trainer] = {}
+    for trainer in found:
+        if trainer.world_size == found[0].world_size:
+            by_rank.setdefault(trainer.rank, trainer)
+    trainers = [by_rank[rank] for rank in sorted(by_rank)]
+    return Job(recording, trainers, [trainer for trainer in found if trainer not in trainers])
+
+
+def _importance(trainer: Trainer) -> tuple[bool, bool, float]:
+    return trainer.has_model and not trainer.steps.is_eval.all(), trainer.has_model, trainer.loop_s
+
+
+def _why_nothing(recording: Recording) -> str:
+    if recording.damage:
+        return recording.damage[0]
+    launchers = [log for log in recording.logs if log.notes(notes.Launch)]
+    exits = [note.code for log in launchers for note in log.notes(notes.Exit)]
+    if launchers and not exits:
+        return f"{recording.folder} holds no step or batch yet: try again once the job has begun to train."
+    if any(exits):
+        return "The command ended before it trained or loaded any data: fix what stopped it, and record it again."
+    return (
+        "Nothing trained and nothing loaded data: record code that calls a PyTorch model or iterates a DataLoader, "
+        "in a Python started without -I, -E or -S."
+    )

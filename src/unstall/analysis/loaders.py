@@ -1,0 +1,160 @@
+"""Each loader's epochs, pulls and batches, and what every wait was a wait for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.arrays import find, max_by, place_in_group, ratio, sum_by, take
+from unstall.analysis.batches import Makers, batch_key
+from unstall.analysis.stacks import Stack
+from unstall.store import notes
+from unstall.store.columns import Array, Columns
+from unstall.store.tables import UNKNOWN, Outcome
+
+# The parts of a pull's duration. They add up to it.
+WAIT_PARTS = ("sampler", "starting", "sampling", "collating", "handoff", "tail", "teardown")
+
+
+@dataclass(frozen=True, eq=False)
+class Loader:
+    """In every table, `epoch` is a row of `epochs`; `lost` is device idle time."""
+
+    settings: notes.Loader
+    created_at: Stack
+    epochs: Columns
+    pulls: Columns  # with WAIT_PARTS, the row of its `batch` and the `step` that used it, each -1 if none
+    batches: Columns  # every fetch: also those that ended a stream, and those never pulled
+    workers: Columns
+    teardowns: Columns
+    is_inner: bool  # pulled from inside another loader, or on another thread: its waits are not the trainer's
+
+    @property
+    def name(self) -> str:
+        return self.settings.dataset
+
+    @property
+    def lost_s(self) -> float:
+        return float(self.epochs.lost.sum() + self.pulls.lost.sum() + self.teardowns.lost.sum())
+
+    @property
+    def made(self) -> Columns:
+        return self.batches[self.batches.outcome == Outcome.BATCH]
+
+    @property
+    def delivered(self) -> Columns:
+        return self.pulls[self.pulls.outcome == Outcome.BATCH]
+
+    def lost_in(self, part: str) -> Array:
+        """Each pull's lost time, shared out as its duration was."""
+        pulls = self.pulls
+        return ratio(getattr(pulls, part) * pulls.lost, pulls.end - pulls.start)
+
+
+def with_losses(rows: Columns, calls: Columns, activity: int) -> Columns:
+    """`rows` with the `lost`, `paused` and `at_boundary` of its outermost calls, and whether it `is_outermost`."""
+    calls = calls[calls.activity == activity]
+    call = np.full(len(rows), -1)
+    call[calls.row] = np.arange(len(calls))
+    return rows.replace(
+        lost=take(calls.lost, call, 0),
+        paused=take(calls.paused, call, 0),
+        at_boundary=take(calls.at_boundary, call, False),
+        is_outermost=call >= 0,
+    )
+
+
+def build_loader(
+    settings: notes.Loader,
+    created_at: Stack,
+    epochs: Columns,
+    pulls: Columns,
+    teardowns: Columns,
+    makers: Makers,
+    step_times: Array,
+) -> Loader:
+    def own(rows: Columns) -> Columns:
+        epoch = find(epochs.id, rows.epoch)
+        return rows.replace(epoch=epoch)[epoch >= 0]
+
+    pulls, teardowns, batches, workers = map(own, (pulls, teardowns, makers.batches, makers.workers))
+    is_batch = pulls.outcome == Outcome.BATCH
+    batch = find(*(batch_key(rows.epoch, rows.worker, rows.seq) for rows in (batches, pulls)))
+    pulls = pulls.replace(batch=np.where(pulls.outcome == Outcome.END, -1, batch), place=place_in_group(pulls.epoch))
+    epochs = epochs.replace(
+        batches=sum_by(pulls.epoch, is_batch, len(epochs)).astype(int),
+        ran_out=sum_by(pulls.epoch, pulls.outcome == Outcome.END, len(epochs)) > 0,
+        last_pull=np.fmax(max_by(pulls.epoch, pulls.end, len(epochs)), epochs.end),
+    )
+    step = np.full(len(pulls), -1)
+    step[is_batch] = _steps_using(pulls[is_batch], epochs, step_times)
+    pulls = pulls.replace(step=step, **_split_waits(pulls, epochs, batches, workers, teardowns))
+    return Loader(settings, created_at, epochs, pulls, batches, workers, teardowns, not pulls.is_outermost.any())
+
+
+def _steps_using(pulls: Columns, epochs: Columns, step_times: Array) -> Array:
+    """The next step to begin; but batches that were read ahead queue up, and each goes to a step of its own."""
+    following = np.searchsorted(step_times, pulls.end)
+    apart = pulls.epoch * (len(step_times) + len(pulls) + 1)  # so that the running maximum restarts in each epoch
+    order = np.argsort(pulls.epoch, kind="stable")
+    queued = np.empty(len(pulls), dtype=np.int64)
+    queued[order] = np.maximum.accumulate((following - pulls.place + apart)[order])
+    queued += pulls.place - apart
+    # If that runs past the epoch, it was not read ahead: each step takes several batches.
+    steps_before_next = np.append(np.searchsorted(step_times, epochs.start[1:]), len(step_times))
+    last_following = max_by(pulls.epoch, following, len(epochs))
+    overrun = max_by(pulls.epoch, queued, len(epochs)) - np.fmax(steps_before_next - 1, last_following)
+    is_read_ahead = overrun <= np.where(epochs.ran_out, 0, epochs.batches // 3)
+    step = np.where(is_read_ahead[pulls.epoch], queued, following)
+    return np.where(step < len(step_times), step, -1)
+
+
+def _split_waits(
+    pulls: Columns, epochs: Columns, batches: Columns, workers: Columns, teardowns: Columns
+) -> dict[str, Array]:
+    def of_batch(column: Array, missing: float = np.nan) -> Array:
+        return take(column, pulls.batch, missing)
+
+    containing = np.searchsorted(pulls.start, teardowns.start) - 1
+    containing[teardowns.end > take(pulls.end, containing, -np.inf)] = -1
+    teardown = sum_by(containing, teardowns.end - teardowns.start, len(pulls))
+    left = (pulls.end - pulls.start - pulls.sampler - teardown).clip(min=0)
+
+    def claim(seconds: Array) -> Array:
+        nonlocal left
+        part = np.nan_to_num(seconds).clip(0, left)
+        left = left - part
+        return part
+
+    in_process = epochs.workers[pulls.epoch] == 0
+    worker = find(batch_key(workers.epoch, workers.index), batch_key(pulls.epoch, pulls.worker))
+    starting = claim(take(workers.ready, worker, np.nan) - pulls.start)
+    making = claim(np.where(in_process, left, of_batch(batches.end) - pulls.start - starting))
+    making[in_process & (pulls.outcome == Outcome.END)] = 0
+    making_s = of_batch(batches.end - batches.start)
+    collating, last_call = (making * ratio(of_batch(part, 0), making_s) for part in (batches.collate, batches.tail))
+
+    # A pull also waits for the word of a worker whose stream has ended.
+    ends = batches[(batches.outcome == Outcome.END) & (batches.worker != UNKNOWN)]
+    during = np.searchsorted(pulls.start, ends.end) - 1
+    during[(ends.end > take(pulls.end, during, -np.inf)) | (ends.epoch != take(pulls.epoch, during, -1))] = -1
+    tail = claim(max_by(during, ends.end, len(pulls)) - pulls.start - starting - making)
+    is_end = pulls.outcome == Outcome.END
+    tail += np.where(is_end, pulls.end - pulls.start - pulls.sampler - teardown - tail, 0).clip(min=0)
+    # With no record of the batch, all that is known is that it was being made.
+    is_unknown = ~is_end & (pulls.batch < 0)
+    return {
+        "starting": starting,
+        "sampling": making - collating - last_call + np.where(is_unknown, left, 0),
+        "collating": collating,
+        "handoff": np.where(is_end | is_unknown, 0, left),
+        "tail": tail + last_call,
+        "teardown": teardown,
+    }
+
+
+def delivered_counts(loader: Loader, column: str = "samples") -> Array:
+    """For each pull that gave a batch; UNKNOWN where neither its worker nor the loader's settings tell."""
+    fallback = (loader.settings.batch_size or UNKNOWN) if column == "samples" else UNKNOWN
+    return take(getattr(loader.batches, column), loader.delivered.batch, fallback)

@@ -1,0 +1,59 @@
+"""Where the training loop begins and ends, and its steps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from unstall.analysis.arrays import find, is_among, max_by, sum_by
+from unstall.store.columns import Array, Columns
+from unstall.store.tables import Activity, Outcome
+
+MODEL_WORK = (Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE)
+# More than these before training starts are not peeks or dry runs, but the work itself.
+MAX_PEEKS = 4
+MAX_DRY_RUNS = 2
+
+
+def loop_bounds(marks: Columns, steps: Columns, epochs: Columns, pulls: Columns) -> tuple[float, float] | None:
+    """`marks` ends with the last instant that is known of the thread."""
+    is_training = is_among(marks.activity, (Activity.BACKWARD, Activity.UPDATE))
+    training_from = marks.time[is_training][0] if is_training.any() else np.inf
+    peeks = _count_peeks(epochs, pulls, steps.time, training_from)
+    start = epochs.start[peeks] if len(epochs) else np.inf
+    if len(steps) and (training_from < start or np.sum(steps.time < start) > MAX_DRY_RUNS + peeks or not len(epochs)):
+        after_peeks = pulls.end[np.isin(pulls.epoch, epochs.id[:peeks])].max(initial=-np.inf)
+        start = min(start, steps.time[steps.time > after_peeks].min(initial=np.inf))
+    in_loop = np.flatnonzero(is_among(marks.activity[:-1], (*MODEL_WORK, Activity.PULL)))
+    if not len(in_loop) or not np.isfinite(start):
+        return None
+    end = marks.time[in_loop[-1] + 1]
+    return (float(start), float(end)) if end > start else None
+
+
+def _count_peeks(epochs: Columns, pulls: Columns, step_times: Array, training_from: float) -> int:
+    """Leading iterators that were looked into and dropped before any training."""
+    epoch = find(epochs.id, pulls.epoch)
+    last_pull = max_by(epoch, pulls.end, len(epochs))
+    ran_out = sum_by(epoch, pulls.outcome == Outcome.END, len(epochs)) > 0
+    for count, next_start in enumerate(epochs.start[1 : MAX_PEEKS + 2]):
+        steps = np.sum((step_times > epochs.start[count]) & (step_times < next_start))
+        if ran_out[count] or last_pull[count] > next_start or next_start > training_from or steps > 1:
+            return count
+    return len(epochs) - 1 if 0 < len(epochs) <= MAX_PEEKS + 1 else 0
+
+
+def describe_steps(steps: Columns, timeline: Columns, loop: tuple[float, float]) -> Columns:
+    """Each step runs from the end of the one before to the end of its own model work, so its waits come first."""
+    steps = steps[(steps.time >= loop[0]) & (steps.time < loop[1])]
+    step = np.searchsorted(steps.time, timeline.start, side="right") - 1
+    is_work = is_among(timeline.activity, MODEL_WORK)
+    end = np.fmax(max_by(step[is_work], timeline.end[is_work], len(steps)), steps.time)
+    is_training = is_among(timeline.activity, (Activity.BACKWARD, Activity.UPDATE))
+    trained = sum_by(step[is_training], np.ones(is_training.sum()), len(steps)) > 0
+    return steps_ending_at(end, ~trained & (steps.evaluating | ~trained.any()), timeline, loop).replace(time=steps.time)
+
+
+def steps_ending_at(end: Array, is_eval: Array, timeline: Columns, loop: tuple[float, float]) -> Columns:
+    start = np.append(loop[0], end[:-1])[: len(end)]
+    lost_by = np.append(0, np.cumsum(timeline.lost))[np.searchsorted(timeline.start, np.append(loop[0], end))]
+    return Columns(time=end, start=start, end=end, is_eval=is_eval, lost=np.diff(lost_by))

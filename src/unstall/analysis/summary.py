@@ -1,0 +1,121 @@
+"""The figures of a whole run. Field names are the keys of `report --json`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.caveats import caveats, is_complete
+from unstall.analysis.job import Job
+from unstall.analysis.ledger import Bucket, by_bucket
+from unstall.analysis.lines import bucket_profile
+from unstall.analysis.loader_summary import LoaderSummary, known_sum, summarise_loader
+from unstall.analysis.loaders import delivered_counts
+from unstall.analysis.machine import HostUse, ProcessUse, host_use, process_use
+from unstall.analysis.stacks import HotLine, Profile
+from unstall.analysis.statistics import Spread, spread_ms
+from unstall.analysis.trainer import Trainer
+from unstall.store import notes
+from unstall.store.columns import Array
+from unstall.store.reader import NANOSECOND
+
+LINES_A_BUCKET = 5
+PROCESSES_LISTED = 64
+# Lines, loaders and hosts are described for this many ranks: those that lost the most.
+RANKS_IN_DETAIL = 16
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: str
+    command: list[str] | None
+    overrides: list[str]
+    exit_code: int | None
+    complete: bool
+    device: str
+    ranks: int
+    steps: int  # training and evaluation
+    train_steps: int
+    eval_steps: int
+    updates: int
+    pulls: int
+    startup_s: float | None
+    loop_s: float
+    shutdown_s: float | None
+    waiting_share: float
+    steps_per_s: float
+    samples_per_s: float | None  # over all ranks
+    tokens_per_s: float | None
+    ledger: dict[str, float]  # the mean over ranks, as is `lost`
+    lost: dict[str, float]
+    step_ms: Spread | None
+    wait_ms: Spread | None  # time lost in a step
+    lines: dict[str, list[HotLine]]
+    loaders: list[LoaderSummary]
+    hosts: list[HostUse]
+    processes: list[ProcessUse]
+    notes: list[str]
+
+
+def summarise(job: Job) -> Summary:
+    trainers, launch = job.trainers, job.launch
+    lead = max(trainers, key=lambda trainer: len(trainer.steps))
+    detailed = sorted(sorted(trainers, key=lambda each: -each.lost_s)[:RANKS_IN_DETAIL], key=lambda each: each.rank)
+    lost = _mean_by_bucket(trainers, lambda trainer: trainer.timeline.lost)
+    launcher = job.monitor_of(lead)
+    ending = launcher.last(notes.Exit) if launcher else None
+    eval_steps = int(lead.steps.is_eval.sum())
+    return Summary(
+        run=str(job.recording.folder),
+        command=launch.command if launch else None,
+        overrides=launch.settings if launch else [],
+        exit_code=ending.code if ending else None,
+        complete=is_complete(job),
+        device=lead.device,
+        ranks=len(trainers),
+        steps=len(lead.steps),
+        train_steps=len(lead.steps) - eval_steps,
+        eval_steps=eval_steps,
+        updates=lead.updates,
+        pulls=sum(int(loader.delivered.is_outermost.sum()) for loader in lead.loaders),
+        startup_s=lead.start - launcher.origin if launcher and launch else None,
+        loop_s=job.loop_s,
+        shutdown_s=ending.time * NANOSECOND - lead.end if ending else None,
+        waiting_share=sum(lost.values()) / job.loop_s,
+        steps_per_s=len(lead.steps) / job.loop_s,
+        samples_per_s=_rate(job, "samples"),
+        tokens_per_s=_rate(job, "tokens"),
+        ledger=_mean_by_bucket(trainers, lambda trainer: trainer.timeline.end - trainer.timeline.start),
+        lost=lost,
+        step_ms=spread_ms(lead.steps.end - lead.steps.start),
+        wait_ms=spread_ms(np.concatenate([trainer.steps.lost for trainer in detailed])),
+        lines={bucket.name: _hottest(detailed, bucket, len(trainers)) for bucket in Bucket if lost[bucket.name] > 0},
+        loaders=[summarise_loader(loader, trainer.rank) for trainer in detailed for loader in trainer.loaders],
+        hosts=[host_use(job, each) for each in {trainer.log.process.host: trainer for trainer in detailed}.values()],
+        processes=process_use(job, lead)[:PROCESSES_LISTED],
+        notes=caveats(job),
+    )
+
+
+def delivered_in_loop(trainer: Trainer, column: str) -> int | None:
+    """Samples or tokens. A loader that feeds another is not counted, unless none feeds the trainer directly."""
+    loaders = [loader for loader in trainer.loaders if not loader.is_inner]
+    loaders = loaders or [loader for loader in trainer.loaders if not loader.pulls.nested.any()]
+    totals = [known_sum(delivered_counts(loader, column)) for loader in loaders]
+    return sum(filter(None, totals)) if any(total is not None for total in totals) else None
+
+
+def _rate(job: Job, column: str) -> float | None:
+    counts = [delivered_in_loop(trainer, column) for trainer in job.trainers]
+    return sum(filter(None, counts)) / job.loop_s if any(count is not None for count in counts) else None
+
+
+def _mean_by_bucket(trainers: list[Trainer], seconds: Callable[[Trainer], Array]) -> dict[str, float]:
+    ledgers = [by_bucket(trainer.timeline, seconds(trainer)) for trainer in trainers]
+    return {bucket.name: sum(ledger[bucket.name] for ledger in ledgers) / len(ledgers) for bucket in Bucket}
+
+
+def _hottest(trainers: list[Trainer], bucket: Bucket, ranks: int) -> list[HotLine]:
+    return Profile(bucket_profile(trainer, bucket) for trainer in trainers).scaled(1 / ranks).hottest()[:LINES_A_BUCKET]

@@ -1,0 +1,133 @@
+"""Everything known about one training thread."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis import ledger
+from unstall.analysis.arrays import is_among
+from unstall.analysis.batches import join_makers
+from unstall.analysis.calls import charge_calls, outermost_calls
+from unstall.analysis.loaders import Loader, build_loader, with_losses
+from unstall.analysis.loop import describe_steps, loop_bounds, steps_ending_at
+from unstall.analysis.stacks import TRAINER, StackBook
+from unstall.store import notes, tables
+from unstall.store.columns import Columns
+from unstall.store.format import MARKS
+from unstall.store.reader import NANOSECOND, ProcessLog
+from unstall.store.tables import Activity, Outcome, ThreadState
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    log: ProcessLog
+    thread: int
+    start: float
+    end: float
+    timeline: Columns  # start, end, activity, bucket, lost, gil, backlog
+    steps: Columns  # time, start, end, is_eval, lost
+    calls: Columns
+    updates: int
+    has_model: bool
+    loaders: list[Loader]
+    stacks: StackBook
+    logs: list[ProcessLog]  # its own, then its workers'
+
+    @property
+    def loop_s(self) -> float:
+        return self.end - self.start
+
+    @property
+    def lost_s(self) -> float:
+        return float(self.timeline.lost.sum())
+
+    @property
+    def rank(self) -> int:
+        note = self.log.last(notes.Rank)
+        return note.rank if note else 0
+
+    @property
+    def world_size(self) -> int:
+        note = self.log.last(notes.Rank)
+        return note.world_size if note else 1
+
+    @property
+    def device(self) -> str:
+        note = self.log.last(notes.Device)
+        return note.name if note else "cpu"
+
+
+def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> Trainer | None:
+    """None if the process has no loop. `worker_logs` holds the workers of its host, by process id."""
+    threads = log.threads(MARKS)
+    if not threads:
+        return None
+    thread = max(threads, key=lambda thread: _claim_to_train(log, thread)) if len(threads) > 1 else threads[0]
+    marks = _marks_until_last_word(log, thread)
+    steps = log.rows(tables.STEPS, thread)
+    epochs, pulls, teardowns = (
+        log.rows(table).sorted_by("start") for table in (tables.EPOCHS, tables.PULLS, tables.TEARDOWNS)
+    )
+    own_pulls = pulls[(pulls.thread == thread) & ~pulls.nested]
+    is_own = np.isin(epochs.id, own_pulls.epoch) | (not len(own_pulls) and epochs.thread == thread)
+    loop = loop_bounds(marks, steps, epochs[is_own], own_pulls)
+    if loop is None:
+        return None
+    pulls, teardowns = (rows[(rows.end > loop[0]) & (rows.start < loop[1])] for rows in (pulls, teardowns))
+    epochs = epochs[np.isin(epochs.id, pulls.epoch) | ((epochs.start >= loop[0]) & (epochs.start < loop[1]))]
+
+    makers = join_makers(log, epochs, worker_logs)
+    stacks = StackBook(makers.logs, thread)
+    timeline = _timeline(log, thread, marks, steps, stacks, loop)
+    calls = charge_calls(outermost_calls(epochs, pulls, teardowns, thread), timeline)
+    epochs = with_losses(epochs, calls, Activity.ITER)
+    pulls = with_losses(pulls, calls, Activity.PULL)
+    teardowns = with_losses(teardowns, calls, Activity.TEARDOWN)
+
+    steps = describe_steps(steps, timeline, loop)
+    has_model = len(steps) > 0
+    if not has_model:
+        ends = pulls.end[pulls.is_outermost & (pulls.outcome == Outcome.BATCH)]
+        steps = steps_ending_at(ends, np.zeros(len(ends), dtype=bool), timeline, loop)
+    settings = {note.id: note for note in log.notes(notes.Loader)}
+    loaders = [
+        build_loader(
+            note, stacks.stack(note.stack), epochs[epochs.loader == note.id], pulls, teardowns, makers, steps.time
+        )
+        for note in settings.values()
+        if np.any(epochs.loader == note.id)
+    ]
+    in_loop = (marks.time >= loop[0]) & (marks.time < loop[1])
+    updates = int(np.sum(in_loop & marks.begins & (marks.activity == Activity.UPDATE)))
+    return Trainer(log, thread, *loop, timeline, steps, calls, updates, has_model, loaders, stacks, makers.logs)
+
+
+def _claim_to_train(log: ProcessLog, thread: int) -> tuple[int, int, int]:
+    activity = log.marks(thread).activity
+    training = is_among(activity, (Activity.BACKWARD, Activity.UPDATE)).sum()
+    return int(training), len(log.rows(tables.STEPS, thread)), len(activity)
+
+
+def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
+    """A killed or running process may be in the middle of something, which has lasted until its last record."""
+    marks = log.marks(thread)
+    time = np.maximum.accumulate(marks.time)
+    last_word = max(time.max(initial=log.origin), log.rows(tables.USAGE).time.max(initial=log.origin))
+    return Columns(
+        time=np.append(time, last_word),
+        activity=np.append(marks.activity, np.uint8(Activity.OTHER)),
+        begins=np.append(marks.begins, False),
+    )
+
+
+def _timeline(
+    log: ProcessLog, thread: int, marks: Columns, steps: Columns, stacks: StackBook, loop: tuple[float, float]
+) -> Columns:
+    timeline = ledger.build_timeline(marks, steps.time, log.rows(tables.COLLECTIONS).sorted_by("start"), loop)
+    progress = log.rows(tables.DEVICE_PROGRESS, thread) if log.notes(notes.Device) else None
+    samples = stacks.samples
+    gil_waits = samples[(samples.process == TRAINER) & (samples.state == ThreadState.WAITING_FOR_GIL)]
+    gaps = np.array([(gap.start, gap.end) for gap in log.notes(notes.Gap)]) * NANOSECOND
+    return ledger.add_lost_time(timeline, progress, gil_waits, gaps)

@@ -1,0 +1,40 @@
+"""Keeps torch.compile from compiling our code when it runs inside a compiled region."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+_PACKAGES = ("unstall.capture", "unstall.store")
+# These call the job's code, which dynamo must still see. It is kept out of all that the others call, too.
+_PASS_THROUGH = frozenset({"hooked", "call_module"})
+
+
+def hide_our_code(torch: Any) -> None:
+    frames = torch._C._dynamo.eval_frame
+    for code in _our_code():
+        if hasattr(frames, "set_code_exec_strategy"):
+            below = frames._FrameAction.DEFAULT if code.co_name in _PASS_THROUGH else frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(frames._FrameAction.SKIP, below))
+        else:
+            frames.skip_code(code)
+
+
+def _our_code() -> Iterator[CodeType]:
+    for name, module in list(sys.modules.items()):
+        if name.startswith(_PACKAGES):
+            members = [value for value in vars(module).values() if getattr(value, "__module__", None) == name]
+            members += [value for owner in members if isinstance(owner, type) for value in vars(owner).values()]
+            for member in members:
+                function = getattr(member, "fget", None) or getattr(member, "__wrapped__", member)
+                if isinstance(function, FunctionType):
+                    yield from _with_nested(function.__code__)
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)

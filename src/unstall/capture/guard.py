@@ -1,0 +1,128 @@
+"""The one place where a failure of ours is kept from the job."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import signal
+import traceback
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+# `before` returns a token, or None to leave this call alone; `after` gets the token, the result and the error.
+Before = Callable[[Arguments, Keywords], Any]
+After = Callable[[Any, Any, BaseException | None], None]
+Rewrite = Callable[[Arguments, Keywords], tuple[Arguments, Keywords]]
+
+_ABSENT = object()
+
+
+def say(message: str) -> None:
+    """Print past `sys.stderr`, which the job may have replaced, closed or locked."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"unstall: {message}\n".encode(errors="backslashreplace"))
+
+
+class Probe:
+    """A set of hooks that is turned off, with one message, the first time that any of them fails."""
+
+    def __init__(self, name: str, report: Callable[[str, str], None]) -> None:
+        self.name = name
+        self.on = True
+        # Dynamo folds this to True while it traces, so it sees the original function and nothing of ours.
+        self.is_tracing: Callable[[], bool] = bool
+        self._report = report
+        self._undo: list[Callable[[], object]] = []
+
+    def fail(self, error: Exception) -> None:
+        if _raised_by_signal_handler(error):
+            raise error
+        if self.on:
+            self.on = False
+            self._report(self.name, f"{type(error).__name__}: {error}")
+
+    def guarded(self, function: Callable[P, R]) -> Callable[P, R | None]:
+        def call(*args: P.args, **kwargs: P.kwargs) -> R | None:
+            if self.on:
+                try:
+                    return function(*args, **kwargs)
+                except Exception as error:  # noqa: BLE001
+                    self.fail(error)
+            return None
+
+        return call
+
+    def around(self, original: Function, before: Before, after: After, rewrite: Rewrite | None = None) -> Function:
+        is_tracing = self.is_tracing
+
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            if is_tracing() or not self.on:
+                return original(*args, **kwargs)
+            try:
+                token = before(args, kwargs)
+                if rewrite is not None and token is not None:
+                    args, kwargs = rewrite(args, kwargs)
+            except Exception as error:  # noqa: BLE001
+                self.fail(error)
+                token = None
+            if token is None:
+                return original(*args, **kwargs)
+            result = raised = None
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                raised = error
+                raise
+            finally:
+                try:
+                    after(token, result, raised)
+                except Exception as error:  # noqa: BLE001
+                    self.fail(error)
+                raised = None  # or the traceback would keep this frame, and the job's objects, in a cycle
+            return result
+
+        return hooked
+
+    def hook(self, owner: Any, name: str, before: Before, after: After, rewrite: Rewrite | None = None) -> None:
+        original = getattr(owner, name)
+        hooked = functools.wraps(original)(self.around(original, before, after, rewrite))
+        self.replace(owner, name, staticmethod(hooked) if isinstance(vars(owner).get(name), staticmethod) else hooked)
+
+    def replace(self, owner: Any, name: str, replacement: object) -> None:
+        original = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, replacement)
+
+        def restore() -> None:
+            if vars(owner).get(name) is not replacement:
+                return  # someone has wrapped ours, which stays in place and does nothing
+            if original is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+
+        self.on_removal(restore)
+
+    def on_removal(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def remove(self) -> None:
+        self.on = False
+        while self._undo:
+            self._undo.pop()()
+
+
+def _raised_by_signal_handler(error: Exception) -> bool:
+    """A handler of the job's can run inside our code, and what it raises belongs to the job."""
+    codes = set()
+    for number in signal.valid_signals():
+        handler: Any = signal.getsignal(number)
+        handler = getattr(handler, "func", handler)
+        if callable(handler) and not getattr(handler, "__module__", "").startswith("unstall."):
+            codes.add(getattr(handler, "__code__", None) or getattr(handler.__call__, "__code__", None))
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

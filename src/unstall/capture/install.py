@@ -1,0 +1,66 @@
+"""Puts the probes in place."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from unstall.capture import dynamo
+from unstall.capture.options import Options
+from unstall.capture.probes import (
+    backward,
+    checkpoint,
+    collector,
+    compiler,
+    fetch,
+    handoff,
+    loader,
+    modules,
+    optimizer,
+    processes,
+)
+from unstall.capture.recorder import Recorder
+
+PROBES = (processes, loader, fetch, handoff, modules, backward, optimizer, checkpoint, collector, compiler)
+
+
+def install(options: Options) -> Recorder:
+    """Hook torch now, or as soon as it is imported."""
+    recorder = Recorder(options)
+    lifecycle = recorder.probe("lifecycle")
+    close = lifecycle.guarded(recorder.close)
+    atexit.register(close)
+    lifecycle.on_removal(lambda: atexit.unregister(close))
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_weakly(recorder.before_fork), after_in_child=_weakly(recorder.after_fork_in_child))
+    lifecycle.guarded(processes.sample_from_the_start)(recorder)
+    recorder.when_imported("torch", lifecycle, functools.partial(_install_probes, recorder))
+    return recorder
+
+
+def install_from_environment() -> Recorder | None:
+    options = Options.from_variables(os.environ)
+    return install(options) if options else None
+
+
+def _install_probes(recorder: Recorder, torch: Any) -> None:
+    recorder.probe("dynamo").guarded(dynamo.hide_our_code)(torch)
+    for module in PROBES:
+        probe = recorder.probe(module.__name__.rpartition(".")[2])
+        probe.is_tracing = torch.compiler.is_dynamo_compiling
+        probe.guarded(module.install)(recorder, probe, torch)
+
+
+def _weakly(method: Callable[[], None]) -> Callable[[], None]:
+    """Fork handlers cannot be unregistered."""
+    reference = weakref.WeakMethod(method)
+
+    def call() -> None:
+        if (alive := reference()) is not None:
+            alive()
+
+    return call

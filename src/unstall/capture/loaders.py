@@ -1,0 +1,127 @@
+"""Tells loaders apart, by their dataset's class and the user's lines that created them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import multiprocessing
+import sys
+import weakref
+from typing import Any
+
+from unstall.capture import overrides
+from unstall.capture.recorder import Recorder
+from unstall.capture.sharding import shards_itself
+from unstall.capture.stacks import Line, is_users, lines_of
+from unstall.store import notes
+from unstall.store.writer import Writer
+
+_MAX_WRAPPERS = 4
+
+
+@dataclasses.dataclass
+class _Identity:
+    number: int
+    lines: tuple[Line, ...]
+    # Loaders made on one line before any is used (a comprehension over splits) are different loaders.
+    holder: weakref.ref[Any] | None = None
+    noted: tuple[Writer, notes.Loader] | None = None
+
+
+class LoaderRegistry:
+    """It keeps nothing on the loaders themselves, which the job may copy or pickle."""
+
+    def __init__(self, recorder: Recorder, torch: Any) -> None:
+        self._recorder = recorder
+        self._torch = torch
+        self._numbers = itertools.count()
+        self._by_origin: dict[tuple[str, tuple[Line, ...]], list[_Identity]] = {}
+        self._by_loader: dict[int, _Identity] = {}
+        self._overrides = overrides.Overrides(recorder.options)
+
+    def created(self, loader: Any, _result: object = None, error: BaseException | None = None) -> None:
+        if error is None and id(loader) not in self._by_loader:
+            self._identify(loader, loader.dataset, lines_of(sys._getframe()))
+
+    def prepare(self, loader: Any) -> None:
+        """Called before each iter(loader). Frameworks copy and rebuild loaders, so settings are applied this late."""
+        if id(loader) not in self._by_loader:
+            self._identify(loader, loader.dataset, ())
+        self._overrides.apply(loader, dataset_name(loader.dataset))
+
+    def number(self, loader: Any) -> int:
+        identity = self._by_loader[id(loader)]
+        identity.holder = None
+        self._note(identity, self._describe(identity, loader))
+        return identity.number
+
+    def number_by_dataset(self, iterator: Any) -> int:
+        """For an iterator whose loader was never seen."""
+        identity = self._identify(iterator, iterator._dataset, ())
+        identity.holder = None
+        description = notes.Loader(
+            identity.number,
+            dataset_name(iterator._dataset),
+            iterable=isinstance(iterator._dataset, self._torch.utils.data.IterableDataset),
+            num_workers=iterator._num_workers,
+            prefetch_factor=getattr(iterator, "_prefetch_factor", None),
+            persistent_workers=bool(iterator._persistent_workers),
+        )
+        self._note(identity, description)
+        return identity.number
+
+    def _identify(self, loader: Any, dataset: Any, lines: tuple[Line, ...]) -> _Identity:
+        origin = dataset_name(dataset), tuple(line for line in lines if is_users(line[0]))
+        known = self._by_origin.setdefault(origin, [])
+        identity = next((each for each in known if each.holder is None or each.holder() is None), None)
+        if identity is None:
+            known.append(identity := _Identity(next(self._numbers), lines))
+        identity.holder = weakref.ref(loader)
+        self._by_loader[id(loader)] = identity
+        weakref.finalize(loader, self._by_loader.pop, id(loader), None).atexit = False
+        return identity
+
+    def _note(self, identity: _Identity, description: notes.Loader) -> None:
+        writer = self._recorder.session.writer
+        if identity.noted != (writer, description):
+            identity.noted = writer, description
+            writer.note(description)
+
+    def _describe(self, identity: _Identity, loader: Any) -> notes.Loader:
+        data = self._torch.utils.data
+        iterable = isinstance(loader.dataset, data.IterableDataset)
+        batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+        stock_batches = loader.batch_sampler is None or type(loader.batch_sampler) is data.BatchSampler
+        sampler = getattr(loader.batch_sampler, "sampler", loader.sampler) if stock_batches else loader.batch_sampler
+        return notes.Loader(
+            identity.number,
+            dataset_name(loader.dataset),
+            stack=self._recorder.session.stacks.number(identity.lines),
+            iterable=iterable,
+            batch_size=batch_size if type(batch_size) is int else None,
+            num_workers=int(loader.num_workers),
+            prefetch_factor=loader.prefetch_factor and int(loader.prefetch_factor),
+            persistent_workers=bool(loader.persistent_workers),
+            in_order=bool(loader.in_order) if hasattr(loader, "in_order") else None,
+            pin_memory=bool(loader.pin_memory),
+            start_method=_start_method(loader),
+            default_collate=loader.collate_fn in (data.default_collate, data.default_convert),
+            sampler=None if iterable else type(sampler).__name__,
+            dataset_has_set_epoch=hasattr(type(loader.dataset), "set_epoch"),
+            shards_itself=iterable and shards_itself(loader.dataset),
+            overrides=self._overrides.applied_to(loader),
+        )
+
+
+def dataset_name(dataset: Any, depth: int = _MAX_WRAPPERS) -> str:
+    """The class's name, with that of the dataset it wraps: `Subset(Reviews)`."""
+    inner = getattr(dataset, "__dict__", {}).get("dataset")
+    is_dataset = hasattr(type(inner), "__getitem__") or hasattr(type(inner), "__iter__")
+    if depth and is_dataset and type(inner).__module__ != "builtins":
+        return f"{type(dataset).__name__}({dataset_name(inner, depth - 1)})"
+    return type(dataset).__name__
+
+
+def _start_method(loader: Any) -> str:
+    context = loader.multiprocessing_context or multiprocessing
+    return str(context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0])

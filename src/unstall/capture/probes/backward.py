@@ -1,0 +1,48 @@
+"""Backward passes, however they are started."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.recorder import Recorder
+from unstall.capture.track import TOP_LEVEL, Track
+from unstall.store.tables import Activity
+
+_INSIDE_FORWARD = frozenset({Activity.FORWARD, Activity.LOSS, Activity.UPDATE})
+
+
+def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    local = recorder.local
+
+    def before(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
+        track = local.track
+        if track is None:
+            if torch._C._current_graph_task_id() != -1:  # a reentrant pass, on a thread of the engine's
+                return None
+            track = recorder.track()
+        if track.activity in TOP_LEVEL:
+            session = recorder.session
+            session.trainer = track
+            if track.steps.needs_opener() and track.steps.model_called(_calling_site(), evaluating=False):
+                session.begin_step(track, evaluating=False)
+        elif track.activity not in _INSIDE_FORWARD:
+            return None
+        return track.enter(Activity.BACKWARD)
+
+    def after(token: tuple[Track, int], _result: object, _error: object) -> None:
+        track, outer = token
+        track.resume(outer)
+        if outer in TOP_LEVEL:
+            track.steps.backward_ended()
+
+    probe.hook(torch.autograd, "_engine_run_backward", before, after)
+
+
+def _calling_site() -> tuple[int, int] | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(("torch.", "unstall.")):
+        frame = frame.f_back
+    return (id(frame.f_code), frame.f_lasti) if frame else None

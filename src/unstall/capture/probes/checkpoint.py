@@ -1,0 +1,38 @@
+"""Saving that blocks the loop."""
+
+from __future__ import annotations
+
+import functools
+from time import monotonic_ns
+from typing import Any
+
+from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.recorder import Recorder
+from unstall.capture.track import TOP_LEVEL, Track, leave
+from unstall.store.tables import CALLS, Activity
+
+SAVERS = {
+    "torch": ["save"],
+    "torch.jit": ["save"],
+    "torch.distributed.checkpoint": ["save", "async_save", "save_state_dict"],
+    "safetensors.torch": ["save_file", "save_model"],
+}
+
+
+def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    def before(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
+        track = recorder.local.track
+        if track is None or track.activity not in TOP_LEVEL:
+            return None
+        token = track.enter(Activity.CHECKPOINT)
+        track.stream.add(CALLS, monotonic_ns(), Activity.CHECKPOINT, recorder.session.stacks.here())
+        return token
+
+    def hook_savers(names: list[str], module: Any) -> None:
+        for name in names:
+            if hasattr(module, name):
+                probe.hook(module, name, before, leave)
+
+    for module, names in SAVERS.items():
+        recorder.when_imported(module, probe, functools.partial(hook_savers, names))
+    probe.replace(torch.serialization, "save", torch.save)  # pickle finds a function by its defining module

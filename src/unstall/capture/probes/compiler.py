@@ -1,0 +1,84 @@
+"""torch.compile: time spent compiling, why it compiled again, and calls to compiled functions."""
+
+from __future__ import annotations
+
+import sys
+from time import monotonic_ns
+from types import FrameType
+from typing import Any
+
+from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.recorder import Recorder
+from unstall.capture.track import LOADING, Track, leave
+from unstall.store import notes
+from unstall.store.tables import CALLS, Activity
+
+MAX_GUARD_LENGTH = 300
+
+
+def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    def hook_dynamo(dynamo: Any) -> None:
+        _hook_compiles(recorder, probe, dynamo)
+        _hook_compiled_calls(recorder, probe, torch)
+
+    recorder.when_imported("torch._dynamo", probe, hook_dynamo)
+
+
+def _hook_compiles(recorder: Recorder, probe: Probe, dynamo: Any) -> None:
+    lazy: dict[Track, tuple[Track, int]] = {}
+
+    def before(_args: Arguments = (), _kwargs: object = None) -> tuple[Track, int] | None:
+        track = recorder.local.track
+        if track is None or track.activity in LOADING or track.activity == Activity.COMPILE:
+            return None
+        token = track.enter(Activity.COMPILE)
+        track.stream.add(CALLS, monotonic_ns(), Activity.COMPILE, recorder.session.stacks.here())
+        return token
+
+    def note_guard(frame: Any, reasons: list[str] | None, _error: object) -> None:
+        if reasons and (session := recorder.open_session) is not None:
+            guard = reasons[0].strip().splitlines()[0][:MAX_GUARD_LENGTH]
+            session.writer.note(notes.Recompile(monotonic_ns(), frame.f_code.co_name, guard))
+
+    def lazy_compile_starts(_args: Arguments, _kwargs: Keywords) -> None:
+        if (token := before()) is not None:
+            lazy[token[0]] = token
+
+    def lazy_compile_ends(_args: Arguments, _kwargs: Keywords) -> None:
+        if (track := recorder.local.track) is not None and track in lazy:
+            leave(lazy.pop(track))
+
+    frames = sys.modules["torch._dynamo.convert_frame"]
+    probe.hook(frames, "_compile", before, leave)
+    probe.hook(frames, "get_and_maybe_log_recompilation_reasons", lambda args, _: args[1], note_guard)
+    # Backward graphs compile on first use. The handler is hooked, since `torch._dynamo.reset` drops callbacks.
+    handler = type(dynamo.callback_handler)
+    probe.hook(handler, "run_start_callbacks", lazy_compile_starts, leave)
+    probe.hook(handler, "run_end_callbacks", lazy_compile_ends, leave)
+
+
+def _hook_compiled_calls(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    """A compiled function switches frame evaluation on as it starts, and off from the same frame as it ends."""
+    running: dict[Track, tuple[FrameType, tuple[Track, int]]] = {}
+
+    def on_switch(args: Arguments, _: Keywords) -> None:
+        track = recorder.local.track
+        if track is not None and track in running:
+            if running[track][0] is sys._getframe(2):
+                leave(running.pop(track)[1])
+            return
+        if not args[0] or (track is not None and track.activity != Activity.OTHER) or torch.compiler.is_compiling():
+            return
+        wrapper = sys._getframe(2)
+        if wrapper.f_code.co_name == "__enter__" or wrapper.f_back is None:
+            return
+        track = track or recorder.track()
+        site = (id(wrapper.f_back.f_code), wrapper.f_back.f_lasti)
+        evaluating = not torch.is_grad_enabled()
+        if track.steps.model_called(site, evaluating):
+            recorder.session.begin_step(track, evaluating)
+        running[track] = wrapper, track.enter(Activity.COMPILED)
+
+    frames = sys.modules["torch._dynamo.eval_frame"]
+    if hasattr(frames, "_maybe_set_eval_frame"):
+        probe.hook(frames, "_maybe_set_eval_frame", on_switch, leave)

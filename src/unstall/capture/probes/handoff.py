@@ -1,0 +1,47 @@
+"""A batch crossing from its worker to the trainer: pickling on one side, unpickling on the other."""
+
+from __future__ import annotations
+
+import multiprocessing.queues
+from time import monotonic_ns, thread_time_ns
+from typing import Any
+
+from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.recorder import Recorder
+from unstall.capture.track import Track
+from unstall.store.tables import SENDS, Stage
+
+
+def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    def before_send(args: Arguments, _: Keywords) -> tuple[Track, tuple[int, int], int, int] | None:
+        session, message = recorder.open_session, args[0]
+        track = session.trainer if session is not None and session.is_worker else None
+        if track is None or type(message) is not tuple or len(message) != 2:
+            return None
+        batch = track.output.take(message[1])
+        return None if batch is None else (track, batch, monotonic_ns(), thread_time_ns())
+
+    def after_send(token: tuple[Track, tuple[int, int], int, int], _result: object, _error: object) -> None:
+        track, batch, start, cpu = token
+        track.stream.add(SENDS, *batch, start, monotonic_ns(), thread_time_ns() - cpu)
+
+    def before_receive(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int, int] | None:
+        track = recorder.local.track
+        if track is None or track.loader_call is None or track.stage != Stage.NONE:
+            return None
+        track.stage = Stage.RECEIVE
+        return track, Stage.NONE, monotonic_ns()
+
+    def after_receive(token: tuple[Track, int, int], _result: object, _error: object) -> None:
+        track, stage, start = token
+        track.stage = stage
+        track.loader_call.receive += monotonic_ns() - start
+
+    queues: Any = multiprocessing.queues
+    pickler = queues._ForkingPickler
+
+    class TimedPickler(pickler):  # type: ignore[misc, valid-type]
+        dumps = staticmethod(probe.around(pickler.dumps, before_send, after_send))
+        loads = staticmethod(probe.around(pickler.loads, before_receive, after_receive))
+
+    probe.replace(queues, "_ForkingPickler", TimedPickler)

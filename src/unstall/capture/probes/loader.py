@@ -1,0 +1,169 @@
+"""The trainer's side of a DataLoader: iter(), each next(), the sampler and the teardown."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import weakref
+from time import monotonic_ns, thread_time_ns
+from typing import Any
+
+from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.loaders import LoaderRegistry
+from unstall.capture.recorder import Recorder
+from unstall.capture.steps import Source
+from unstall.capture.track import LOADING, Track
+from unstall.store.tables import EPOCH_WORKERS, EPOCHS, PULLS, TEARDOWNS, UNKNOWN, Activity, Outcome, Stage
+
+
+class Epoch(Source):
+    def __init__(self, number: int, generation: int = 0) -> None:
+        self.id = number
+        self.generation = generation
+        self.delivered: dict[int, int] = {}  # by worker
+
+
+class LoaderCall:
+    """An iter(), next() or teardown in progress. One inside another belongs to the outer wait, and leaves no mark."""
+
+    __slots__ = ("cpu", "epoch", "outer", "outer_call", "receive", "sampler", "start", "subject", "track", "worker")
+
+    def __init__(self, track: Track, activity: int, subject: Any, epoch: Epoch) -> None:
+        self.track, self.subject, self.epoch = track, subject, epoch
+        self.outer = None if track.activity in LOADING else track.enter(activity)[1]
+        self.outer_call, track.loader_call = track.loader_call, self
+        self.sampler = self.receive = self.cpu = 0
+        self.worker = UNKNOWN
+        self.start = monotonic_ns()
+
+    def end(self) -> int:
+        now = monotonic_ns()
+        self.track.loader_call = self.outer_call
+        if self.outer is not None:
+            self.track.resume(self.outer)
+        return now
+
+
+def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    hooks = _Hooks(recorder, LoaderRegistry(recorder, torch))
+    loaders = torch.utils.data.dataloader
+    base, parallel = loaders._BaseDataLoaderIter, loaders._MultiProcessingDataLoaderIter
+    probe.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], hooks.registry.created)
+    probe.hook(loaders.DataLoader, "__iter__", hooks.before_iter, hooks.after_iter)
+    probe.hook(base, "__next__", hooks.before_next, hooks.after_next)
+    for name in ("__init__", "_reset", "_next_index"):
+        probe.hook(base, name, hooks.before_sampler, hooks.after_sampler)
+    probe.hook(parallel, "_process_data", hooks.on_delivery, lambda *_: None)
+    probe.hook(parallel, "_shutdown_workers", hooks.before_teardown, hooks.after_teardown)
+    recorder.has_live_workers = hooks.has_live_workers
+
+
+class _Hooks:
+    def __init__(self, recorder: Recorder, registry: LoaderRegistry) -> None:
+        self.registry = registry
+        self._recorder = recorder
+        self._local = recorder.local
+        self._epoch_ids = itertools.count()
+        self._epochs: dict[int, Epoch] = {}  # by the iterator's id
+        self._with_workers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # to the owner's pid
+
+    def has_live_workers(self) -> bool:
+        return any(pid == os.getpid() and not iterator._shutdown for iterator, pid in self._with_workers.items())
+
+    def before_iter(self, args: Arguments, _: Keywords) -> LoaderCall:
+        self.registry.prepare(args[0])
+        return LoaderCall(self._recorder.track(), Activity.ITER, args[0], Epoch(next(self._epoch_ids)))
+
+    def after_iter(self, call: LoaderCall, iterator: Any, error: BaseException | None) -> None:
+        session = self._recorder.session
+        if session.is_paused:
+            session.resume()
+        try:
+            if error is None:
+                number = self.registry.number(call.subject)
+                self._begin_epoch(call.track, call.epoch, iterator, number, call.start, call.sampler)
+        finally:
+            call.end()
+
+    def _begin_epoch(self, track: Track, epoch: Epoch, iterator: Any, loader: int, start: int, sampler: int) -> None:
+        key, session = id(iterator), self._recorder.session
+        previous = self._epochs.get(key)
+        if previous is None:
+            weakref.finalize(iterator, self._forget, key).atexit = False
+        else:
+            previous.finished, epoch.generation = True, previous.generation + 1
+        self._epochs[key] = epoch
+        workers = getattr(iterator, "_workers", ())
+        for index, worker in enumerate(workers):
+            track.stream.add(EPOCH_WORKERS, epoch.id, index, worker.pid or 0)
+        if workers:
+            self._with_workers[iterator] = os.getpid()
+        session.note_rank()
+        stack = session.stacks.here()
+        track.stream.add(
+            EPOCHS, epoch.id, loader, start, monotonic_ns(), epoch.generation, len(workers), sampler, stack
+        )
+
+    def _forget(self, key: int) -> None:
+        self._epochs.pop(key).finished = True
+
+    def before_next(self, args: Arguments, _: Keywords) -> LoaderCall:
+        iterator = args[0]
+        track = self._local.track or self._recorder.track()
+        epoch = self._epochs.get(id(iterator))
+        if epoch is None:  # made before recording began, or by a loader with its own __iter__
+            epoch = Epoch(next(self._epoch_ids))
+            self._begin_epoch(track, epoch, iterator, self.registry.number_by_dataset(iterator), monotonic_ns(), 0)
+        if self._recorder.options.is_limited and track.activity not in LOADING:
+            self._recorder.end_job_if_due(track)
+        call = LoaderCall(track, Activity.PULL, iterator, epoch)
+        call.cpu = thread_time_ns()
+        return call
+
+    def after_next(self, call: LoaderCall, _batch: object, error: BaseException | None) -> None:
+        cpu = thread_time_ns() - call.cpu
+        end = call.end()
+        track, epoch, nested = call.track, call.epoch, call.outer is None
+        seq = epoch.delivered.get(call.worker, 0)
+        if isinstance(error, StopIteration):
+            outcome, epoch.finished = Outcome.END, True
+        else:
+            outcome, epoch.delivered[call.worker] = Outcome.BATCH if error is None else Outcome.ERROR, seq + 1
+            if error is None and not nested:
+                track.steps.pulled(epoch)
+        track.stream.add(
+            PULLS, epoch.id, call.start, end, outcome, nested, call.worker, seq, cpu, call.sampler, call.receive
+        )
+
+    def before_sampler(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int, int] | None:
+        track = self._local.track
+        if track is None or track.loader_call is None or track.stage == Stage.SAMPLER:
+            return None
+        stage, track.stage = track.stage, Stage.SAMPLER
+        return track, stage, monotonic_ns()
+
+    def after_sampler(self, token: tuple[Track, int, int], _result: object, _error: object) -> None:
+        track, stage, start = token
+        track.stage = stage
+        track.loader_call.sampler += monotonic_ns() - start
+
+    def on_delivery(self, args: Arguments, _: Keywords) -> None:
+        track = self._local.track
+        if track is not None and track.loader_call is not None:
+            track.loader_call.worker = args[2] if len(args) > 2 else _delivering_worker(args[0])
+
+    def before_teardown(self, args: Arguments, _: Keywords) -> LoaderCall | None:
+        iterator, track = args[0], self._local.track
+        epoch = self._epochs.get(id(iterator))
+        if track is None or epoch is None or getattr(iterator, "_shutdown", True):
+            return None
+        return LoaderCall(track, Activity.TEARDOWN, None, epoch)
+
+    def after_teardown(self, call: LoaderCall, _result: object, _error: object) -> None:
+        call.track.stream.add(TEARDOWNS, call.epoch.id, call.start, call.end())
+
+
+def _delivering_worker(iterator: Any) -> int:
+    """Before torch 2.7 the worker is not passed. A map-style loader deals batches round the workers in turn."""
+    is_in_turn = iterator._dataset_kind == 0 or all(iterator._workers_status)
+    return int(iterator._rcvd_idx % iterator._num_workers) if is_in_turn else UNKNOWN

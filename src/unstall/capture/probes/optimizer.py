@@ -1,0 +1,116 @@
+"""Optimizer updates, and the work on gradients that goes with them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from unstall.capture.guard import Arguments, Function, Keywords, Probe
+from unstall.capture.recorder import Recorder
+from unstall.capture.track import TOP_LEVEL, Track, leave
+from unstall.store.tables import Activity
+
+_CAN_UPDATE = TOP_LEVEL | {Activity.GRADIENTS}  # a scaler calls the optimizer
+
+
+def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    _hook_updates(recorder, probe, sys.modules["torch.optim.optimizer"])
+
+    def before(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
+        track = recorder.local.track
+        return track.enter(Activity.GRADIENTS) if track is not None and track.activity in TOP_LEVEL else None
+
+    for owner, names in (
+        (torch.optim.Optimizer, ["zero_grad"]),
+        (torch.nn.Module, ["zero_grad"]),
+        (torch.nn.utils, ["clip_grad_norm_", "clip_grad_value_"]),
+        (torch.nn.utils.clip_grad, ["clip_grad_norm_", "clip_grad_value_"]),
+        (torch.amp.GradScaler, ["unscale_", "step", "update"]),
+    ):
+        for name in names:
+            probe.hook(owner, name, before, leave)
+
+
+def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:
+    """Wraps `step` itself: under torch.compile, step hooks are traced and never run."""
+    updating: dict[Track, int] = {}  # the id of the outermost optimizer
+
+    def before(args: Arguments, _: Keywords) -> tuple[Track, int] | None:
+        track = recorder.local.track or recorder.track()
+        if track.activity not in _CAN_UPDATE or track in updating:
+            return None
+        updating[track] = id(args[0])
+        return track.enter(Activity.UPDATE)
+
+    def after(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:
+        track, outer = token
+        del updating[track]
+        track.resume(outer)
+        track.steps.closure_calls = 0
+        track.steps.update_ended()
+
+    def before_closure(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
+        track = recorder.local.track
+        if track is None or track.activity != Activity.UPDATE:
+            return None
+        track.steps.closure_calls += 1
+        return track.enter(Activity.OTHER)
+
+    def time_closure(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
+        if len(args) == 2 and callable(args[1]):
+            return (args[0], probe.around(args[1], before_closure, leave)), kwargs
+        if kwargs and callable(kwargs.get("closure")):
+            return args, {**kwargs, "closure": probe.around(kwargs["closure"], before_closure, leave)}
+        return args, kwargs
+
+    def timed(step: Function) -> Function:
+        return functools.wraps(step)(probe.around(step, before, after, time_closure))
+
+    def hook_class(owner: type) -> None:
+        step = vars(owner).get("step")
+        if getattr(step, "hooked", False) and step not in ours:  # torch's mark on a class that it has instantiated
+            ours.add(replacement := timed(step))  # type: ignore[arg-type]
+            probe.replace(owner, "step", replacement)
+            recorder.has_optimizer = True
+
+    ours: set[Function] = set()
+    base = optimizers.Optimizer
+    probe.hook(base, "_patch_step_function", lambda args, _: type(args[0]), lambda owner, *_: hook_class(owner))
+    for owner in _subclasses(base):
+        hook_class(owner)
+    if not ours:
+        return
+
+    # A scheduler made before recording began calls the `step` that it found then, so listen through hooks as well.
+    opened: dict[Track, tuple[Track, int]] = {}
+
+    def pre_hook(optimizer: Any, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords] | None:
+        if (token := before((optimizer,), kwargs)) is None:
+            return None
+        opened[token[0]] = token
+        return time_closure(args, kwargs)
+
+    def post_hook(optimizer: Any, _args: Arguments, _kwargs: Keywords) -> None:
+        track = recorder.local.track
+        if track is not None and track in opened and updating[track] == id(optimizer):
+            after(opened.pop(track))
+
+    for register, hook in (
+        (optimizers.register_optimizer_step_pre_hook, pre_hook),
+        (optimizers.register_optimizer_step_post_hook, post_hook),
+    ):
+        probe.on_removal(register(_unless_tracing(probe, hook)).remove)
+
+
+def _unless_tracing(probe: Probe, hook: Function) -> Function:
+    guarded, is_tracing = probe.guarded(hook), probe.is_tracing
+    return lambda *args: None if is_tracing() else guarded(*args)
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    subclass: type
+    for subclass in base.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

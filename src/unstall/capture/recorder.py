@@ -1,0 +1,131 @@
+"""What probes share: it lasts from installation to removal, and hands each process its own session."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from unstall.capture.guard import Probe, say
+from unstall.capture.imports import ImportWatcher
+from unstall.capture.options import Options
+from unstall.capture.session import Session, until_next_flush
+from unstall.capture.track import Track
+from unstall.store import notes
+
+_FLUSH_TAKES_S = 0.05
+
+
+class _PerThread(threading.local):
+    track: Track | None = None
+
+
+class Recorder:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.imports = ImportWatcher()
+        self.local = _PerThread()
+        self.has_live_workers: Callable[[], bool] = bool
+        self.has_optimizer = False
+        self._probes: dict[str, Probe] = {}
+        self._problems: list[notes.Problem] = []
+        self._session: Session | None = None
+        self._making_session = threading.RLock()
+
+    @property
+    def session(self) -> Session:
+        """Made on first use, so that a process that neither trains nor loads gets no thread and no file."""
+        if self._session is None:
+            with self._making_session:
+                self._session = self._session or Session(self.options, self.probe, self.end_job)
+        return self._session
+
+    @property
+    def open_session(self) -> Session | None:
+        session = self._session
+        return session if session is not None and session.is_open and not session.is_closed else None
+
+    def discard_session(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            session.close()
+
+    def track(self) -> Track:
+        """The calling thread's track. Asking for it starts the recording of this process."""
+        track = self.local.track
+        if track is None:
+            session = self.session
+            track = self.local.track = session.tracks.get(threading.get_ident()) or session.add_track()
+            if not session.is_open:
+                for problem in self._problems:
+                    self._announce(problem)
+                session.open()
+        return track
+
+    def probe(self, name: str) -> Probe:
+        if name not in self._probes:
+            self._probes[name] = Probe(name, self._probe_failed)
+        return self._probes[name]
+
+    def when_imported(self, module: str, probe: Probe, install: Callable[[Any], None]) -> None:
+        self.imports.when_imported(module, probe.guarded(install))
+
+    def end_job_if_due(self, track: Track) -> None:
+        """For a loop with no model, where each pull is a step."""
+        session = self.session
+        if (
+            session.limit
+            and not (self.has_optimizer or session.trainer)
+            and session.limit.is_reached(track.steps.pulls)
+        ):
+            self.end_job()
+
+    def end_job(self) -> NoReturn:
+        session = self.session
+        if session.limit is not None and not session.is_closed:
+            session.writer.note(notes.Stopped(session.limit.reason))
+            self.close()
+            session.limit.announce(session.limit.last_step or 0)
+        raise SystemExit(0)
+
+    def close(self) -> None:
+        session = self._session
+        if session is None or session.is_closed:
+            return
+        if self.local.track is not None:
+            self.probe("device").guarded(self.local.track.collect_device_events)()
+        session.close()
+        if session.is_open and self.has_live_workers():
+            time.sleep(until_next_flush() + _FLUSH_TAKES_S)  # they are about to be killed, or read while they live
+
+    def remove(self) -> None:
+        self.close()
+        self.imports.close()
+        for probe in reversed(self._probes.values()):
+            probe.remove()
+
+    def before_fork(self) -> None:
+        if sys.version_info >= (3, 12) and self._session is not None and not self._session.is_closed:
+            self._session.pause()
+
+    def after_fork_in_child(self) -> None:
+        inherited, self._session = self._session, None
+        self.local.track = None
+        self._making_session = threading.RLock()
+        if inherited is not None:
+            with contextlib.suppress(OSError):
+                inherited.abandon_in_child()
+
+    def _probe_failed(self, name: str, message: str) -> None:
+        problem = notes.Problem(name, message)
+        self._problems.append(problem)
+        if self._session is not None and self._session.is_open:
+            self._announce(problem)
+
+    def _announce(self, problem: notes.Problem) -> None:
+        self.session.writer.note(problem)
+        if not self.session.is_worker:  # every epoch's workers would repeat it; the report lists theirs
+            say(f"the {problem.probe} probe failed and is off; training goes on ({problem.message})")

@@ -1,0 +1,120 @@
+"""Samples stacks while training waits: a CPU timer finds the lines that compute, a thread those that block."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from types import FrameType
+
+from unstall.capture.cpu_timer import CpuTimer
+from unstall.capture.guard import Probe
+from unstall.capture.stacks import StackTable, lines_of
+from unstall.capture.threads import ThreadHandle
+from unstall.capture.ticker import Ticker
+from unstall.capture.track import Track
+from unstall.store.tables import SAMPLES, Stage, ThreadState
+from unstall.store.writer import Writer
+
+CPU_SLICE_NS = 7_000_000
+MEAN_PAUSE_S = 0.01
+# Waking later than this, we waited for the GIL, and get it just when its holder blocks: a biased moment.
+ON_TIME_NS = 500_000
+BUSY_SHARE = 0.1
+MAX_OTHER_THREADS = 32
+_GOLDEN_RATIO = 0.618_033_988_75
+
+
+class Sampler:
+    def __init__(self, probe: Probe, writer: Writer, stacks: StackTable, tracks: Callable[[], Iterable[Track]]) -> None:
+        self.ticker = Ticker(self._pause, probe.guarded(self._sample_all))
+        self.own_cpu_ns = 0
+        self._timer = CpuTimer(probe.guarded(self._sample_on_cpu))
+        self._writer = writer
+        self._stacks = stacks
+        self._tracks = tracks
+        self._main: Track | None = None
+        self._main_cpu = 0
+        self._phase = 0.0
+        self._sampled_at = time.monotonic_ns()
+        self._cpu_seen: dict[int, float] = {}
+
+    def watch_current_thread(self, track: Track) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._main, self._main_cpu = track, time.thread_time_ns()
+            self._timer.start(track.thread, CPU_SLICE_NS)
+
+    def stop(self) -> None:
+        self._timer.stop()
+        self.ticker.stop(timeout=0.1)
+        self.release_signal()
+
+    def release_signal(self) -> None:
+        with contextlib.suppress(ValueError):  # off the main thread the handler stays, and does nothing
+            self._timer.release_signal()
+
+    def _pause(self) -> float:
+        """Uneven, so that it cannot fall in step with the loop, and drawn from no generator of the job's."""
+        self._phase = (self._phase + _GOLDEN_RATIO) % 1
+        return MEAN_PAUSE_S * (0.5 + self._phase)
+
+    def _sample_on_cpu(self, frame: FrameType | None) -> None:
+        cpu = time.thread_time_ns()
+        used, self._main_cpu = cpu - self._main_cpu, cpu
+        track = self._main
+        if track is not None and track.is_worth_sampling:
+            self._add(track.thread, frame, used, ThreadState.ON_CPU, track.stage)
+
+    def _sample_all(self, late_ns: int) -> None:
+        now = time.monotonic_ns()
+        elapsed, self._sampled_at = now - self._sampled_at, now
+        tracks = list(self._tracks())
+        seen, self._cpu_seen = self._cpu_seen, {}
+        used = {track.thread.ident: self._cpu_since(track.thread, seen) for track in tracks}
+        busy_beside = self._sample_other_threads(used, seen, elapsed)
+        for track in tracks:
+            thread = track.thread
+            rivals = busy_beside or any(cpu > BUSY_SHARE * elapsed for key, cpu in used.items() if key != thread.ident)
+            if rivals and late_ns > ON_TIME_NS and not used[thread.ident] > elapsed / 2 and thread.is_waiting_for_gil():
+                self._add(thread, _frame_of(thread), elapsed, ThreadState.WAITING_FOR_GIL, track.stage)
+            elif track.is_worth_sampling:
+                self._sample_track(track, elapsed, used[thread.ident], late_ns)
+            elif rivals and used[thread.ident] > BUSY_SHARE * elapsed:
+                self._add(thread, _frame_of(thread), used[thread.ident], ThreadState.BESIDE, track.stage)
+        self.own_cpu_ns = time.thread_time_ns()
+
+    def _sample_track(self, track: Track, elapsed: int, cpu: float, late_ns: int) -> None:
+        thread, stage, frame = track.thread, track.stage, _frame_of(track.thread)
+        asleep = thread.is_asleep()
+        if asleep is not False and (late_ns < ON_TIME_NS or not cpu > BUSY_SHARE * elapsed):
+            self._add(thread, frame, elapsed, ThreadState.BLOCKED, stage)
+        elif cpu > 0 and not (track is self._main and self._timer.is_running):
+            self._add(thread, frame, elapsed, ThreadState.ON_CPU, stage)
+
+    def _sample_other_threads(self, tracked: dict[int, float], seen: dict[int, float], elapsed: int) -> bool:
+        """Record the job's other Python threads that used CPU, and say whether there were any."""
+        any_busy = False
+        for other in threading.enumerate()[:MAX_OTHER_THREADS]:
+            if other.ident and other.native_id and other.ident not in tracked:
+                thread = ThreadHandle(other.ident, other.native_id)
+                cpu = self._cpu_since(thread, seen)
+                if cpu > BUSY_SHARE * elapsed:
+                    self._add(thread, _frame_of(thread), cpu, ThreadState.BESIDE, Stage.NONE)
+                    any_busy = True
+        return any_busy
+
+    def _cpu_since(self, thread: ThreadHandle, seen: dict[int, float]) -> float:
+        cpu = self._cpu_seen[thread.native_id] = thread.cpu_ns()
+        return cpu - seen.get(thread.native_id, math.nan)
+
+    def _add(self, thread: ThreadHandle, frame: FrameType | None, weight: float, state: int, stage: int) -> None:
+        if frame is not None:
+            stack = self._stacks.number(lines_of(frame))
+            self._writer.stream(thread.native_id).add(SAMPLES, time.monotonic_ns(), weight, stack, state, stage)
+
+
+def _frame_of(thread: ThreadHandle) -> FrameType | None:
+    return sys._current_frames().get(thread.ident)

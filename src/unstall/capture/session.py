@@ -1,0 +1,165 @@
+"""One process's recording: its file, its threads' tracks, and the two background threads."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from unstall.capture import identity
+from unstall.capture.devices import device_in_use
+from unstall.capture.guard import Probe
+from unstall.capture.limits import Limit
+from unstall.capture.options import Options
+from unstall.capture.sampler import Sampler
+from unstall.capture.stacks import StackTable
+from unstall.capture.ticker import Ticker
+from unstall.capture.track import Track
+from unstall.store import notes
+from unstall.store.folders import CLOSED
+from unstall.store.tables import STEPS, USAGE
+from unstall.store.writer import Writer
+
+FLUSH_INTERVAL_S = 0.5
+# How long an ending process waits for a slow disk. A trainer waits for its workers at every epoch's end.
+TRAINER_CLOSE_S = 3.0
+WORKER_CLOSE_S = 0.5
+PAUSE_FOR_FORK_S = 0.05
+
+
+def until_next_flush() -> float:
+    """All processes of a host flush at the same instants, so a trainer knows when its workers have."""
+    return FLUSH_INTERVAL_S - time.monotonic() % FLUSH_INTERVAL_S
+
+
+class Session:
+    def __init__(self, options: Options, probe: Callable[[str], Probe], end_job: Callable[[], None]) -> None:
+        self.options = options
+        self.writer = Writer(options.folder, identity.this_process(), time.monotonic_ns())
+        self.stacks = StackTable(self.writer)
+        self.tracks: dict[int, Track] = {}
+        self.trainer: Track | None = None  # in a worker, the thread that fetches
+        self.is_worker = False
+        self.is_open = False  # until then nothing is written
+        self.is_closed = False
+        self.is_paused = False
+        self.limit = Limit(options) if options.is_limited else None
+        self.sampler = Sampler(probe("stacks"), self.writer, self.stacks, self._live_tracks)
+        self._flush = probe("disk").guarded(self.writer.flush)
+        self._note_usage = probe("usage").guarded(self._add_usage)
+        self._poll_limit = probe("limits").guarded(self._check_limit)
+        self._flusher = Ticker(until_next_flush, self._tick)
+        self._end_job = end_job
+        self._rank: notes.Rank | None = None
+        self._affinity: list[int] | None = None
+
+    def add_track(self) -> Track:
+        track = self.tracks[threading.get_ident()] = Track(self.writer, self.is_worker)
+        self.sampler.watch_current_thread(track)
+        self.sampler.ticker.start()
+        return track
+
+    def open(self) -> None:
+        if not self.is_open and not self.is_closed:
+            self.is_open = True
+            self._note_usage()
+            self._flusher.start()
+
+    def begin_step(self, track: Track, evaluating: bool) -> None:
+        count = track.steps.count
+        if self.trainer is None:
+            self.trainer = track
+        if self.limit is not None and track is self.trainer and self.limit.is_reached(count - 1):
+            self._end_job()
+        track.stream.add(STEPS, time.monotonic_ns(), evaluating)
+        if track.device is not None:
+            track.collect_device_events()
+        elif (device := device_in_use()) is not None:
+            track.device = device
+            self.writer.note(notes.Device(device.name))
+        if count & (count - 1) == 0:  # ever more rarely
+            self.note_rank()
+        if self.is_paused:
+            self.resume()
+
+    def note_rank(self) -> None:
+        rank = identity.this_rank()
+        if rank is not None and rank != self._rank and not self.is_worker:
+            self._rank = rank
+            self.writer.note(rank)
+
+    def pause(self) -> None:
+        """From Python 3.12 on, forking beside other threads gives a warning."""
+        self.is_paused = True
+        for ticker in (self.sampler.ticker, self._flusher):
+            ticker.stop(PAUSE_FOR_FORK_S)
+            ticker.wait_until_gone(PAUSE_FOR_FORK_S)
+
+    def resume(self) -> None:
+        self.is_paused = False
+        if not self.is_closed:
+            self.sampler.ticker.start()
+            if self.is_open:
+                self._flusher.start()
+
+    def close(self) -> None:
+        if self.is_closed:
+            return
+        self.is_closed = True
+        self.sampler.stop()
+        if self.is_open:
+            self._flusher.start()
+            self._flusher.stop(WORKER_CLOSE_S if self.is_worker else TRAINER_CLOSE_S, self._finish)
+        self._close_handles()
+
+    def abandon_in_child(self) -> None:
+        self.is_closed = True
+        self.sampler.release_signal()
+        self._close_handles()
+
+    def _close_handles(self) -> None:
+        for track in list(self.tracks.values()):
+            track.thread.close()
+
+    def _live_tracks(self) -> Collection[Track]:
+        return list(self.tracks.values())
+
+    def _tick(self, _late_ns: int) -> None:
+        if self.is_worker and os.path.exists(os.path.join(self.options.folder, CLOSED)):
+            self.sampler.stop()
+            return
+        self._forget_ended_threads()
+        self._note_usage()
+        self._poll_limit()
+        self._flush()
+
+    def _finish(self) -> None:
+        self._note_usage()
+        self._flush(last=True)
+
+    def _forget_ended_threads(self) -> None:
+        for ident in self.tracks.keys() - sys._current_frames().keys():
+            self.tracks.pop(ident).thread.close()
+
+    def _check_limit(self) -> None:
+        track = self._main_track()
+        if self.limit is not None and track is not None and not self.is_worker:
+            self.limit.poll(track.steps.count or track.steps.pulls, self._rank.world_size if self._rank else 1)
+
+    def _main_track(self) -> Track | None:
+        return self.trainer or next(iter(self._live_tracks()), None)
+
+    def _add_usage(self) -> None:
+        track = self._main_track()
+        if track is None:
+            return
+        thread = track.thread
+        own_cpu = self.sampler.own_cpu_ns + (0 if threading.get_ident() == thread.ident else time.thread_time_ns())
+        usage = (time.monotonic_ns(), time.process_time_ns(), thread.cpu_ns(), thread.run_queue_ns(), own_cpu)
+        self.writer.stream(thread.native_id).add(USAGE, *usage)
+        affinity = thread.affinity()
+        if affinity is not None and affinity != self._affinity:
+            self._affinity = affinity
+            self.writer.note(notes.Affinity(affinity))

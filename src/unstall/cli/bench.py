@@ -1,0 +1,84 @@
+"""`unstall bench`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from unstall.errors import UnstallError
+
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+
+def bench(
+    target: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TARGET]", help="SCRIPT [ARGS] or module:factory. By default, built-in audio."),
+    ] = None,
+    step_ms: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MS", help="The simulated step, by default 10. Several, as in 5,20,50, give a sweep."),
+    ] = None,
+    epochs: Annotated[int, typer.Option(metavar="N", help="Timed epochs for each mode.")] = 2,
+    warmup: Annotated[int, typer.Option(metavar="N", help="Batches before the timed epochs.")] = 5,
+    batches: Annotated[
+        int | None, typer.Option(metavar="N", help="Cut epochs to this many batches; for a TARGET, by default 50.")
+    ] = None,
+    modes: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Only these modes, as in lazy,prefetch8,workers16.")
+    ] = None,
+    skip_ray: Annotated[bool, typer.Option("--skip-ray", help="Leave the ray mode out.")] = False,
+    loader: Annotated[
+        str | None, typer.Option(metavar="WHICH", help="A script's loader: dataset class, number or FILE:LINE.")
+    ] = None,
+    folder: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where to put the cache and the clips for the while.")
+    ] = None,
+    samples: Annotated[int | None, typer.Option(metavar="N", help="Built-in: clips, by default 512.")] = None,
+    batch_size: Annotated[int | None, typer.Option(metavar="N", help="Built-in: clips a batch, by default 16.")] = None,
+    features: Annotated[int | None, typer.Option(metavar="N", help="Built-in: mel bands, by default 80.")] = None,
+    frames: Annotated[
+        int | None, typer.Option(metavar="N", help="Built-in: length in 10 ms frames, by default 300.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Race pipeline strategies on the same data, with no model.
+
+    Example: unstall bench --step-ms 5,20,50 train.py --config small.yaml
+    """
+    from unstall.experiments.bench.launch import run_bench
+    from unstall.experiments.bench.results import AudioSettings, Settings
+    from unstall.experiments.target import parse_target
+    from unstall.render.bench import bench_json, print_bench
+    from unstall.render.console import make_console, plain
+
+    audio = {"samples": samples, "batch_size": batch_size, "features": features, "frames": frames}
+    given = {name: value for name, value in audio.items() if value is not None}
+    if target and given:
+        raise UnstallError(f"--{min(given).replace('_', '-')} shapes the built-in workload, and cannot go with TARGET.")
+    steps = tuple(dict.fromkeys(map(_milliseconds, _split(step_ms)))) or Settings.step_ms
+    settings = Settings(steps, epochs, warmup, batches, tuple(dict.fromkeys(_split(modes))), skip_ray, folder)
+    subject = parse_target(target) if target else AudioSettings(**given)
+
+    with make_console(sys.stderr).status("Starting") as status:
+        result = run_bench(subject, settings, lambda news: status.update(plain(news)), pick=loader)
+    if as_json:
+        print(json.dumps(bench_json(result), indent=2))
+    else:
+        print_bench(result, make_console(sys.stdout))
+    if not any(mode.timings for mode in result.modes):
+        raise typer.Exit(1)
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [word.strip() for value in values or () for word in value.split(",")]
+
+
+def _milliseconds(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        raise UnstallError(f"--step-ms takes milliseconds, as in 5 or 5,20,50, not {word!r}.") from None

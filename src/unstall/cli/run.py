@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unstall.cli.options import Settings, check_positive, parse_time
+from unstall.errors import UnstallError
+
+
+def run(
+    words: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | -- COMMAND...", show_default=False)],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run's folder. By default, a new one in .unstall/.")
+    ] = None,
+    settings: Settings = None,
+    force: Annotated[bool, typer.Option("--force", help="Apply --set even where it could repeat data.")] = False,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="End the job after this many steps.")] = None,
+    time: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
+    ] = None,
+) -> None:
+    """Record a script or any command, then say why it waited.
+
+    \b
+    Examples:
+      unstall run train.py --epochs 3
+      unstall run --for 2m -- torchrun --nproc-per-node 8 train.py
+    """
+    from unstall.capture.options import Options
+    from unstall.experiments.launch import check_command, launch, script_command
+    from unstall.experiments.signals import exit_like
+    from unstall.render.console import tell
+    from unstall.settings import parse_settings
+    from unstall.store import folders
+
+    check_positive(steps, "--steps")
+    seconds = parse_time(time, "--for") if time else None
+    changes = [str(setting) for setting in parse_settings(settings or [])]
+    is_command = sys.argv[-len(words) - 1] == "--" and not words[0].endswith(".py")
+    command = check_command(words) if is_command else script_command(words)
+    folder = folders.claim(out)
+    tell(f"recording to {folder}")
+    code = launch(command, Options(str(folder.absolute()), steps, seconds, changes, force))
+    try:
+        _print_verdict(folder)
+    except UnstallError as error:
+        tell(str(error))
+    except OSError:
+        pass  # standard error is gone, and the job's exit code still has to get out
+    finally:
+        if sys.exc_info()[0] is not None:
+            sys.excepthook(*sys.exc_info())
+        exit_like(code)
+
+
+def _print_verdict(folder: Path) -> None:
+    from unstall.api.runs import Run
+    from unstall.render.console import plain, show
+    from unstall.render.report import print_report
+
+    report = Run(folder).report()
+    show(sys.stderr, [""])
+    print_report(report, sys.stderr, in_full=False)
+    show(sys.stderr, ["", plain(f"Full report: unstall report {shlex.quote(str(folder))}", "dim")])

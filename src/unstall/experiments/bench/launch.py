@@ -1,0 +1,81 @@
+"""Checks the request, has the race run in the target's process, and draws the conclusions."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from unstall.errors import UnstallError
+from unstall.experiments.bench.advice import advise
+from unstall.experiments.bench.results import (
+    FIXED_MODES,
+    AudioSettings,
+    BenchResult,
+    Data,
+    Mode,
+    Settings,
+    Spread,
+    Timing,
+)
+from unstall.experiments.target import Target, run_task
+
+_TARGETS_BATCHES = 50
+_MODE = re.compile(r"eager|lazy|cached_first|cached_later|ray|(prefetch|workers)[1-9][0-9]{0,2}")
+_LONGEST_STEP_MS = 60_000
+
+
+def run_bench(
+    target: Target | AudioSettings,
+    settings: Settings,
+    on_progress: Callable[[str], None] | None = None,
+    pick: str | None = None,
+) -> BenchResult:
+    _check(target, settings)
+    with _scratch(settings.folder) as folder:
+        limit = settings.batches or _TARGETS_BATCHES
+        if isinstance(target, AudioSettings):
+            limit = settings.batches or math.ceil(target.samples / target.batch_size)
+            keywords = {"folder": folder, **asdict(target)}
+            target = Target(factory="unstall.experiments.bench.audio:make_loader", keywords=keywords)
+        options = {"settings": asdict(settings), "limit": min(limit, sys.maxsize - 1), "folder": folder}
+        found = run_task(target, "unstall.experiments.bench.race:race", options, on_progress, pick=pick)
+    data, modes = Data(**found["data"]), [_mode(fields) for fields in found["modes"]]
+    return BenchResult(settings, data, found["cores"], modes, advise(data, modes, settings.step_ms))
+
+
+def _check(target: Target | AudioSettings, settings: Settings) -> None:
+    for step_ms in settings.step_ms:
+        if not 0 < step_ms <= _LONGEST_STEP_MS:
+            raise UnstallError(f"--step-ms must be above 0 and at most {_LONGEST_STEP_MS:,}, not {step_ms:g}.")
+    counts = {"epochs": settings.epochs, "batches": settings.batches}
+    for name, count in (counts | (asdict(target) if isinstance(target, AudioSettings) else {})).items():
+        if count is not None and count < 1:
+            raise UnstallError(f"--{name.replace('_', '-')} must be at least 1, not {count}.")
+    if settings.warmup < 0:
+        raise UnstallError(f"--warmup must be at least 0, not {settings.warmup}.")
+    for name in settings.modes:
+        if not _MODE.fullmatch(name):
+            raise UnstallError(f"There is no mode {name}. The modes are {', '.join(FIXED_MODES)}, workersN and ray.")
+    if settings.skip_ray and set(settings.modes) == {"ray"}:
+        raise UnstallError("--skip-ray leaves none of the --modes to measure.")
+
+
+def _scratch(parent: str | None) -> tempfile.TemporaryDirectory[str]:
+    try:
+        return tempfile.TemporaryDirectory(prefix="unstall-bench-", dir=parent and Path(parent).absolute())
+    except OSError as error:
+        raise UnstallError(f"Cannot write in {parent or tempfile.gettempdir()}: {error.strerror}.") from error
+
+
+def _mode(fields: dict[str, Any]) -> Mode:
+    timings = [
+        Timing(**{**timing, "fetch": Spread(**timing["fetch"]), "step": Spread(**timing["step"])})
+        for timing in fields["timings"]
+    ]
+    return Mode(**{**fields, "timings": timings})

@@ -1,0 +1,122 @@
+"""The task that runs in the target's process: set each mode up, check its data, then time it."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from unstall.errors import UnstallError
+from unstall.experiments.bench import resources
+from unstall.experiments.bench.fingerprint import Fingerprint, fingerprint
+from unstall.experiments.bench.reference import Reference, Verdict
+from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Settings
+from unstall.experiments.bench.source import Source
+from unstall.experiments.bench.strategies import Bench, CannotApply, Pipeline, open_mode
+from unstall.experiments.bench.timing import Loop
+from unstall.experiments.takeover import Taken
+
+T = TypeVar("T")
+
+_MOST_WORKERS = 8
+
+
+def race(taken: Taken, options: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
+    settings = Settings(**options["settings"])
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores is the experiment.
+    progress(f"Reading {taken.name}")
+    source = Source(taken, options["limit"])
+    # A dataset may work only inside a worker, so the modes get their chance even if this fails.
+    outcome = _attempt(lambda: Reference(source))
+    reference = outcome if isinstance(outcome, Reference) else None
+    if reference is not None:
+        data, known_bytes = reference.data, reference.data.full_bytes or reference.epoch_bytes
+        if not data.batches:
+            raise UnstallError(f"{taken.name} gave no batches.")
+    else:
+        data, known_bytes = _unread(source), 0
+    bench = Bench(source, Path(options["folder"]), known_bytes)
+    names = _mode_names(settings, source)
+    modes = []
+    for number, name in enumerate(names, 1):
+        progress(f"Measuring {name} ({number} of {len(names)})")
+        modes.append(_run_mode(name, bench, reference, settings))
+    return {"data": asdict(data), "cores": resources.cores(), "modes": list(map(asdict, modes))}
+
+
+def _mode_names(settings: Settings, source: Source) -> list[str]:
+    counts = {2, 4, min(resources.cores(), _MOST_WORKERS), getattr(source.loader, "num_workers", 0)} - {0}
+    names = settings.modes or [*FIXED_MODES, *(f"workers{count}" for count in sorted(counts)), "ray"]
+    # Ray goes last, as a process that has been its driver is not safe to fork.
+    return sorted((name for name in names if name != "ray" or not settings.skip_ray), key=lambda name: name == "ray")
+
+
+def _run_mode(name: str, bench: Bench, reference: Reference | None, settings: Settings) -> Mode:
+    outcome = _attempt(lambda: _measure(name, bench, reference, settings))
+    if isinstance(outcome, Mode):
+        return outcome
+    return Mode(name, "skipped" if isinstance(outcome, CannotApply) else "failed", _describe(outcome))
+
+
+def _measure(name: str, bench: Bench, reference: Reference | None, settings: Settings) -> Mode:
+    loop = Loop(settings.epochs, settings.warmup, bench.source.count_samples)
+    resources.release_memory()
+    memory_before = resources.memory_in_use()
+    started = time.perf_counter()
+    with open_mode(name, bench) as pipeline:
+        first_batch_at, memory, prints = _inspect(pipeline)
+        disk_bytes = pipeline.disk_bytes()
+        timings = [loop.run(pipeline.batches, step_ms, pipeline.before_epoch) for step_ms in settings.step_ms]
+    verdict: Verdict = (None, "there is no plain pass to compare it with")
+    if reference is not None:
+        workers = name.removeprefix("workers")
+        verdict = reference.compare_shards(int(workers)) if pipeline.sharded else reference.compare(prints)
+    return Mode(
+        name,
+        timings=timings,
+        setup_s=first_batch_at - started,
+        memory_bytes=None if memory_before is None else max(0, memory - memory_before),
+        disk_bytes=disk_bytes,
+        same_data=verdict[0],
+        data_note=verdict[1],
+    )
+
+
+def _inspect(pipeline: Pipeline) -> tuple[float, int, list[Fingerprint]]:
+    """An epoch that is not timed: when its first batch came, the most memory in use, and what it held."""
+    first_batch_at, memory = 0.0, 0
+    prints: list[Fingerprint] = []
+    for count, batch in enumerate(pipeline.batches, 1):
+        first_batch_at = first_batch_at or time.perf_counter()
+        if count.bit_count() == 1:
+            resources.release_memory()
+            memory = max(memory, resources.memory_in_use() or 0)
+        prints.append(fingerprint(batch))
+    return first_batch_at, memory, prints
+
+
+def _attempt(action: Callable[[], T]) -> T | Exception:
+    """The one guard: the user's code can raise anything, and the other modes must go on."""
+    try:
+        return action()
+    except Exception as error:  # noqa: BLE001
+        return error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, UnstallError):
+        return str(error)
+    lines = str(error).strip().splitlines() or [""]
+    # An error from a worker or from Ray holds a whole traceback, which ends with the cause.
+    if any("Traceback" in line or "ray::" in line for line in lines):
+        return lines[-1]
+    return f"{type(error).__name__}: {lines[0]}"
+
+
+def _unread(source: Source) -> Data:
+    batches = None if source.plan is None else len(source.plan)
+    cut_short = (source.full_batches or 0) > source.limit
+    return Data(source.name, source.plan is not None, batches, None, cut_short, source.full_batches, None, None, None)

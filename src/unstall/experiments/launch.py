@@ -1,0 +1,117 @@
+"""Starts a job with recording switched on, and waits for it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from unstall.capture.options import Options
+from unstall.capture.secrets import mask_command
+from unstall.errors import UnstallError
+from unstall.experiments.interpreter import script_python
+from unstall.experiments.signals import SignalRelay
+from unstall.monitor.watch import Monitor
+from unstall.store import folders, notes
+
+POLL_S = 0.05
+# After the limit, a job has this long to unwind; then it is terminated, and later killed.
+UNWIND_S = 30.0
+TERMINATE_S = 10.0
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish"})
+
+
+def script_command(words: Sequence[str]) -> list[str]:
+    """The command for `SCRIPT [ARGS]`."""
+    script = Path(words[0])
+    if script.is_file():
+        if script.suffix != ".py" and _is_for_another_interpreter(script):
+            raise UnstallError(f"{script} is not a Python script: to record any command, put it after `--`.")
+        return [script_python(), *words]
+    if (script / "__main__.py").is_file():
+        return [script_python(), *words]
+    if shutil.which(words[0]):
+        raise UnstallError(
+            f"{script} is a program, not a script: put it after `--`, as in `unstall run -- {script} ...`."
+        )
+    raise UnstallError(f"The script {script} does not exist: check its path.")
+
+
+def check_command(words: Sequence[str]) -> list[str]:
+    if shutil.which(words[0]) is None:
+        problem = "is not executable: put its interpreter before it" if os.path.isfile(words[0]) else None
+        raise UnstallError(f"The command {words[0]} {problem or 'was not found: check its name and your PATH'}.")
+    return list(words)
+
+
+def launch(command: Sequence[str], options: Options, output: IO[Any] | int | None = None) -> int:
+    """Returns the exit code, negative for a signal.
+
+    The job shares our streams, terminal and process group, unless `output` takes its standard output.
+    """
+    monitor = Monitor(options.folder)
+    monitor.writer.note(notes.Launch(mask_command(command), options.settings))
+    environment = {**os.environ, **options.variables(os.environ)}
+    with SignalRelay() as signals:
+        try:
+            job = subprocess.Popen(command, env=environment, stdout=output, close_fds=False)
+        except OSError as error:
+            raise UnstallError(f"The command {command[0]} could not be started ({error.strerror}).") from None
+        monitor.start(job.pid)
+        stop = Path(options.folder, folders.STOP)
+        while _is_running(job) and not (options.is_limited and stop.exists()):
+            signals.relay(job.send_signal)
+        stopped_early = options.is_limited and stop.exists()
+        if stopped_early:
+            _see_out(job, signals)
+    code = 0 if stopped_early else job.wait()
+    monitor.writer.note(notes.Exit(code, time.monotonic_ns()))
+    monitor.stop()
+    return code
+
+
+def _is_running(job: subprocess.Popen[bytes]) -> bool:
+    time.sleep(POLL_S)
+    return job.poll() is None
+
+
+def _see_out(job: subprocess.Popen[bytes], signals: SignalRelay) -> None:
+    """The trainers are leaving by themselves. A shell around them must not go on to its next command."""
+    members: list[psutil.Process] = []
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(job.pid)
+        members = [root, *root.children(recursive=True)]
+    for process in members:
+        with contextlib.suppress(psutil.Error):
+            if os.path.basename(process.exe()) in _SHELLS:
+                process.kill()
+    for patience, last_word in ((UNWIND_S, psutil.Process.terminate), (TERMINATE_S, psutil.Process.kill)):
+        deadline = time.monotonic() + patience
+        while (members := list(filter(_is_alive, members))) and time.monotonic() < deadline:
+            _is_running(job)
+            signals.relay(job.send_signal)
+        for process in members:
+            with contextlib.suppress(psutil.Error):
+                last_word(process)
+    job.wait()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _is_for_another_interpreter(script: Path) -> bool:
+    with contextlib.suppress(OSError), script.open("rb") as file:
+        first = file.readline(200)
+        return script.suffix == ".sh" or first.startswith(b"\x7fELF") or (first[:2] == b"#!" and b"python" not in first)
+    return False

@@ -1,0 +1,99 @@
+"""Lets signals reach a launched job once, as they would with no launcher in between."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+_WITNESS_ANSWERS_IN_S = 0.15
+# It prints the number of each signal that it gets, and ends with its standard input.
+_WITNESS = """
+import os, signal, sys
+numbers = [int(number) for number in sys.argv[1:]]
+for number in numbers:
+    signal.signal(number, lambda number, frame: os.write(1, bytes([number])))
+signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+os.read(0, 1)
+"""
+
+
+class SignalRelay:
+    """A terminal or a scheduler signals the whole process group, job included; `kill PID` signals only us.
+
+    Nothing in the signal says which it was, so a witness process sits in the group. What it did not get, we pass on.
+    """
+
+    def __init__(self) -> None:
+        numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+        # What was ignored (nohup) must stay so, to be inherited.
+        self._numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+        self._received: deque[int] = deque()
+        self._previous: dict[int, Any] = {}
+        self._witness: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> SignalRelay:
+        for number in self._numbers:
+            self._previous[number] = signal.signal(number, lambda number, _: self._received.append(number))
+        if os.name == "posix":
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
+            try:
+                command = [sys.executable, "-I", "-S", "-c", _WITNESS, *(str(int(n)) for n in self._numbers)]
+                self._witness = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._witness is not None:
+            self._witness.kill()
+            self._witness.communicate()
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def relay(self, send: Callable[[int], object]) -> None:
+        if not self._received:
+            return
+        numbers = [self._received.popleft() for _ in range(len(self._received))]
+        for number in set(numbers) - self._witnessed(set(numbers)):
+            with contextlib.suppress(OSError, ValueError):
+                send(number)
+
+    def _witnessed(self, awaited: set[int]) -> set[int]:
+        if self._witness is None or self._witness.stdout is None:
+            return {signal.SIGINT}
+        seen: set[int] = set()
+        deadline = time.monotonic() + _WITNESS_ANSWERS_IN_S
+        while not awaited <= seen and select.select([self._witness.stdout], [], [], _until(deadline))[0]:
+            if not (numbers := self._witness.stdout.read(64)):
+                break
+            seen.update(numbers)
+        return seen
+
+
+def exit_like(code: int) -> None:
+    """End this process as the job ended. A shell treats death by a signal differently from any exit code."""
+    if code < 0:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with contextlib.suppress(ImportError, OSError, ValueError):
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the job's core dump must not be replaced by ours
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def _until(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())

@@ -1,0 +1,198 @@
+"""One cache on disk: a header, an index with an entry for each sample, then records in the order they came.
+
+A record is written before its entry, and the entry's checksum covers the sample's number and the record. So whatever
+is cut short, by a kill, a full disk or a power cut, reads as absent. Writes never go through the map, where a full
+disk would be a SIGBUS. docs/pipeline.md sets out the format.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import shutil
+import struct
+import sys
+import weakref
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+if sys.platform != "win32":
+    import fcntl
+
+VERSION = 1
+SUFFIX = ".unstall-cache"
+
+_MAGIC = b"UNSTALLC"
+_HEADER = struct.Struct("<8sIIQ32s8x")  # magic, version, flags, samples, identity
+_FLAGS_AT = 12
+_CONDEMNED = 1
+_ENTRY = struct.Struct("<QQI4x")  # offset (0 if absent), length, checksum
+_LOCK_NAME = ".unstall-lock"
+_ZEROS = bytes(1 << 20)
+# Checkpoints and logs share the disk.
+_LEAVE_FREE_BYTES = 10**9
+_LEAVE_FREE_SHARE = 0.1
+
+
+class NoRoom(OSError):
+    """The size limit is reached, or the disk is nearly full."""
+
+
+class LimitReached(NoRoom):
+    pass
+
+
+def cache_path(folder: Path, identity: bytes) -> Path:
+    return folder / f"v{VERSION}-{identity[:16].hex()}{SUFFIX}"
+
+
+class CacheFile:
+    """Safe to use from many threads and processes, forked or not."""
+
+    def __init__(self, folder: Path, identity: bytes, samples: int, max_bytes: int | None) -> None:
+        self.path = cache_path(folder, identity)
+        self._header = _HEADER.pack(_MAGIC, VERSION, 0, samples, identity)
+        self._samples = samples
+        self._records_at = _HEADER.size + samples * _ENTRY.size
+        self._max_bytes = max_bytes
+        self._descriptor = self._open()
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self._map = self._map_all()
+        # Shared with forked workers, so that a record is checked once in a run, not once in each epoch.
+        self._checked = mmap.mmap(-1, samples or 1)
+
+    def find(self, index: int) -> tuple[mmap.mmap, int] | None:
+        """The map and the record's place in it."""
+        mapped, checked = self._map, self._checked[index]
+        offset, length, checksum = _ENTRY.unpack_from(mapped, _HEADER.size + index * _ENTRY.size)
+        if not offset:
+            return None
+        if offset + length > len(mapped):
+            mapped = self._map = self._map_all()
+            if offset + length > len(mapped):
+                return None
+        if not checked:
+            if _checksum(index, memoryview(mapped)[offset : offset + length]) != checksum:
+                return None
+            self._checked[index] = True
+        return mapped, offset
+
+    def add(self, index: int, record: bytes) -> None:
+        checksum = _checksum(index, record)
+        entry_at = _HEADER.size + index * _ENTRY.size
+        with _locked(self.path.parent):
+            if any(os.pread(self._descriptor, _ENTRY.size, entry_at)) and self.find(index) is not None:
+                return
+            offset = os.fstat(self._descriptor).st_size
+            self._make_room(len(record), own_bytes=offset)
+            try:
+                _write_all(self._descriptor, record, offset)
+            except OSError:
+                os.ftruncate(self._descriptor, offset)
+                raise
+            _write_all(self._descriptor, _ENTRY.pack(offset, len(record), checksum), entry_at)
+            self._checked[index] = True
+
+    def condemn(self) -> None:
+        """Whoever opens the cache next starts it afresh."""
+        _write_all(self._descriptor, struct.pack("<I", _CONDEMNED), _FLAGS_AT)
+
+    def count(self) -> int:
+        offsets = np.ndarray((self._samples,), "<u8", self._map, _HEADER.size, (_ENTRY.size,))
+        return int(np.count_nonzero(offsets))
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def _map_all(self) -> mmap.mmap:
+        return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+
+    def _open(self) -> int:
+        if self.path.exists() and not os.access(self.path, os.W_OK):
+            descriptor = self._open_if_sound(os.O_RDONLY)
+        else:
+            with _locked(self.path.parent):
+                descriptor = self._open_if_sound(os.O_RDWR)
+                if descriptor is None:
+                    self._create()
+                    descriptor = self._open_if_sound(os.O_RDWR)
+        if descriptor is None:
+            raise OSError(f"{self.path} is damaged and cannot be replaced")
+        return descriptor
+
+    def _open_if_sound(self, mode: int) -> int | None:
+        try:
+            descriptor = os.open(self.path, mode)
+        except FileNotFoundError:
+            return None
+        if os.pread(descriptor, _HEADER.size, 0) != self._header or os.fstat(descriptor).st_size < self._records_at:
+            os.close(descriptor)
+            return None
+        fcntl.flock(descriptor, fcntl.LOCK_SH)  # Says "in use" to `_remove_if_idle`.
+        return descriptor
+
+    def _create(self) -> None:
+        """The header goes last, so a file that was cut short is never taken for a cache."""
+        self.path.unlink(missing_ok=True)
+        self._make_room(self._records_at, own_bytes=0)
+        try:
+            with open(self.path, "xb") as file:
+                for start in range(0, self._records_at, len(_ZEROS)):
+                    file.write(_ZEROS[: self._records_at - start])
+                file.seek(0)
+                file.write(self._header)
+        except OSError:
+            self.path.unlink(missing_ok=True)
+            raise
+
+    def _make_room(self, needed: int, own_bytes: int) -> None:
+        if self._max_bytes is not None:
+            others = {path: path.stat() for path in self.path.parent.glob(f"*{SUFFIX}") if path != self.path}
+            excess = own_bytes + needed + sum(stat.st_size for stat in others.values()) - self._max_bytes
+            for path in sorted(others, key=lambda other: others[other].st_mtime):
+                if excess > 0 and _remove_if_idle(path):
+                    excess -= others[path].st_size
+            if excess > 0:
+                raise LimitReached("max_bytes is reached")
+        disk = shutil.disk_usage(self.path.parent)
+        if disk.free - needed < min(_LEAVE_FREE_BYTES, _LEAVE_FREE_SHARE * disk.total):
+            raise NoRoom("the disk is nearly full")
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Opened anew each time, since threads and forks that share a descriptor would share its lock."""
+    descriptor = os.open(os.path.join(folder, _LOCK_NAME), os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked meanwhile.
+    finally:
+        os.close(descriptor)
+
+
+def _remove_if_idle(path: Path) -> bool:
+    try:
+        with open(path, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
+    except OSError:
+        return False
+    return True
+
+
+def _checksum(index: int, record: Any) -> int:
+    return zlib.crc32(record, zlib.crc32(struct.pack("<QQ", index, len(record))))
+
+
+def _write_all(descriptor: int, content: bytes, offset: int) -> None:
+    view, done = memoryview(content), 0
+    while done < len(view):
+        done += os.pwrite(descriptor, view[done:], offset + done)

@@ -1,0 +1,21 @@
+"""Source lines as they are shown."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from unstall.analysis.stacks import Line
+
+_LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|lib/python[\d.]+)/")
+
+
+def place_of(line: Line) -> str:
+    """`file:line`, as short as it can be while an editor started here can still open it."""
+    here = os.getcwd().rstrip(os.sep) + os.sep
+    file = line.file.removeprefix(here) if line.is_users else _LIBRARY_ROOT.sub("", line.file)
+    return f"{file}:{line.line}"
+
+
+def code_of(line: Line) -> str:
+    return line.source or f"in {line.function}()"

@@ -1,0 +1,40 @@
+"""Rows held as one array a column."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Columns:
+    def __init__(self, **columns: Array) -> None:
+        vars(self).update(columns)
+
+    def __getattr__(self, name: str) -> Array:
+        raise AttributeError(f"no column {name!r} among {list(vars(self))}")
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, rows: Array | slice) -> Columns:
+        return Columns(**{name: column[rows] for name, column in vars(self).items()})
+
+    def replace(self, **columns: Array) -> Columns:
+        """The same rows, with these columns added or replaced."""
+        return Columns(**{**vars(self), **columns})
+
+    def sorted_by(self, name: str) -> Columns:
+        column = vars(self)[name]
+        return self if np.all(column[:-1] <= column[1:]) else self[np.argsort(column, kind="stable")]
+
+    @staticmethod
+    def join(parts: Iterable[Columns]) -> Columns:
+        first, *rest = parts
+        if not rest:
+            return first
+        return Columns(**{name: np.concatenate([vars(part)[name] for part in (first, *rest)]) for name in vars(first)})

@@ -1,0 +1,33 @@
+"""The framing of a recording file. docs/run-format.md explains the choices."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+
+MAGIC = b"UNSTALL\0"
+VERSION = 1
+SUFFIX = ".rec"
+
+FILE_HEADER = struct.Struct("<8sIq")  # magic, version, the instant that marks count from
+BLOCK_HEADER = struct.Struct("<HII")  # kind, thread, payload length
+CHECKSUM = struct.Struct("<I")  # CRC-32 of the block's header and payload, after them
+MAX_PAYLOAD = 16 << 20
+
+# Block kinds. Tables take the numbers from 16 on.
+END = 0
+NOTES = 1
+MARKS = 2
+
+# A mark is one unsigned 64-bit integer: nanoseconds since the origin, BEGINS, the activity.
+MARK_SHIFT = 8
+BEGINS = 0x80
+
+
+def file_header(origin: int) -> bytes:
+    return FILE_HEADER.pack(MAGIC, VERSION, origin)
+
+
+def block(kind: int, thread: int, payload: bytes) -> bytes:
+    body = BLOCK_HEADER.pack(kind, thread, len(payload)) + payload
+    return body + CHECKSUM.pack(zlib.crc32(body))

@@ -1,0 +1,142 @@
+"""The rare, variable-size records of a recording. Each is one line of JSON: its class's name and its fields."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+
+Setting = int | bool | None
+
+
+class Note:
+    def encode(self) -> bytes:
+        return json.dumps([type(self).__name__, vars(self)], separators=(",", ":")).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class Process(Note):
+    """The first note of every file."""
+
+    host: str
+    pid: int
+    parent: int
+    unix_time: float  # at the file's origin
+    python: str = ""
+    torch: str | None = None
+
+
+@dataclass(frozen=True)
+class Launch(Note):
+    command: list[str]
+    settings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Exit(Note):
+    code: int  # negative for a signal
+    time: int
+
+
+@dataclass(frozen=True)
+class Machine(Note):
+    cores: int
+    affinity: list[int] | None  # the cores that the job was given
+    quota: float | None  # in cores; None if there is none
+    memory_limit: int
+    shm_size: int | None
+    bytecode_s: float  # the time of one turn of an empty Python loop
+    shared_byte_s: float | None  # the time to write one byte of fresh shared memory
+
+
+@dataclass(frozen=True)
+class Command(Note):
+    """What a process of the job that the monitor saw is running."""
+
+    pid: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Worker(Note):
+    """This process is a loader's worker."""
+
+
+@dataclass(frozen=True)
+class Rank(Note):
+    rank: int
+    world_size: int
+
+
+@dataclass(frozen=True)
+class Affinity(Note):
+    cores: list[int]
+
+
+@dataclass(frozen=True)
+class Device(Note):
+    name: str
+
+
+@dataclass(frozen=True)
+class Loader(Note):
+    id: int
+    dataset: str
+    stack: int = 0  # where it was created
+    iterable: bool = False
+    batch_size: int | None = None
+    num_workers: int = 0
+    prefetch_factor: int | None = None
+    persistent_workers: bool = False
+    in_order: bool | None = True  # None if this torch has no such setting
+    pin_memory: bool = False
+    start_method: str | None = None
+    default_collate: bool = True
+    sampler: str | None = None
+    dataset_has_set_epoch: bool = False
+    shards_itself: bool = False
+    overrides: dict[str, Setting] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Frame(Note):
+    id: int
+    file: str
+    line: int
+    function: str
+    is_users: bool
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Stack(Note):
+    id: int  # 0 stands for no stack
+    frames: list[int]  # innermost first
+
+
+@dataclass(frozen=True)
+class Recompile(Note):
+    time: int
+    function: str
+    guard: str
+
+
+@dataclass(frozen=True)
+class Stopped(Note):
+    """The job was ended early, as asked."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Gap(Note):
+    """Records were dropped because the disk did not take them."""
+
+    start: int
+    end: int
+    records: int
+
+
+@dataclass(frozen=True)
+class Problem(Note):
+    probe: str
+    message: str

@@ -1,0 +1,145 @@
+"""The fixed-size rows of a recording, declared once for the writer and the reader."""
+
+from __future__ import annotations
+
+import struct
+
+# Instants (of the host's monotonic clock) and durations are written as nanoseconds and read as seconds.
+# A duration that could not be measured is NaN; a count that could not be is UNKNOWN.
+INSTANT = "instant"
+DURATION = "duration"
+TOTAL = "total"  # a duration since the process or host started, too long for single precision
+UNKNOWN = -1
+STRUCT_CODES = {INSTANT: "q", DURATION: "f", TOTAL: "d"}
+
+
+class Activity:
+    """What a thread is doing from one mark until the next."""
+
+    OTHER = 0
+    PULL = 1
+    ITER = 2
+    TEARDOWN = 3
+    FORWARD = 4
+    LOSS = 5  # a root module with no parameters
+    COMPILED = 6  # a compiled function, whose modules cannot be seen
+    BACKWARD = 7
+    UPDATE = 8
+    GRADIENTS = 9  # zero_grad, clipping, the scaler
+    CHECKPOINT = 10
+    COMPILE = 11
+    TRANSFER = 12
+    SYNC = 13
+    PEERS = 14
+
+
+class Stage:
+    """Which part of a loader's work a thread is in."""
+
+    NONE = 0
+    SAMPLER = 1
+    FETCH = 2
+    COLLATE = 3
+    RECEIVE = 4
+    START = 5
+    EXIT = 6
+
+
+class ThreadState:
+    ON_CPU = 0
+    BLOCKED = 1
+    WAITING_FOR_GIL = 2
+    BESIDE = 3  # on CPU, in a thread that neither trains nor fetches
+
+
+class Outcome:
+    BATCH = 0
+    END = 1
+    ERROR = 2
+
+
+class Table:
+    def __init__(self, kind: int, /, **columns: str) -> None:
+        self.kind = kind
+        self.columns = columns
+        layout = struct.Struct("<" + "".join(STRUCT_CODES.get(code, code) for code in columns.values()))
+        self.pack = layout.pack
+        self.row_size = layout.size
+        TABLES[kind] = self
+
+
+TABLES: dict[int, Table] = {}
+
+STEPS = Table(16, time=INSTANT, evaluating="?")
+# One iter(loader). `generation` counts the epochs that its workers served before.
+EPOCHS = Table(
+    17, id="I", loader="I", start=INSTANT, end=INSTANT, generation="I", workers="H", sampler=DURATION, stack="I"
+)
+EPOCH_WORKERS = Table(18, epoch="I", index="H", pid="I")
+TEARDOWNS = Table(19, epoch="I", start=INSTANT, end=INSTANT)
+# One next(iterator). It took the `seq`-th batch that `worker` made in this epoch; worker is UNKNOWN if there is none.
+PULLS = Table(
+    20,
+    epoch="I",
+    start=INSTANT,
+    end=INSTANT,
+    outcome="B",
+    nested="?",
+    worker="h",
+    seq="I",
+    cpu=DURATION,
+    sampler=DURATION,
+    receive=DURATION,
+)
+# One fetch. In a worker, `generation` is as in EPOCHS; in the process that pulled, it is the epoch's id.
+BATCHES = Table(
+    21,
+    in_process="?",
+    generation="I",
+    seq="I",
+    start=INSTANT,
+    end=INSTANT,
+    outcome="B",
+    collate=DURATION,
+    cpu=DURATION,
+    helper_cpu=DURATION,  # of the process's other threads
+    run_queue=DURATION,
+    first=DURATION,  # the first sample
+    tail=DURATION,  # the call in which an iterable dataset ended
+    slowest=DURATION,
+    slowest_index="q",
+    samples="I",
+    tensors="I",
+    nbytes="q",
+    tokens="i",
+    positions="i",  # tokens and padding
+    fingerprint="I",  # of an epoch's first few batches, else 0
+)
+# A worker making its dataset ready for an epoch. The totals are the thread's, at the end.
+FETCHERS = Table(22, generation="I", start=INSTANT, end=INSTANT, cpu=TOTAL, run_queue=TOTAL)
+# A worker pickling a batch for the trainer.
+SENDS = Table(23, generation="I", seq="I", start=INSTANT, end=INSTANT, cpu=DURATION)
+# `weight` is the time that the sample stands for.
+SAMPLES = Table(24, time=INSTANT, weight=DURATION, stack="I", state="B", stage="B")
+COLLECTIONS = Table(25, start=INSTANT, end=INSTANT, generation="B", forced="?", stack="I")
+# The caller of a rare activity.
+CALLS = Table(26, time=INSTANT, activity="B", stack="I")
+# The device finished at `done` all the work that the host had queued by `queued`.
+DEVICE_PROGRESS = Table(27, queued=INSTANT, done=INSTANT)
+# The process's own account of itself. The thread is the one that trains or fetches.
+USAGE = Table(28, time=INSTANT, cpu=TOTAL, thread_cpu=TOTAL, run_queue=TOTAL, own_cpu=TOTAL)
+# From the monitor. `busy` covers the cores that the job may use; byte counts are totals since boot.
+HOST = Table(
+    29,
+    time=INSTANT,
+    busy=TOTAL,
+    throttled=TOTAL,
+    memory_free="q",
+    shm_free="q",
+    disk_read="q",
+    network_read="q",
+)
+# `anonymous` memory is cheap to read but counts pages shared since a fork; `private` does not, and is read rarely.
+PROCESSES = Table(
+    30, time=INSTANT, pid="I", cpu=TOTAL, anonymous="q", private="q", read="q", disk_read="q", threads="I"
+)

@@ -1,0 +1,114 @@
+"""Appends one process's records to its file, without ever making the caller wait for the disk."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from array import array
+from collections import deque
+from collections.abc import Callable
+
+from unstall.store import format as fmt
+from unstall.store import notes
+from unstall.store.tables import Table
+
+BUFFER_BYTES = 1 << 20
+BUFFER_MARKS = BUFFER_BYTES // 4
+BUFFER_NOTES = 50_000
+
+
+class Stream:
+    """One thread's buffers. That thread appends, the writing thread drains, and the GIL keeps both atomic."""
+
+    def __init__(self, thread: int) -> None:
+        self.thread = thread
+        self.marks = array("Q")
+        self.dropped = 0
+        self._rows: dict[int, bytearray] = {}
+
+    def add(self, table: Table, *values: float) -> None:
+        rows = self._rows.get(table.kind)
+        if rows is None:
+            rows = self._rows.setdefault(table.kind, bytearray())
+        if len(rows) < BUFFER_BYTES:
+            rows += table.pack(*values)
+        else:
+            self.dropped += 1
+
+    def drain(self) -> list[bytes]:
+        blocks = []
+        if marks := self.marks[:]:
+            del self.marks[: len(marks)]
+            blocks.append(fmt.block(fmt.MARKS, self.thread, marks.tobytes()))
+        for kind, rows in list(self._rows.items()):
+            if payload := bytes(rows):
+                del rows[: len(payload)]
+                blocks.append(fmt.block(kind, self.thread, payload))
+        return blocks
+
+
+class Writer:
+    """Only `flush` touches the disk, and the first call creates the file."""
+
+    def __init__(self, folder: str, process: notes.Process, origin: int) -> None:
+        host = "".join(letter if letter.isalnum() else "_" for letter in process.host)
+        self.path = os.path.join(folder, f"{host}-{process.pid}-{origin}{fmt.SUFFIX}")
+        self.origin = origin
+        self._streams: dict[int, Stream] = {}
+        self._notes: deque[notes.Note | Callable[[], notes.Note]] = deque([process])
+        self._started = False
+        self._drained_at = origin
+
+    def stream(self, thread: int) -> Stream:
+        return self._streams.get(thread) or self._streams.setdefault(thread, Stream(thread))
+
+    def note(self, note: notes.Note | Callable[[], notes.Note]) -> None:
+        """Queue a note. A function is called while flushing, so it may read files."""
+        if len(self._notes) < BUFFER_NOTES:
+            self._notes.append(note)
+        else:
+            self.stream(0).dropped += 1
+
+    def flush(self, *, last: bool = False) -> None:
+        data = self.drain(last=last)
+        if not data:
+            return
+        # Opened each time: a kept descriptor could be closed or reused by the job, and bucket mounts publish on close.
+        creating = 0 if self._started else os.O_CREAT | os.O_EXCL
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | creating | getattr(os, "O_BINARY", 0), 0o666)
+        try:
+            pending = memoryview(data if self._started else fmt.file_header(self.origin) + data)
+            self._started = True
+            while pending:
+                pending = pending[os.write(descriptor, pending) :]
+        finally:
+            os.close(descriptor)
+
+    def drain(self, *, last: bool = False) -> bytes:
+        """Everything recorded since the last call, as blocks."""
+        streams = list(self._streams.values())
+        rows = [block for stream in streams for block in stream.drain()]
+        self._note_gap(streams)
+        # Notes are taken after the rows and written before them, so no row names a note that is not there yet.
+        ending = [fmt.block(fmt.END, 0, b"")] if last else []
+        return b"".join([*self._drain_notes(), *rows, *ending])
+
+    def _note_gap(self, streams: list[Stream]) -> None:
+        since, self._drained_at = self._drained_at, time.monotonic_ns()
+        dropped = 0
+        for stream in streams:
+            dropped, stream.dropped = dropped + stream.dropped, 0
+        if dropped:
+            self._notes.append(notes.Gap(since, self._drained_at, dropped))
+
+    def _drain_notes(self) -> list[bytes]:
+        blocks, payload = [], bytearray()
+        with contextlib.suppress(IndexError):
+            while True:
+                note = self._notes.popleft()
+                payload += (note() if callable(note) else note).encode()
+                if len(payload) > BUFFER_BYTES:
+                    blocks.append(fmt.block(fmt.NOTES, 0, bytes(payload)))
+                    payload.clear()
+        return [*blocks, fmt.block(fmt.NOTES, 0, bytes(payload))] if payload else blocks
