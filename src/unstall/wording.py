@@ -16,6 +16,10 @@ def duration(seconds: float | None) -> str:
     return f"{figure(seconds * 1e6)} µs"
 
 
+def milliseconds(value: float | None) -> str:
+    return duration(None if value is None else value / 1000)
+
+
 def size(nbytes: float | None) -> str:
     if nbytes is None:
         return UNKNOWN

@@ -20,7 +20,7 @@ def hooks():
     loaders = torch.utils.data.dataloader
     owners = (torch.nn.Module, loaders.DataLoader, loaders._BaseDataLoaderIter, multiprocessing.process.BaseProcess)
     return [
-        *(dict(vars(owner)) for owner in owners),
+        *({name: value for name, value in vars(owner).items() if callable(value)} for owner in owners),
         (torch.save, torch.autograd._engine_run_backward, multiprocessing.queues._ForkingPickler),
         [finder for finder in sys.meta_path if type(finder).__module__.startswith("unstall")],
         (list(gc.callbacks), signal.getsignal(signal.SIGURG), os.environ.get("PYTHONPATH")),

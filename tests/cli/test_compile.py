@@ -13,7 +13,7 @@ SCRIPT = """
     from torch._dynamo.utils import counters
     from torch.utils.data import DataLoader
 
-    warnings.simplefilter("error", UserWarning)
+    warned = warnings.catch_warnings(record=True).__enter__()
     torch.manual_seed(0)
     data = DataLoader(torch.rand(12, 4), batch_size=3)
     results = {}
@@ -39,7 +39,15 @@ SCRIPT = """
         return torch.compile(target, backend="aot_eager", **options)
 
     run("module", compiled(network(), fullgraph=True))
-    in_place = network()
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = network()
+
+        def forward(self, x):
+            return self.layers(x)
+
+    in_place = Network()
     in_place.compile(backend="aot_eager", fullgraph=True)
     run("in place", in_place)
     run("whole step", network(), compiled(whole_step))
@@ -47,7 +55,7 @@ SCRIPT = """
     run("many classes", nn.Sequential(*(compiled(kind(), fullgraph=True) for kind in kinds), network()))
     with torch.no_grad():
         run("evaluation", network(), compiled(lambda model, _, x: model(x).sum(), fullgraph=True))
-    print(json.dumps(results))
+    print(json.dumps([results, [str(warning.message) for warning in warned]]))
 """
 
 

@@ -36,7 +36,7 @@ def _about_the_ending(job: Job) -> Iterator[str]:
     if not all(trainer.log.ended for trainer in trainers):
         yield "The recording has no end: the job is still running, or was killed. This covers what it had written."
     if len(trainers) < trainers[0].world_size:
-        yield f"Only {len(trainers)} of {trainers[0].world_size} ranks are in this folder: copy the others' files into it."
+        yield f"Only {len(trainers)} of {trainers[0].world_size} ranks are here: add the others' files to the folder."
     if job.others:
         longest = duration(max(other.loop_s for other in job.others))
         others = counted(len(job.others), "other process", "other processes")

@@ -10,6 +10,8 @@ from unstall.errors import UnstallError
 from unstall.store import notes
 from unstall.store.reader import ProcessLog, Recording
 
+RANKS_IN_DETAIL = 16
+
 
 class NothingRecorded(UnstallError):
     pass
@@ -24,6 +26,12 @@ class Job:
     @property
     def loop_s(self) -> float:
         return sum(trainer.loop_s for trainer in self.trainers) / len(self.trainers)
+
+    @property
+    def ranks_in_detail(self) -> list[Trainer]:
+        """Causes, lines, loaders and hosts are worked out for the ranks that lost the most."""
+        worst = sorted(self.trainers, key=lambda trainer: -trainer.lost_s)[:RANKS_IN_DETAIL]
+        return sorted(worst, key=lambda trainer: trainer.rank)
 
     @property
     def launch(self) -> notes.Launch | None:

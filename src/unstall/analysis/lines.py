@@ -23,17 +23,24 @@ def bucket_profile(trainer: Trainer, bucket: Bucket) -> Profile:
         at_boundary = bucket == Bucket.epoch_boundary
         return Profile(_loader_profile(trainer, loader, at_boundary) for loader in trainer.loaders)
     segments = trainer.timeline[trainer.timeline.bucket == bucket]
+    segments = segments.replace(lost=segments.lost - segments.gil)
     if bucket == Bucket.gc:
-        collections = trainer.log.rows(COLLECTIONS).sorted_by("start")
-        return _at_latest_call(trainer, segments, collections.start, collections.stack)
+        return collection_profile(trainer, segments)
     if bucket == Bucket.compile:  # its stacks are too deep for a sample to reach the user's line
         return call_profile(trainer, segments, Activity.COMPILE)
-    sampled = trainer.stacks.spread(segments.start, segments.end, segments.lost - segments.gil)
-    return (
-        sampled
-        if sampled.total or bucket != Bucket.checkpoint
-        else call_profile(trainer, segments, Activity.CHECKPOINT)
-    )
+    if bucket == Bucket.checkpoint:
+        return checkpoint_profile(trainer, segments)
+    return trainer.stacks.spread(segments.start, segments.end, segments.lost)
+
+
+def collection_profile(trainer: Trainer, segments: Columns) -> Profile:
+    collections = trainer.log.rows(COLLECTIONS).sorted_by("start")
+    return _at_latest_call(trainer, segments, collections.start, collections.stack)
+
+
+def checkpoint_profile(trainer: Trainer, segments: Columns) -> Profile:
+    sampled = trainer.stacks.spread(segments.start, segments.end, segments.lost)
+    return sampled if sampled.total else call_profile(trainer, segments, Activity.CHECKPOINT)
 
 
 def call_profile(trainer: Trainer, segments: Columns, activity: int) -> Profile:
@@ -44,7 +51,7 @@ def call_profile(trainer: Trainer, segments: Columns, activity: int) -> Profile:
 
 def _at_latest_call(trainer: Trainer, segments: Columns, times: Array, stacks: Array) -> Profile:
     call = np.searchsorted(times, segments.end) - 1
-    return trainer.stacks.at_calls(stacks, sum_by(call, segments.lost - segments.gil, len(times)))
+    return trainer.stacks.at_calls(stacks, sum_by(call, segments.lost, len(times)))
 
 
 def gil_holders(trainer: Trainer, seconds: float) -> Profile:

@@ -11,6 +11,7 @@ from unstall.store.tables import Activity, Outcome
 MODEL_WORK = (Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE)
 # More than these before training starts are not peeks or dry runs, but the work itself.
 MAX_PEEKS = 4
+MAX_PEEKED_BATCHES = 2
 MAX_DRY_RUNS = 2
 
 
@@ -22,7 +23,8 @@ def loop_bounds(marks: Columns, steps: Columns, epochs: Columns, pulls: Columns)
     start = epochs.start[peeks] if len(epochs) else np.inf
     if len(steps) and (training_from < start or np.sum(steps.time < start) > MAX_DRY_RUNS + peeks or not len(epochs)):
         after_peeks = pulls.end[np.isin(pulls.epoch, epochs.id[:peeks])].max(initial=-np.inf)
-        start = min(start, steps.time[steps.time > after_peeks].min(initial=np.inf))
+        # With a closure, the update begins before the step that it runs.
+        start = min(start, training_from, steps.time[steps.time > after_peeks].min(initial=np.inf))
     in_loop = np.flatnonzero(is_among(marks.activity[:-1], (*MODEL_WORK, Activity.PULL)))
     if not len(in_loop) or not np.isfinite(start):
         return None
@@ -35,9 +37,10 @@ def _count_peeks(epochs: Columns, pulls: Columns, step_times: Array, training_fr
     epoch = find(epochs.id, pulls.epoch)
     last_pull = max_by(epoch, pulls.end, len(epochs))
     ran_out = sum_by(epoch, pulls.outcome == Outcome.END, len(epochs)) > 0
+    is_work = ran_out | (sum_by(epoch, np.ones(len(pulls)), len(epochs)) > MAX_PEEKED_BATCHES)
     for count, next_start in enumerate(epochs.start[1 : MAX_PEEKS + 2]):
         steps = np.sum((step_times > epochs.start[count]) & (step_times < next_start))
-        if ran_out[count] or last_pull[count] > next_start or next_start > training_from or steps > 1:
+        if is_work[count] or last_pull[count] > next_start or next_start > training_from or steps > 1:
             return count
     return len(epochs) - 1 if 0 < len(epochs) <= MAX_PEEKS + 1 else 0
 

@@ -23,8 +23,6 @@ from unstall.store.reader import NANOSECOND
 
 LINES_A_BUCKET = 5
 PROCESSES_LISTED = 64
-# Lines, loaders and hosts are described for this many ranks: those that lost the most.
-RANKS_IN_DETAIL = 16
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Summary:
 def summarise(job: Job) -> Summary:
     trainers, launch = job.trainers, job.launch
     lead = max(trainers, key=lambda trainer: len(trainer.steps))
-    detailed = sorted(sorted(trainers, key=lambda each: -each.lost_s)[:RANKS_IN_DETAIL], key=lambda each: each.rank)
+    detailed = job.ranks_in_detail
     lost = _mean_by_bucket(trainers, lambda trainer: trainer.timeline.lost)
     launcher = job.monitor_of(lead)
     ending = launcher.last(notes.Exit) if launcher else None

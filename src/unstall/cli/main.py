@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 import sys
 
 import typer
 
-from unstall.cli.bench import bench
 from unstall.cli.options import STOP_AT_THE_SCRIPT
-from unstall.cli.report import report
-from unstall.cli.run import run
 from unstall.errors import UnstallError
 from unstall.render.console import tell
+
+# Each is the function of that name in the module of that name.
+COMMANDS = ("run", "report", "whatif", "tune", "compare", "loader", "bench", "watch", "export", "demo")
+_TAKE_A_SCRIPT = ("run", "tune", "loader", "bench")
 
 app = typer.Typer(
     help="Find out why PyTorch training is waiting, at which line, what to change and how much that will give.",
@@ -20,9 +23,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command(context_settings=STOP_AT_THE_SCRIPT)(run)
-app.command()(report)
-app.command(context_settings=STOP_AT_THE_SCRIPT)(bench)
+for _name in COMMANDS:
+    if importlib.util.find_spec(f"unstall.cli.{_name}"):
+        _command = getattr(importlib.import_module(f"unstall.cli.{_name}"), _name)
+        app.command(context_settings=STOP_AT_THE_SCRIPT if _name in _TAKE_A_SCRIPT else None)(_command)
 
 
 def main() -> None:

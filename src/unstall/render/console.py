@@ -37,6 +37,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[
     return result
 
 
+def heading(text: str) -> list[RenderableType]:
+    return ["", plain(text, "bold")]
+
+
 def indented(text: str, by: int = 2, style: str = "") -> Padding:
     return Padding(plain(text, style), (0, 0, 0, by), expand=False)
 

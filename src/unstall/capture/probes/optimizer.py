@@ -12,6 +12,7 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.track import TOP_LEVEL, Track, leave
 from unstall.store.tables import Activity
 
+_CLIPPERS = ["clip_grad_norm_", "clip_grad_value_"]
 _CAN_UPDATE = TOP_LEVEL | {Activity.GRADIENTS}  # a scaler calls the optimizer
 
 
@@ -25,12 +26,13 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     for owner, names in (
         (torch.optim.Optimizer, ["zero_grad"]),
         (torch.nn.Module, ["zero_grad"]),
-        (torch.nn.utils, ["clip_grad_norm_", "clip_grad_value_"]),
-        (torch.nn.utils.clip_grad, ["clip_grad_norm_", "clip_grad_value_"]),
+        (torch.nn.utils.clip_grad, _CLIPPERS),
         (torch.amp.GradScaler, ["unscale_", "step", "update"]),
     ):
         for name in names:
             probe.hook(owner, name, before, leave)
+    for name in _CLIPPERS:  # one function under both names, or pickle would refuse it
+        probe.replace(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
 
 
 def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:

@@ -36,7 +36,7 @@ class Source:
         self.plan: list[Any] | None = None
         """Each batch's indices, drawn once from the loader's own sampler."""
         if self.loader is not None and not isinstance(self.loader.dataset, IterableDataset):
-            sampler = self.loader.batch_sampler if self.batched else self.loader.sampler
+            sampler: Any = self.loader.batch_sampler if self.batched else self.loader.sampler
             drawn = itertools.islice(sampler, limit)
             self.plan = [list(indices) if self.batched else indices for indices in drawn]
 

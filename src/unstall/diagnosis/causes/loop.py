@@ -1,0 +1,88 @@
+"""The loop's own code keeps the device waiting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from unstall.analysis.arrays import sum_by
+from unstall.analysis.ledger import Bucket
+from unstall.analysis.lines import checkpoint_profile
+from unstall.analysis.trainer import Trainer
+from unstall.diagnosis.finding import Claim, Fix
+from unstall.diagnosis.inquiry import Inquiry
+from unstall.store.columns import Columns
+from unstall.store.tables import CALLS, Activity
+from unstall.wording import counted, duration, percent
+
+STEPS_FOR_A_TREND = 20
+GROWTH_WORTH_SAYING = 1.5
+RARER = 10
+
+
+def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
+    trainer = inquiry.trainer
+    saving = inquiry.claim_bucket(Bucket.checkpoint)
+    if not len(saving):
+        return
+    lost, calls = float(saving.lost.sum()), trainer.log.rows(CALLS, trainer.thread)
+    times = calls.time[(calls.activity == Activity.CHECKPOINT) & (calls.time >= trainer.start)]
+    saves = max(1, len(np.unique(np.searchsorted(trainer.steps.time, times[times < trainer.end]))))
+    yield Claim(
+        "checkpoint",
+        "Saving checkpoints blocks the loop",
+        lost,
+        checkpoint_profile(trainer, saving),
+        [f"{counted(saves, 'save')} in {counted(len(trainer.steps), 'step')}, {duration(lost / saves)} each."],
+        Fix(
+            f"Save {RARER} times less often, or in the background with torch.distributed.checkpoint.async_save.",
+            inquiry.gain_from_removing(lost, 1 - 2 / RARER),
+            side_effects=["A crash then loses more work; a background save holds a copy of the state in memory."],
+        ),
+    )
+
+
+def loop_code(inquiry: Inquiry) -> Iterator[Claim]:
+    trainer = inquiry.trainer
+    if not trainer.has_model:  # then this code is the work itself
+        return
+    code = inquiry.claim_bucket(Bucket.other)
+    profile = trainer.stacks.spread(code.start, code.end, code.lost)
+    lost, hottest = float(code.lost.sum()), profile.hottest()
+    evidence = [f"{duration(lost / len(trainer.steps))} a step is spent outside the loader and the model."]
+    removable = hottest[0].lost_s if hottest else lost
+    fix = "Do it every so many steps, or move it to a worker."
+    if hottest:
+        is_blocked = hottest[0].blocked_s > hottest[0].on_cpu_s
+        state = "blocked, not computing" if is_blocked else "on CPU"
+        evidence.append(f"This line holds {percent(removable / lost)} of that, mostly {state}.")
+        fix = (
+            "Do it every so many steps, or hand it to a background thread (unstall.pipeline.Prefetch, if it loads)."
+            if is_blocked
+            else "Do it every so many steps or make it cheaper; if it makes batches, move it to a DataLoader's workers."
+        )
+    yield Claim(
+        "loop_code",
+        "Code in the loop runs while the model waits",
+        lost,
+        profile,
+        [*evidence, *_trend(trainer, code)],
+        Fix(fix, inquiry.gain_from_removing(removable)),
+    )
+
+
+def _trend(trainer: Trainer, code: Columns) -> Iterator[str]:
+    count = len(trainer.steps)
+    if count < STEPS_FOR_A_TREND:
+        return
+    by_step = sum_by(np.searchsorted(trainer.steps.end, code.start).clip(max=count - 1), code.lost, count)
+    quarters = [float(part.mean()) for part in np.array_split(by_step, 4)]
+    if quarters == sorted(quarters) and quarters[-1] > GROWTH_WORTH_SAYING * quarters[0]:
+        yield (
+            f"It grows, from {duration(quarters[0])} a step in the first quarter of the run to "
+            f"{duration(quarters[-1])} in the last: look for a list or a history that is walked whole each time."
+        )
+
+
+CAUSES = (checkpoint, loop_code)

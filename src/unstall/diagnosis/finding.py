@@ -1,0 +1,69 @@
+"""What the diagnosis reports. Field names are the keys of `report --json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from unstall.analysis.stacks import Line, Profile
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Loop time now over loop time after a change."""
+
+    speedup: float
+    low: float
+    high: float
+
+    @staticmethod
+    def from_saving(loop_s: float, likely_s: float, least_s: float, most_s: float) -> Gain:
+        return Gain(*(loop_s / max(loop_s - saved, loop_s * 1e-3) for saved in (likely_s, least_s, most_s)))
+
+
+@dataclass(frozen=True)
+class Fix:
+    text: str
+    gain: Gain | None = None
+    settings: list[str] = field(default_factory=list)  # for `--set`, where the fix needs no edit
+    side_effects: list[str] = field(default_factory=list)  # on what is trained on, or on memory
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    title: str
+    lost_s: float
+    where: Line | None
+    stack: list[Line]  # innermost first
+    loader: str | None
+    ranks: list[int]
+    evidence: list[str]
+    fix: str
+    settings: list[str]
+    side_effects: list[str]
+    speedup: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One rank's lost time that a cause answers for. `profile` holds the lines to blame."""
+
+    cause: str
+    title: str
+    lost_s: float
+    profile: Profile
+    evidence: list[str]
+    fix: Fix
+    loader: str | None = None
+
+
+@dataclass(frozen=True)
+class Hazard:
+    cause: str
+    title: str
+    evidence: list[str]
+    fix: str
+    loader: str | None = None
+    ranks: list[int] = field(default_factory=list)

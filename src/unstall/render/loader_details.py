@@ -1,0 +1,76 @@
+"""One loader's tables: its batches, workers and epochs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from unstall.analysis.loader_summary import Boundary, LoaderSummary
+from unstall.render.console import heading, indented, table
+from unstall.render.lines import place_of
+from unstall.wording import counted, duration, figure, milliseconds, size
+
+EPOCHS_SHOWN = 10
+WORKERS_SHOWN = 16
+
+
+def loader_details(loader: LoaderSummary, show_rank: bool) -> Iterator[RenderableType]:
+    title = f"Loader {loader.name}" + (f", rank {loader.rank}" if show_rank else "")
+    yield from heading(title + (f" ({place_of(loader.created_at)})" if loader.created_at else ""))
+    yield indented(", ".join(f"{name}={value}" for name, value in loader.settings.items() if value is not None))
+    pulled = counted(loader.batches, "batch", "batches")
+    if loader.is_inner:
+        yield indented(f"{pulled}, pulled by another loader or thread")
+    else:
+        parts = sorted(loader.lost_to.items(), key=lambda part: -part[1])
+        named = [f"{name.replace('_', ' ')} {duration(lost)}" for name, lost in parts if lost > 0.02 * loader.lost_s]
+        yield indented(f"{pulled}; {duration(loader.lost_s)} lost" + (f": {', '.join(named)}" if named else ""))
+    yield from _batch(loader)
+    if loader.workers:
+        rows = [
+            (
+                str(each.index),
+                f"{each.batches:,}",
+                *map(duration, (each.on_cpu_s, each.blocked_s, each.waiting_for_core_s)),
+            )
+            for each in loader.workers[:WORKERS_SHOWN]
+        ]
+        yield table(["worker", "batches", "on CPU", "blocked", "waiting for a core"], rows)
+    yield _epochs(loader)
+
+
+def _batch(loader: LoaderSummary) -> Iterator[RenderableType]:
+    batch = loader.batch
+    if batch.fetch_ms is None:
+        return
+    yield indented(
+        f"A batch: {figure(batch.samples)} samples, {counted(batch.tensors or 0, 'tensor')}, {size(batch.bytes)}; "
+        f"sampler {milliseconds(batch.sampler_ms)}, fetch {milliseconds(batch.fetch_ms)} "
+        f"(collate {milliseconds(batch.collate_ms)})"
+        + (f", send {milliseconds(batch.send_ms)}, receive {milliseconds(batch.receive_ms)}" if loader.workers else "")
+    )
+    yield indented(
+        f"In a fetch: on CPU {milliseconds(batch.on_cpu_ms)}, blocked {milliseconds(batch.blocked_ms)}, "
+        f"waiting for a core {milliseconds(batch.waiting_for_core_ms)}"
+    )
+    if loader.slowest_samples:
+        samples = (
+            milliseconds(each.ms) + ("" if each.index is None else f" (index {each.index})")
+            for each in loader.slowest_samples[:3]
+        )
+        yield indented(f"Slowest samples: {', '.join(samples)}")
+
+
+def _epochs(loader: LoaderSummary) -> RenderableType:
+    def cells(boundary: Boundary) -> list[str]:
+        return [duration(seconds) for seconds in vars(boundary).values()]
+
+    rows = [
+        (str(each.number), f"{each.batches:,}", duration(each.duration_s), duration(each.lost_s), *cells(each.boundary))
+        for each in loader.epochs[:EPOCHS_SHOWN]
+    ]
+    if loader.epoch_count > EPOCHS_SHOWN:
+        rows.append((f"mean of {loader.epoch_count:,}", "", "", "", *cells(loader.mean_boundary)))
+    boundary = ["iter()", "worker ready", "first batch", "refill", "tail", "teardown"]
+    return table(["epoch", "batches", "time", "lost", *boundary], rows)
