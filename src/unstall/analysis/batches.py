@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import find, take
+from unstall.analysis.arrays import find, sum_by, take
 from unstall.analysis.stacks import TRAINER
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog
-from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, SENDS, UNKNOWN, Table
+from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, PULL_TAGS, SENDS, TAGS, UNKNOWN, Table
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,29 @@ def join_makers(trainer: ProcessLog, epochs: Columns, worker_logs: dict[int, lis
         blocked=(batches.end - batches.start - batches.cpu - np.nan_to_num(batches.run_queue)).clip(min=0),
     )
     return Makers(logs, workers, batches[batches.epoch >= 0].sorted_by("start"))
+
+
+def tag_counts(logs: list[ProcessLog], epochs: Columns, batches: Columns) -> dict[str, Array]:
+    """For each tag, its count in each of a loader's `batches`: 0 where it is absent. `logs` are the trainer's."""
+    made, pulled = _gather(logs, TAGS), _gather(logs[: TRAINER + 1], PULL_TAGS)
+    made_keys = (batch_key(rows.process, rows.in_process, rows.generation, rows.seq) for rows in (batches, made))
+    pulled_key = batch_key(pulled.epoch, pulled.worker, pulled.seq)
+    tags = Columns.join(
+        Columns(process=rows.process, name=rows.name, count=rows.count, batch=batch)[batch >= 0]
+        for rows, batch in (
+            (made, find(*made_keys)),
+            (pulled, find(batch_key(epochs.id[batches.epoch], batches.worker, batches.seq), pulled_key)),
+        )
+    )
+    # Each process numbers the names in its own way.
+    pairs, pair = np.unique(np.column_stack([tags.process, tags.name]), axis=0, return_inverse=True)
+    names = {process: logs[process].names() for process in set(pairs[:, 0].tolist())}
+    texts, text = np.unique([names[process].get(name, "") for process, name in pairs.tolist()], return_inverse=True)
+    text = text[pair.ravel()]
+    return {
+        name: sum_by(tags.batch[text == number], tags.count[text == number], len(batches))
+        for number, name in enumerate(texts.tolist())
+    }
 
 
 _FETCHER_COLUMNS = {"opening": "start", "ready": "end", "cpu": "cpu", "run_queue": "run_queue"}

@@ -53,7 +53,7 @@ def _about_gaps(job: Job) -> Iterator[str]:
     if any(job.monitor_of(trainer) is None for trainer in job.trainers):
         yield "No monitor ran on a host of this job, so its CPU, memory and disk figures are unknown."
     if not any(trainer.loaders for trainer in job.trainers):
-        yield "No DataLoader was seen, so samples a second are unknown."
+        yield "No DataLoader was seen, so samples a second are unknown: wrap any other loader in unstall.batches()."
 
 
 def _about_loaders(job: Job) -> Iterator[str]:

@@ -60,3 +60,21 @@ def steps_ending_at(end: Array, is_eval: Array, timeline: Columns, loop: tuple[f
     start = np.append(loop[0], end[:-1])[: len(end)]
     lost_by = np.append(0, np.cumsum(timeline.lost))[np.searchsorted(timeline.start, np.append(loop[0], end))]
     return Columns(time=end, start=start, end=end, is_eval=is_eval, lost=np.diff(lost_by))
+
+
+def widen_to_marks(loop: tuple[float, float] | None, marked: Array) -> tuple[float, float] | None:
+    """The loop, with every `unstall.step()` inside it."""
+    instants = np.append(marked, loop or ())
+    return (float(instants.min()), float(instants.max())) if len(instants) and np.ptp(instants) else None
+
+
+def steps_as_marked(marked: Array, found: Columns, timeline: Columns, loop: tuple[float, float]) -> Columns:
+    """One step for each mark. A mark ends its step, unless the model's work shows that it comes first."""
+    comes_first = len(found) and found.time[0] > marked[0] and found.time[-1] > marked[-1]
+    end = np.append(marked[1:], loop[1]) if comes_first else marked
+    step = np.searchsorted(end, found.time)
+    step[step == len(end)] = -1
+    is_eval = max_by(step, ~found.is_eval, len(end)) == 0
+    return steps_ending_at(end, is_eval, timeline, loop).replace(
+        time=np.fmin(end, -max_by(step, -found.time, len(end)))
+    )

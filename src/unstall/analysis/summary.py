@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.caveats import caveats, is_complete
+from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import Bucket, by_bucket
 from unstall.analysis.lines import bucket_profile
@@ -54,6 +55,8 @@ class Summary:
     loaders: list[LoaderSummary]
     hosts: list[HostUse]
     processes: list[ProcessUse]
+    spans: list[SpanSummary]
+    counts: dict[str, float]
     notes: list[str]
 
 
@@ -93,6 +96,8 @@ def summarise(job: Job) -> Summary:
         loaders=[summarise_loader(loader, trainer.rank) for trainer in detailed for loader in trainer.loaders],
         hosts=[host_use(job, each) for each in {trainer.log.process.host: trainer for trainer in detailed}.values()],
         processes=process_use(job, lead)[:PROCESSES_LISTED],
+        spans=summarise_spans(job.recording),
+        counts=summarise_counts(job.recording),
         notes=caveats(job),
     )
 

@@ -11,7 +11,7 @@ from unstall.analysis.arrays import is_among
 from unstall.analysis.batches import join_makers
 from unstall.analysis.calls import charge_calls, outermost_calls
 from unstall.analysis.loaders import Loader, build_loader, with_losses
-from unstall.analysis.loop import describe_steps, loop_bounds, steps_ending_at
+from unstall.analysis.loop import describe_steps, loop_bounds, steps_as_marked, steps_ending_at, widen_to_marks
 from unstall.analysis.stacks import TRAINER, StackBook
 from unstall.store import notes, tables
 from unstall.store.columns import Columns
@@ -61,7 +61,7 @@ class Trainer:
 
 def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> Trainer | None:
     """None if the process has no loop. `worker_logs` holds the workers of its host, by process id."""
-    threads = log.threads(MARKS)
+    threads = sorted({*log.threads(MARKS), *log.threads(tables.MARKED_STEPS.kind)})
     if not threads:
         return None
     thread = max(threads, key=lambda thread: _claim_to_train(log, thread)) if len(threads) > 1 else threads[0]
@@ -72,7 +72,8 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     )
     own_pulls = pulls[(pulls.thread == thread) & ~pulls.nested]
     is_own = np.isin(epochs.id, own_pulls.epoch) | (not len(own_pulls) and epochs.thread == thread)
-    loop = loop_bounds(marks, steps, epochs[is_own], own_pulls)
+    marked = log.rows(tables.MARKED_STEPS, thread).time
+    loop = widen_to_marks(loop_bounds(marks, steps, epochs[is_own], own_pulls), marked)
     if loop is None:
         return None
     pulls, teardowns = (rows[(rows.end > loop[0]) & (rows.start < loop[1])] for rows in (pulls, teardowns))
@@ -87,6 +88,8 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     teardowns = with_losses(teardowns, calls, Activity.TEARDOWN)
 
     steps = describe_steps(steps, timeline, loop)
+    if len(marked):
+        steps = steps_as_marked(marked, steps, timeline, loop)
     has_model = len(steps) > 0
     if not has_model:
         ends = pulls.end[pulls.is_outermost & (pulls.outcome == Outcome.BATCH)]
@@ -107,7 +110,8 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
 def _claim_to_train(log: ProcessLog, thread: int) -> tuple[int, int, int]:
     activity = log.marks(thread).activity
     training = is_among(activity, (Activity.BACKWARD, Activity.UPDATE)).sum()
-    return int(training), len(log.rows(tables.STEPS, thread)), len(activity)
+    steps = sum(len(log.rows(table, thread)) for table in (tables.STEPS, tables.MARKED_STEPS))
+    return int(training), steps, len(activity)
 
 
 def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
@@ -126,6 +130,8 @@ def _timeline(
     log: ProcessLog, thread: int, marks: Columns, steps: Columns, stacks: StackBook, loop: tuple[float, float]
 ) -> Columns:
     timeline = ledger.build_timeline(marks, steps.time, log.rows(tables.COLLECTIONS).sorted_by("start"), loop)
+    if not len(steps) and len(log.rows(tables.MARKED_STEPS, thread)):  # the steps' work is of a kind that we cannot see
+        timeline.bucket[timeline.bucket == ledger.Bucket.other] = ledger.Bucket.forward
     progress = log.rows(tables.DEVICE_PROGRESS, thread) if log.notes(notes.Device) else None
     samples = stacks.samples
     gil_waits = samples[(samples.process == TRAINER) & (samples.state == ThreadState.WAITING_FOR_GIL)]

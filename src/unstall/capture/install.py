@@ -9,7 +9,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from unstall.capture import dynamo
+from unstall.capture import dynamo, switch
+from unstall.capture.manual import Manual
 from unstall.capture.options import Options
 from unstall.capture.probes import (
     backward,
@@ -38,11 +39,14 @@ def install(options: Options) -> Recorder:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_weakly(recorder.before_fork), after_in_child=_weakly(recorder.after_fork_in_child))
     lifecycle.guarded(processes.sample_from_the_start)(recorder)
+    lifecycle.replace(switch, "manual", Manual(recorder))
     recorder.when_imported("torch", lifecycle, functools.partial(_install_probes, recorder))
     return recorder
 
 
 def install_from_environment() -> Recorder | None:
+    if switch.manual is not None:
+        return switch.manual.recorder
     options = Options.from_variables(os.environ)
     return install(options) if options else None
 

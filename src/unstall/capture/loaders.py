@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import multiprocessing
 import sys
 import weakref
@@ -34,7 +33,6 @@ class LoaderRegistry:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder = recorder
         self._torch = torch
-        self._numbers = itertools.count()
         self._by_origin: dict[tuple[str, tuple[Line, ...]], list[_Identity]] = {}
         self._by_loader: dict[int, _Identity] = {}
         self._overrides = overrides.Overrides(recorder.options)
@@ -75,7 +73,7 @@ class LoaderRegistry:
         known = self._by_origin.setdefault(origin, [])
         identity = next((each for each in known if each.holder is None or each.holder() is None), None)
         if identity is None:
-            known.append(identity := _Identity(next(self._numbers), lines))
+            known.append(identity := _Identity(next(self._recorder.loader_ids), lines))
         identity.holder = weakref.ref(loader)
         self._by_loader[id(loader)] = identity
         weakref.finalize(loader, self._by_loader.pop, id(loader), None).atexit = False

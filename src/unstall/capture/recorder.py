@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 import threading
 import time
@@ -30,6 +31,7 @@ class Recorder:
         self.local = _PerThread()
         self.has_live_workers: Callable[[], bool] = bool
         self.has_optimizer = False
+        self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
         self._probes: dict[str, Probe] = {}
         self._problems: list[notes.Problem] = []
         self._session: Session | None = None
@@ -59,11 +61,17 @@ class Recorder:
         if track is None:
             session = self.session
             track = self.local.track = session.tracks.get(threading.get_ident()) or session.add_track()
-            if not session.is_open:
-                for problem in self._problems:
-                    self._announce(problem)
-                session.open()
+            self.opened()
         return track
+
+    def opened(self) -> Session:
+        """The session, which from now on is written."""
+        session = self._session or self.session
+        if not session.is_open and not session.is_closed:
+            for problem in self._problems:
+                self._announce(problem)
+            session.open()
+        return session
 
     def probe(self, name: str) -> Probe:
         if name not in self._probes:

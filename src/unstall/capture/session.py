@@ -12,9 +12,11 @@ from unstall.capture import identity
 from unstall.capture.devices import device_in_use
 from unstall.capture.guard import Probe
 from unstall.capture.limits import Limit
+from unstall.capture.names import NameTable
 from unstall.capture.options import Options
 from unstall.capture.sampler import Sampler
 from unstall.capture.stacks import StackTable
+from unstall.capture.tallies import Tallies
 from unstall.capture.ticker import Ticker
 from unstall.capture.track import Track
 from unstall.store import notes
@@ -39,6 +41,9 @@ class Session:
         self.options = options
         self.writer = Writer(options.folder, identity.this_process(), time.monotonic_ns())
         self.stacks = StackTable(self.writer)
+        self.names = NameTable(self.writer)
+        self.tallies = Tallies(self.writer, self.names)
+        self.noted_iterables: set[int] = set()
         self.tracks: dict[int, Track] = {}
         self.trainer: Track | None = None  # in a worker, the thread that fetches
         self.is_worker = False
@@ -49,6 +54,7 @@ class Session:
         self.sampler = Sampler(probe("stacks"), self.writer, self.stacks, self._live_tracks)
         self._flush = probe("disk").guarded(self.writer.flush)
         self._note_usage = probe("usage").guarded(self._add_usage)
+        self._note_tallies = probe("tallies").guarded(self.tallies.write)
         self._poll_limit = probe("limits").guarded(self._check_limit)
         self._flusher = Ticker(until_next_flush, self._tick)
         self._end_job = end_job
@@ -71,8 +77,8 @@ class Session:
         count = track.steps.count
         if self.trainer is None:
             self.trainer = track
-        if self.limit is not None and track is self.trainer and self.limit.is_reached(count - 1):
-            self._end_job()
+        if self.limit is not None and not track.steps.marked:
+            self._end_job_if_due(track, count - 1)
         track.stream.add(STEPS, time.monotonic_ns(), evaluating)
         if track.device is not None:
             track.collect_device_events()
@@ -83,6 +89,15 @@ class Session:
             self.note_rank()
         if self.is_paused:
             self.resume()
+
+    def step_marked(self, track: Track) -> None:
+        self.trainer = self.trainer or track
+        self.note_rank()
+        self._end_job_if_due(track, track.steps.marked)
+
+    def _end_job_if_due(self, track: Track, steps_done: int) -> None:
+        if self.limit is not None and track is self.trainer and self.limit.is_reached(steps_done):
+            self._end_job()
 
     def note_rank(self) -> None:
         rank = identity.this_rank()
@@ -132,11 +147,13 @@ class Session:
             return
         self._forget_ended_threads()
         self._note_usage()
+        self._note_tallies()
         self._poll_limit()
         self._flush()
 
     def _finish(self) -> None:
         self._note_usage()
+        self._note_tallies()
         self._flush(last=True)
 
     def _forget_ended_threads(self) -> None:
@@ -146,7 +163,7 @@ class Session:
     def _check_limit(self) -> None:
         track = self._main_track()
         if self.limit is not None and track is not None and not self.is_worker:
-            self.limit.poll(track.steps.count or track.steps.pulls, self._rank.world_size if self._rank else 1)
+            self.limit.poll(track.steps.so_far, self._rank.world_size if self._rank else 1)
 
     def _main_track(self) -> Track | None:
         return self.trainer or next(iter(self._live_tracks()), None)

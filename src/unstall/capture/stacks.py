@@ -17,8 +17,8 @@ MAX_DEPTH = 128
 MAX_REMEMBERED = 4096
 MAX_SOURCE_LENGTH = 200
 
-_OURS = os.path.dirname(os.path.abspath(__file__)) + os.sep
-_PACKAGE = os.path.dirname(os.path.dirname(_OURS)) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_OURS = tuple(f"{_PACKAGE}{part}{os.sep}" for part in ("capture", "api"))
 _PROCESS_START = os.path.join("multiprocessing", "process.py")
 
 Line = tuple[str, int, str]

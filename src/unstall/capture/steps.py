@@ -24,6 +24,7 @@ class StepCounter:
 
     def __init__(self) -> None:
         self.count = 0
+        self.marked = 0  # by `unstall.step()`
         self.pulls = 0
         self.closure_calls = 0
         self.awaits_backward = False
@@ -31,6 +32,10 @@ class StepCounter:
         self._fresh_batch = False
         self._opener_trains: dict[Hashable, bool] = {}
         self._begin(None, evaluating=False)
+
+    @property
+    def so_far(self) -> int:
+        return self.marked or self.count or self.pulls
 
     @property
     def has_work(self) -> bool:

@@ -33,6 +33,8 @@ class Track:
         self.stage = Stage.NONE
         self.is_worker = is_worker
         self.loader_call: Any = None
+        self.tags: dict[int, float] | None = None  # of the batch being made, by name
+        self.latest_pull: tuple[int, int, int] | None = None  # its epoch, worker and seq
         self.output = WorkerOutput()
         self.device: Device | None = None  # None is the CPU, which finishes work as the host does
         self._pending: deque[tuple[int, object]] = deque()

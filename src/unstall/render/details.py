@@ -10,6 +10,7 @@ from unstall.analysis.machine import HostUse
 from unstall.analysis.statistics import Spread
 from unstall.diagnosis.report import Report
 from unstall.render.console import heading, indented, table
+from unstall.render.counter_details import counter_details
 from unstall.render.lines import code_of, place_of
 from unstall.render.loader_details import loader_details
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
@@ -23,6 +24,7 @@ def details(report: Report) -> Iterator[RenderableType]:
     yield from _ledger(report)
     yield from _steps(report)
     yield from _hottest_lines(report)
+    yield from counter_details(report)
     for loader in report.loaders:
         yield from loader_details(loader, show_rank=report.ranks > 1)
     for host in report.hosts:

@@ -95,6 +95,15 @@ class Loader(Note):
     dataset_has_set_epoch: bool = False
     shards_itself: bool = False
     overrides: dict[str, Setting] = field(default_factory=dict)
+    is_dataloader: bool = True  # False for an iterable given to `unstall.batches`, which has none of the settings
+
+
+@dataclass(frozen=True)
+class Name(Note):
+    """Of a span, count, tag or layer."""
+
+    id: int
+    text: str
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from unstall.store.tables import Table
 
 N = TypeVar("N", bound=notes.Note)
 NANOSECOND = 1e-9
+_READ_AS: dict[str, type] = {"?": bool, "f": np.float64, "d": np.float64}
 _NOTE_TYPES: dict[str, Any] = {kind.__name__: kind for kind in notes.Note.__subclasses__()}
 
 
@@ -51,6 +52,9 @@ class ProcessLog:
     def last(self, kind: type[N]) -> N | None:
         return next(reversed(self.notes(kind)), None)
 
+    def names(self) -> dict[int, str]:
+        return {name.id: name.text for name in self.notes(notes.Name)}
+
     def threads(self, kind: int) -> list[int]:
         return list(self._payloads.get(kind, ()))
 
@@ -64,7 +68,7 @@ class ProcessLog:
             **{
                 name: np.multiply(raw[name], NANOSECOND, dtype=np.float64)
                 if code in tables.STRUCT_CODES
-                else raw[name].astype(bool if code == "?" else np.int64)
+                else raw[name].astype(_READ_AS.get(code, np.int64))
                 for name, code in table.columns.items()
             }
         )

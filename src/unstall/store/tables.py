@@ -143,3 +143,12 @@ HOST = Table(
 PROCESSES = Table(
     30, time=INSTANT, pid="I", cpu=TOTAL, anonymous="q", private="q", read="q", disk_read="q", threads="I"
 )
+# `unstall.tag` while a batch was made; the first three columns are those of its row in BATCHES.
+TAGS = Table(31, in_process="?", generation="I", seq="I", name="I", count="f")
+# `unstall.tag` after a batch was pulled; the first three columns are those of its row in PULLS.
+PULL_TAGS = Table(32, epoch="I", worker="h", seq="I", name="I", count="f")
+MARKED_STEPS = Table(33, time=INSTANT)
+# The totals of `unstall.span` and `unstall.count` so far, whenever they have changed, and the longer spans one by one.
+SPAN_TOTALS = Table(34, time=INSTANT, name="I", calls="q", total=TOTAL, own=TOTAL)
+COUNTS = Table(35, time=INSTANT, name="I", total="d")
+SPANS = Table(36, name="I", start=INSTANT, end=INSTANT)

@@ -2,50 +2,41 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterator
-from time import monotonic_ns, process_time_ns, thread_time_ns
+from time import monotonic_ns, thread_time_ns
 from typing import Any
 
-from unstall.capture import batches
 from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.making import Making
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import Track
-from unstall.store.tables import BATCHES, FETCHERS, UNKNOWN, Outcome, Stage
+from unstall.store.tables import FETCHERS, UNKNOWN, Stage
 
-FINGERPRINTED_BATCHES = 16
 _LARGEST_INDEX = 2**63
 
 
-class _Fetch:
+class _Fetch(Making):
     """One fetch. While it lasts, this stands in for the fetcher's dataset and collate function, to time them."""
 
-    __slots__ = (
-        "collate_fn",
-        "collate_start",
-        "cpu",
-        "fetcher",
-        "indices",
-        "process_cpu",
-        "run_queue",
-        "source",
-        "stage",
-        "stamps",
-        "tail",
-        "track",
-    )
+    __slots__ = ("by_index", "collate_fn", "fetcher", "indices", "source")
 
-    def __init__(self, track: Track, fetcher: Any, indices: Any) -> None:
-        self.track, self.fetcher, self.indices = track, fetcher, indices
-        self.stage, track.stage = track.stage, Stage.FETCH
+    def __init__(self, track: Track, fetcher: Any, indices: Any, by_index: bool) -> None:
+        self.fetcher, self.indices, self.by_index = fetcher, indices, by_index
         self.collate_fn = fetcher.collate_fn
-        self.collate_start = self.tail = 0
         self.source: Any = None
-        self.run_queue = track.thread.run_queue_ns()
-        self.process_cpu = process_time_ns()
-        self.cpu = thread_time_ns()
-        self.stamps = [monotonic_ns()]  # the start, then the end of each sample
+        Making.__init__(self, track)
+
+    def sample_count(self, rows: int) -> int:
+        if not self.fetcher.auto_collation:
+            return rows
+        return len(self.stamps) - 1 or (len(self.indices) if hasattr(self.indices, "__len__") else rows)
+
+    def index_at(self, position: int) -> int:
+        return _index_at(self.indices, position, self.fetcher.auto_collation) if self.by_index else position
+
+    def identity(self, batch: Any) -> Any:
+        return self.indices if self.by_index else batch
 
     def __getitems__(self, indices: Any) -> list[Any]:
         dataset, stamp, samples = self.source, self.stamps.append, []
@@ -93,7 +84,7 @@ class _Hooks:
         track.stream.add(FETCHERS, track.output.generation, start, monotonic_ns(), *totals)
 
     def before_map(self, args: Arguments, _: Keywords) -> _Fetch | None:
-        fetch = self._begin(args)
+        fetch = self._begin(args, by_index=True)
         if fetch is not None and args[0].auto_collation and not getattr(args[0].dataset, "__getitems__", None):
             fetch.source, args[0].dataset = args[0].dataset, fetch
         return fetch
@@ -101,54 +92,29 @@ class _Hooks:
     def after_map(self, fetch: _Fetch, batch: Any, error: BaseException | None) -> None:
         if fetch.source is not None:
             fetch.fetcher.dataset = fetch.source
-        self._end(fetch, batch, error, by_index=True)
+        self._end(fetch, batch, error)
 
     def before_iterable(self, args: Arguments, _: Keywords) -> _Fetch | None:
-        fetch = self._begin(args)
+        fetch = self._begin(args, by_index=False)
         if fetch is not None:
             fetch.source, args[0].dataset_iter = args[0].dataset_iter, fetch
         return fetch
 
     def after_iterable(self, fetch: _Fetch, batch: Any, error: BaseException | None) -> None:
         fetch.fetcher.dataset_iter = fetch.source
-        self._end(fetch, batch, error, by_index=False)
+        self._end(fetch, batch, error)
 
-    def _begin(self, args: Arguments) -> _Fetch | None:
+    def _begin(self, args: Arguments, by_index: bool) -> _Fetch | None:
         track = self._local.track
         if track is None or not (track.is_worker or track.loader_call is not None):
             return None
-        fetch = _Fetch(track, args[0], args[1])
+        fetch = _Fetch(track, args[0], args[1], by_index)
         args[0].collate_fn = fetch.collate
         return fetch
 
-    def _end(self, fetch: _Fetch, batch: Any, error: BaseException | None, by_index: bool) -> None:
-        fetcher, track, stamps, end = fetch.fetcher, fetch.track, fetch.stamps, monotonic_ns()
-        fetcher.collate_fn, track.stage = fetch.collate_fn, fetch.stage
-        cpu = thread_time_ns() - fetch.cpu
-        helper_cpu = max(0, process_time_ns() - fetch.process_cpu - cpu)
-        run_queue = track.thread.run_queue_ns() - fetch.run_queue
-        call = track.loader_call
-        if call is not None:
-            generation, seq = call.epoch.id, call.epoch.delivered.get(UNKNOWN, 0)
-        else:
-            generation, seq = track.output.generation, track.output.add(batch)
-        outcome = Outcome.BATCH if error is None else Outcome.END if isinstance(error, StopIteration) else Outcome.ERROR
-        contents = batches.describe(batch, self._tensor)
-        samples = contents.rows
-        if fetcher.auto_collation and error is None:
-            samples = len(stamps) - 1 or _length(fetch.indices, samples)
-        first, slowest, position = _first_and_slowest(stamps)
-        fingerprint = 0
-        if seq < FINGERPRINTED_BATCHES and error is None:
-            fingerprint = batches.fingerprint(fetch.indices if by_index else batch, self._tensor)
-        track.stream.add(
-            BATCHES,
-            *(call is not None, generation, seq, stamps[0], end, outcome),
-            end - fetch.collate_start if fetch.collate_start else 0,
-            *(cpu, helper_cpu, run_queue, first, fetch.tail, slowest),
-            _index_at(fetch.indices, position, fetcher.auto_collation) if by_index else position,
-            *(samples, contents.tensors, contents.nbytes, contents.tokens, contents.positions, fingerprint),
-        )
+    def _end(self, fetch: _Fetch, batch: Any, error: BaseException | None) -> None:
+        fetch.fetcher.collate_fn = fetch.collate_fn
+        fetch.end(batch, error, self._tensor)
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
@@ -159,15 +125,6 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     probe.hook(fetchers._IterableDatasetFetcher, "fetch", hooks.before_iterable, hooks.after_iterable)
 
 
-def _first_and_slowest(stamps: list[int]) -> tuple[float, float, int]:
-    """The first sample's time, the slowest's, and its place in the batch. Unknown if a batch is read whole."""
-    if len(stamps) < 2:
-        return math.nan, math.nan, UNKNOWN
-    durations = list(map(operator.sub, stamps[1:], stamps))
-    slowest = max(durations)
-    return durations[0], slowest, durations.index(slowest)
-
-
 def _index_at(indices: Any, position: int, is_batched: bool) -> int:
     if is_batched and (position == UNKNOWN or not hasattr(indices, "__getitem__")):
         return UNKNOWN
@@ -176,7 +133,3 @@ def _index_at(indices: Any, position: int, is_batched: bool) -> int:
     except (TypeError, LookupError):
         return UNKNOWN
     return index if 0 <= index < _LARGEST_INDEX else UNKNOWN
-
-
-def _length(indices: Any, otherwise: int) -> int:
-    return len(indices) if hasattr(indices, "__len__") else otherwise

@@ -2,46 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import weakref
-from time import monotonic_ns, thread_time_ns
+from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.loader_calls import Epoch, LoaderCall, begin_pull, end_pull
 from unstall.capture.loaders import LoaderRegistry
 from unstall.capture.recorder import Recorder
-from unstall.capture.steps import Source
-from unstall.capture.track import LOADING, Track
-from unstall.store.tables import EPOCH_WORKERS, EPOCHS, PULLS, TEARDOWNS, UNKNOWN, Activity, Outcome, Stage
-
-
-class Epoch(Source):
-    def __init__(self, number: int, generation: int = 0) -> None:
-        self.id = number
-        self.generation = generation
-        self.delivered: dict[int, int] = {}  # by worker
-
-
-class LoaderCall:
-    """An iter(), next() or teardown in progress. One inside another belongs to the outer wait, and leaves no mark."""
-
-    __slots__ = ("cpu", "epoch", "outer", "outer_call", "receive", "sampler", "start", "subject", "track", "worker")
-
-    def __init__(self, track: Track, activity: int, subject: Any, epoch: Epoch) -> None:
-        self.track, self.subject, self.epoch = track, subject, epoch
-        self.outer = None if track.activity in LOADING else track.enter(activity)[1]
-        self.outer_call, track.loader_call = track.loader_call, self
-        self.sampler = self.receive = self.cpu = 0
-        self.worker = UNKNOWN
-        self.start = monotonic_ns()
-
-    def end(self) -> int:
-        now = monotonic_ns()
-        self.track.loader_call = self.outer_call
-        if self.outer is not None:
-            self.track.resume(self.outer)
-        return now
+from unstall.capture.track import Track
+from unstall.store.tables import EPOCH_WORKERS, TEARDOWNS, UNKNOWN, Activity, Stage
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
@@ -50,7 +21,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     base, parallel = loaders._BaseDataLoaderIter, loaders._MultiProcessingDataLoaderIter
     probe.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], hooks.registry.created)
     probe.hook(loaders.DataLoader, "__iter__", hooks.before_iter, hooks.after_iter)
-    probe.hook(base, "__next__", hooks.before_next, hooks.after_next)
+    probe.hook(base, "__next__", hooks.before_next, end_pull)
     for name in ("__init__", "_reset", "_next_index"):
         probe.hook(base, name, hooks.before_sampler, hooks.after_sampler)
     probe.hook(parallel, "_process_data", hooks.on_delivery, lambda *_: None)
@@ -63,7 +34,6 @@ class _Hooks:
         self.registry = registry
         self._recorder = recorder
         self._local = recorder.local
-        self._epoch_ids = itertools.count()
         self._epochs: dict[int, Epoch] = {}  # by the iterator's id
         self._with_workers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # to the owner's pid
 
@@ -72,7 +42,7 @@ class _Hooks:
 
     def before_iter(self, args: Arguments, _: Keywords) -> LoaderCall:
         self.registry.prepare(args[0])
-        return LoaderCall(self._recorder.track(), Activity.ITER, args[0], Epoch(next(self._epoch_ids)))
+        return LoaderCall(self._recorder.track(), Activity.ITER, args[0], Epoch(self._recorder))
 
     def after_iter(self, call: LoaderCall, iterator: Any, error: BaseException | None) -> None:
         session = self._recorder.session
@@ -86,7 +56,7 @@ class _Hooks:
             call.end()
 
     def _begin_epoch(self, track: Track, epoch: Epoch, iterator: Any, loader: int, start: int, sampler: int) -> None:
-        key, session = id(iterator), self._recorder.session
+        key = id(iterator)
         previous = self._epochs.get(key)
         if previous is None:
             weakref.finalize(iterator, self._forget, key).atexit = False
@@ -98,42 +68,18 @@ class _Hooks:
             track.stream.add(EPOCH_WORKERS, epoch.id, index, worker.pid or 0)
         if workers:
             self._with_workers[iterator] = os.getpid()
-        session.note_rank()
-        stack = session.stacks.here()
-        track.stream.add(
-            EPOCHS, epoch.id, loader, start, monotonic_ns(), epoch.generation, len(workers), sampler, stack
-        )
+        epoch.write(self._recorder, loader, start, len(workers), sampler)
 
     def _forget(self, key: int) -> None:
         self._epochs.pop(key).finished = True
 
     def before_next(self, args: Arguments, _: Keywords) -> LoaderCall:
         iterator = args[0]
-        track = self._local.track or self._recorder.track()
         epoch = self._epochs.get(id(iterator))
         if epoch is None:  # made before recording began, or by a loader with its own __iter__
-            epoch = Epoch(next(self._epoch_ids))
+            track, epoch = self._recorder.track(), Epoch(self._recorder)
             self._begin_epoch(track, epoch, iterator, self.registry.number_by_dataset(iterator), monotonic_ns(), 0)
-        if self._recorder.options.is_limited and track.activity not in LOADING:
-            self._recorder.end_job_if_due(track)
-        call = LoaderCall(track, Activity.PULL, iterator, epoch)
-        call.cpu = thread_time_ns()
-        return call
-
-    def after_next(self, call: LoaderCall, _batch: object, error: BaseException | None) -> None:
-        cpu = thread_time_ns() - call.cpu
-        end = call.end()
-        track, epoch, nested = call.track, call.epoch, call.outer is None
-        seq = epoch.delivered.get(call.worker, 0)
-        if isinstance(error, StopIteration):
-            outcome, epoch.finished = Outcome.END, True
-        else:
-            outcome, epoch.delivered[call.worker] = Outcome.BATCH if error is None else Outcome.ERROR, seq + 1
-            if error is None and not nested:
-                track.steps.pulled(epoch)
-        track.stream.add(
-            PULLS, epoch.id, call.start, end, outcome, nested, call.worker, seq, cpu, call.sampler, call.receive
-        )
+        return begin_pull(self._recorder, iterator, epoch)
 
     def before_sampler(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int, int] | None:
         track = self._local.track

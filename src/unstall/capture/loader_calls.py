@@ -1,0 +1,71 @@
+"""Calls into a loader of any kind, as the thread that makes them sees them."""
+
+from __future__ import annotations
+
+from time import monotonic_ns, thread_time_ns
+from typing import Any
+
+from unstall.capture.recorder import Recorder
+from unstall.capture.steps import Source
+from unstall.capture.track import LOADING, Track
+from unstall.store.tables import EPOCHS, PULLS, UNKNOWN, Activity, Outcome
+
+
+class Epoch(Source):
+    def __init__(self, recorder: Recorder) -> None:
+        self.id = next(recorder.epoch_ids)
+        self.generation = 0
+        self.delivered: dict[int, int] = {}  # by worker
+
+    def write(self, recorder: Recorder, loader: int, start: int, workers: int = 0, sampler: int = 0) -> None:
+        recorder.session.note_rank()
+        stack = recorder.session.stacks.here()
+        row = self.id, loader, start, monotonic_ns(), self.generation, workers, sampler, stack
+        recorder.track().stream.add(EPOCHS, *row)
+
+
+class LoaderCall:
+    """An iter(), next() or teardown in progress. One inside another belongs to the outer wait, and leaves no mark."""
+
+    __slots__ = ("cpu", "epoch", "outer", "outer_call", "receive", "sampler", "start", "subject", "track", "worker")
+
+    def __init__(self, track: Track, activity: int, subject: Any, epoch: Epoch) -> None:
+        self.track, self.subject, self.epoch = track, subject, epoch
+        self.outer = None if track.activity in LOADING else track.enter(activity)[1]
+        self.outer_call, track.loader_call = track.loader_call, self
+        self.sampler = self.receive = self.cpu = 0
+        self.worker = UNKNOWN
+        self.start = monotonic_ns()
+
+    def end(self) -> int:
+        now = monotonic_ns()
+        self.track.loader_call = self.outer_call
+        if self.outer is not None:
+            self.track.resume(self.outer)
+        return now
+
+
+def begin_pull(recorder: Recorder, iterator: Any, epoch: Epoch) -> LoaderCall:
+    track = recorder.local.track or recorder.track()
+    if recorder.options.is_limited and track.activity not in LOADING:
+        recorder.end_job_if_due(track)
+    call = LoaderCall(track, Activity.PULL, iterator, epoch)
+    call.cpu = thread_time_ns()
+    return call
+
+
+def end_pull(call: LoaderCall, _batch: object, error: BaseException | None) -> None:
+    cpu = thread_time_ns() - call.cpu
+    end = call.end()
+    track, epoch, nested = call.track, call.epoch, call.outer is None
+    seq = epoch.delivered.get(call.worker, 0)
+    if isinstance(error, StopIteration):
+        outcome, epoch.finished = Outcome.END, True
+    else:
+        outcome, epoch.delivered[call.worker] = Outcome.BATCH if error is None else Outcome.ERROR, seq + 1
+        if error is None and not nested:
+            track.steps.pulled(epoch)
+            track.latest_pull = epoch.id, call.worker, seq
+    track.stream.add(
+        PULLS, epoch.id, call.start, end, outcome, nested, call.worker, seq, cpu, call.sampler, call.receive
+    )
