@@ -127,8 +127,8 @@ class DecodeCache(Dataset[Any]):
         # Through the codec even now, so that a sample has the same types in the first epoch as in the rest.
         return decode(record)
 
-    def _check_repeatable(self, index: int, record: bytes, file: CacheFile) -> None:
-        if encode(self.dataset[index]) == record:
+    def _check_repeatable(self, index: int, record: memoryview, file: CacheFile) -> None:
+        if encode(self.dataset[index]).obj == record.obj:  # Views compare byte by byte.
             return
         self._new_samples = 0
         with contextlib.suppress(OSError):

@@ -17,7 +17,6 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -62,11 +61,12 @@ class CacheFile:
         self._max_bytes = max_bytes
         self._descriptor = self._open()
         weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self._inode = os.fstat(self._descriptor).st_ino
         self._map = self._map_all()
         # Shared with forked workers, so that a record is checked once in a run, not once in each epoch.
         self._checked = mmap.mmap(-1, samples or 1)
 
-    def find(self, index: int) -> tuple[mmap.mmap, int] | None:
+    def find(self, index: int) -> tuple[memoryview, int] | None:
         """The map and the record's place in it."""
         mapped, checked = self._map, self._checked[index]
         offset, length, checksum = _ENTRY.unpack_from(mapped, _HEADER.size + index * _ENTRY.size)
@@ -77,26 +77,24 @@ class CacheFile:
             if offset + length > len(mapped):
                 return None
         if not checked:
-            if _checksum(index, memoryview(mapped)[offset : offset + length]) != checksum:
+            if _checksum(index, mapped[offset : offset + length]) != checksum:
                 return None
             self._checked[index] = True
         return mapped, offset
 
-    def add(self, index: int, record: bytes) -> None:
+    def add(self, index: int, record: memoryview) -> None:
         checksum = _checksum(index, record)
         entry_at = _HEADER.size + index * _ENTRY.size
-        with _locked(self.path.parent):
-            if any(os.pread(self._descriptor, _ENTRY.size, entry_at)) and self.find(index) is not None:
+        with _locked(self.path.parent), self._reopened() as (descriptor, offset):
+            if any(os.pread(descriptor, _ENTRY.size, entry_at)) and self.find(index) is not None:
                 return
-            offset = os.fstat(self._descriptor).st_size
             self._make_room(len(record), own_bytes=offset)
             try:
-                _write_all(self._descriptor, record, offset)
+                _write_all(descriptor, record, offset)
             except OSError:
-                os.ftruncate(self._descriptor, offset)
+                os.ftruncate(descriptor, offset)
                 raise
-            _write_all(self._descriptor, _ENTRY.pack(offset, len(record), checksum), entry_at)
-            self._checked[index] = True
+            _write_all(descriptor, _ENTRY.pack(offset, len(record), checksum), entry_at)
 
     def condemn(self) -> None:
         """Whoever opens the cache next starts it afresh."""
@@ -109,8 +107,20 @@ class CacheFile:
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size
 
-    def _map_all(self) -> mmap.mmap:
-        return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+    @contextlib.contextmanager
+    def _reopened(self) -> Iterator[tuple[int, int]]:
+        """A descriptor and the size. NFS shows other hosts' records on opening, and sends ours on closing."""
+        descriptor = os.open(self.path, os.O_RDWR)
+        try:
+            status = os.fstat(descriptor)
+            if status.st_ino != self._inode:
+                raise OSError("its file was replaced")
+            yield descriptor, status.st_size
+        finally:
+            os.close(descriptor)
+
+    def _map_all(self) -> memoryview:
+        return memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
 
     def _open(self) -> int:
         if self.path.exists() and not os.access(self.path, os.W_OK):
@@ -151,6 +161,7 @@ class CacheFile:
             raise
 
     def _make_room(self, needed: int, own_bytes: int) -> None:
+        """Under a size limit, caches of other keys that nobody has open go, oldest first."""
         if self._max_bytes is not None:
             others = {path: path.stat() for path in self.path.parent.glob(f"*{SUFFIX}") if path != self.path}
             excess = own_bytes + needed + sum(stat.st_size for stat in others.values()) - self._max_bytes
@@ -188,11 +199,11 @@ def _remove_if_idle(path: Path) -> bool:
     return True
 
 
-def _checksum(index: int, record: Any) -> int:
+def _checksum(index: int, record: memoryview) -> int:
     return zlib.crc32(record, zlib.crc32(struct.pack("<QQ", index, len(record))))
 
 
-def _write_all(descriptor: int, content: bytes, offset: int) -> None:
+def _write_all(descriptor: int, content: bytes | memoryview, offset: int) -> None:
     view, done = memoryview(content), 0
     while done < len(view):
         done += os.pwrite(descriptor, view[done:], offset + done)

@@ -51,6 +51,12 @@ class Prefetch(Generic[T]):
     def __len__(self) -> int:
         return len(self.iterable)  # type: ignore[arg-type]
 
+    def __getattr__(self, name: str) -> Any:
+        """So that `loader.sampler` and `loader.dataset` go on working once the loader is wrapped."""
+        if name.startswith("_") or name == "iterable":
+            raise AttributeError(name)
+        return getattr(self.iterable, name)
+
     def __iter__(self) -> Iterator[T]:
         if self._producer is None or not self._can_continue(self._producer):
             self.close()

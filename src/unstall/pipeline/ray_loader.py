@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._utils import ExceptionWrapper
 from torch.utils.data import DataLoader, IterableDataset
 
 from unstall.errors import UnstallError
@@ -67,8 +68,11 @@ class RayLoader:
                 compute=data.TaskPoolStrategy(self._workers) if self._workers else None,
             )
         for block in pipeline.iter_batches(batch_size=None, batch_format="pyarrow"):
-            for batch in block["batch"]:
-                yield pickle.loads(batch.as_buffer())
+            for cell in block["batch"]:
+                batch = pickle.loads(cell.as_buffer())
+                if isinstance(batch, ExceptionWrapper):
+                    batch.reraise()
+                yield batch
 
 
 @contextlib.contextmanager
@@ -93,6 +97,13 @@ class _Recipe:
         self._batched = loader.batch_sampler is not None
 
     def make_batch(self, indices: Any) -> Any:
+        """An error travels in the batch's place, as from a DataLoader's worker. Ray would change its type."""
+        try:
+            return self._fetch(indices)
+        except Exception:  # noqa: BLE001
+            return ExceptionWrapper(where="in a Ray worker")
+
+    def _fetch(self, indices: Any) -> Any:
         if not self._batched:
             return self._collate(self._dataset[indices])
         read_many = getattr(self._dataset, "__getitems__", None)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import multiprocessing.util
 import os
+import secrets
 import shutil
 import socket
 import sys
@@ -47,7 +48,7 @@ def connect() -> Callable[[], None]:
         return _start_local(ray)
     try:
         _knock(address)
-        with _environment({"RAY_USAGE_STATS_ENABLED": "0"}):
+        with _environment({"RAY_USAGE_STATS_ENABLED": "0"}), _no_route_lookup(ray):
             ray.init(address=address, logging_level="ERROR")
     except (OSError, ValueError) as error:
         raise UnstallError(f"Cannot reach the Ray cluster that RAY_ADDRESS names, {address}: {error}") from error
@@ -76,7 +77,7 @@ def _start_local(ray: Any) -> Callable[[], None]:
         # Workers must find the dataset's module, and packages that are installed under the real home.
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
     }
-    with _environment(variables), _loopback_only(ray):
+    with _environment(variables), _no_route_lookup(ray):
         ray.init(address="local", include_dashboard=False, logging_level="ERROR")
     return ray.shutdown  # type: ignore[no-any-return]
 
@@ -90,9 +91,9 @@ def _stand_in_home() -> str:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     # This process may have loaded Ray's token from the real home already, and the head must agree with it.
     token = Path(os.path.expanduser("~"), _TOKEN)
-    if token.exists():
-        (home / _TOKEN).parent.mkdir()
-        (home / _TOKEN).symlink_to(token)
+    (home / _TOKEN).parent.mkdir(0o700)
+    (home / _TOKEN).touch(0o600)
+    (home / _TOKEN).write_text(token.read_text() if token.exists() else secrets.token_hex())
     # Unlike atexit, this also runs in a multiprocessing child, and never in a fork of this process.
     multiprocessing.util.Finalize(None, _remove_home, (home,), exitpriority=0)
     return str(home)
@@ -104,8 +105,8 @@ def _remove_home(home: Path) -> None:
 
 
 @contextlib.contextmanager
-def _loopback_only(ray: Any) -> Iterator[None]:
-    """Ray reads that variable once, on import, which for this process is in the past."""
+def _no_route_lookup(ray: Any) -> Iterator[None]:
+    """As the variable in `_NO_CONTACT`, which Ray has read already in this process."""
     constants = ray._private.ray_constants
     before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
     try:

@@ -1,4 +1,4 @@
-"""A sample as bytes: one tag byte for each value, then its content. Nothing is pickled, imported or run on reading.
+"""A sample as bytes: one tag byte for each value, then its content. Reading unpickles nothing and runs no user code.
 
 This is part of the cache's format, which docs/pipeline.md sets out. A change needs a new `cache_file.VERSION`.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import struct
 import sys
 from collections.abc import Callable, Mapping
@@ -21,9 +22,10 @@ _COUNT = struct.Struct("<Q")
 _INT = struct.Struct("<q")
 _FLOAT = struct.Struct("<d")
 _SHORT = struct.Struct("<H")
+_TENSOR, _LIST, _TUPLE = b"xlt"
 _INTEGER_OF_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SUPPORTED = (
-    "Samples may hold arrays, CPU tensors, numbers, str, bytes and None, "
+    "Samples may hold arrays, CPU tensors, Pillow images, numbers, str, bytes and None, "
     "in lists, tuples, dicts, named tuples and dataclasses."
 )
 
@@ -36,13 +38,13 @@ class UnknownClass(Exception):
     """The record names a class whose module is not imported, or that has changed since."""
 
 
-def encode(sample: object) -> bytes:
+def encode(sample: object) -> memoryview:
     parts: list[Any] = []
     _write(sample, parts, "sample")
-    return b"".join(parts)
+    return memoryview(b"".join(parts))
 
 
-def decode(buffer: Any, start: int = 0) -> Any:
+def decode(buffer: memoryview, start: int = 0) -> Any:
     """The result shares no memory with `buffer`, so changing it in place is safe."""
     return _READERS[buffer[start]](buffer, start + 1)[0]
 
@@ -69,8 +71,11 @@ def _write(value: Any, parts: list[Any], path: str) -> None:
         parts += [b"l" if kind is list else b"t", _COUNT.pack(len(value))]
         for position, item in enumerate(value):
             _write(item, parts, f"{path}[{position}]")
+    elif isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+        parts.append(b"p")
+        _write(_image_parts(value), parts, path)
     elif (fields := _field_names(kind)) is not None:
-        parts += [b"c", *_sized(_class_name(kind, path).encode())]
+        parts += [b"c", *_sized(_class_name(kind, path).encode()), b"d"]
         _write_pairs([(name, getattr(value, name)) for name in fields], parts, path)
     elif isinstance(value, Mapping):
         parts.append(b"d")
@@ -120,6 +125,25 @@ def _tensor_parts(tensor: torch.Tensor, path: str) -> list[Any]:
         return _array_parts(bits.numpy(), str(tensor.dtype).removeprefix("torch."), path)
 
 
+def _image_parts(image: Any) -> tuple[Any, ...]:
+    """Of `info`, only transparency bears on what `convert` gives."""
+    pixels = image.tobytes()
+    palette = image.palette and (bytes(image.getpalette(image.palette.mode)), image.palette.mode)
+    return image.mode, image.size, pixels, palette, image.info.get("transparency")
+
+
+def _make_image(parts: tuple[Any, ...]) -> Any:
+    from PIL import Image
+
+    mode, size, pixels, palette, transparency = parts
+    image = Image.frombytes(mode, size, pixels)
+    if palette is not None:
+        image.putpalette(*palette)
+    if transparency is not None:
+        image.info["transparency"] = transparency
+    return image
+
+
 def _field_names(kind: Any) -> list[str] | None:
     if not isinstance(kind, type):
         return None
@@ -148,53 +172,58 @@ def _refusal(path: str, problem: str) -> UncacheableSample:
     return UncacheableSample(f"DecodeCache cannot store {path}: it {problem}. {_SUPPORTED}")
 
 
+def _read_value(buffer: Any, at: int) -> tuple[Any, int]:
+    return _READERS[buffer[at]](buffer, at + 1)
+
+
 def _read_bytes(buffer: Any, at: int) -> tuple[bytes, int]:
     end = at + 8 + _COUNT.unpack_from(buffer, at)[0]
-    return buffer[at + 8 : end], end
+    return buffer[at + 8 : end].tobytes(), end
 
 
 def _read_text(buffer: Any, at: int) -> tuple[str, int]:
     end = at + 8 + _COUNT.unpack_from(buffer, at)[0]
-    return buffer[at + 8 : end].decode("utf-8", "surrogatepass"), end
+    return str(buffer[at + 8 : end], "utf-8", "surrogatepass"), end
 
 
 @functools.lru_cache(maxsize=4096)
-def _parse_layout(layout: bytes) -> tuple[np.dtype[Any], tuple[int, ...], torch.dtype | None]:
-    name, shape, torch_name = layout.decode().split(";")
-    dtype = np.dtype(name)
+def _parse_layout(layout: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int, torch.dtype | None]:
+    name, lengths, torch_name = layout.decode().split(";")
+    shape, dtype = tuple(map(int, filter(None, lengths.split(",")))), np.dtype(name)
     if dtype.hasobject:
         raise UnstallError("The cache holds an array of Python objects, which DecodeCache never writes.")
-    return dtype, tuple(map(int, filter(None, shape.split(",")))), vars(torch)[torch_name] if torch_name else None
+    return shape, dtype, math.prod(shape) * dtype.itemsize, vars(torch)[torch_name] if torch_name else None
 
 
-def _read_array(buffer: Any, at: int, as_tensor: bool = False) -> tuple[Any, int]:
-    content = at + 2 + _SHORT.unpack_from(buffer, at)[0]
-    dtype, shape, torch_dtype = _parse_layout(buffer[at + 2 : content])
-    array = np.ndarray(shape, dtype, buffer, content).copy()
-    if not as_tensor:
-        return array, content + array.nbytes
-    tensor = torch.from_numpy(array)
-    return tensor if torch_dtype is None else tensor.view(torch_dtype), content + array.nbytes
+def _read_array(buffer: Any, at: int) -> tuple[Any, int]:
+    """Or tensor. This is most of a read, and a bytearray is a cheaper copy than numpy's own."""
+    start = at + 2 + buffer[at] + (buffer[at + 1] << 8)
+    shape, dtype, nbytes, torch_dtype = _parse_layout(buffer[at + 2 : start].tobytes())
+    end = start + nbytes
+    array = np.ndarray(shape, dtype, bytearray(buffer[start:end]))
+    if buffer[at - 1] != _TENSOR:
+        return array, end
+    return torch.from_numpy(array) if torch_dtype is None else torch.from_numpy(array).view(torch_dtype), end
 
 
-def _read_items(buffer: Any, at: int, per_count: int = 1) -> tuple[list[Any], int]:
-    items = []
-    count = _COUNT.unpack_from(buffer, at)[0] * per_count
+def _read_items(buffer: Any, at: int) -> tuple[Any, int]:
+    """A list or a tuple; of a dict, a list of keys and values by turns."""
+    tag, count, items = buffer[at - 1], _COUNT.unpack_from(buffer, at)[0], []
     at += 8
-    for _ in range(count):
+    for _ in range(count if tag in (_LIST, _TUPLE) else 2 * count):
         item, at = _READERS[buffer[at]](buffer, at + 1)
         items.append(item)
-    return items, at
+    return tuple(items) if tag == _TUPLE else items, at
 
 
 def _read_dict(buffer: Any, at: int) -> tuple[dict[Any, Any], int]:
-    items, at = _read_items(buffer, at, per_count=2)
+    items, at = _read_items(buffer, at)
     return dict(zip(items[::2], items[1::2], strict=True)), at
 
 
 def _read_instance(buffer: Any, at: int) -> tuple[Any, int]:
     name, at = _read_text(buffer, at)
-    fields, at = _read_dict(buffer, at)
+    fields, at = _read_value(buffer, at)
     kind = _find_class(name)
     if _field_names(kind) != list(fields):
         raise UnknownClass(name)
@@ -228,10 +257,11 @@ _READERS: dict[int, _Reader] = {
     ord("b"): _read_bytes,
     ord("a"): _read_array,
     ord("g"): _converted(_read_array, lambda array: array[()]),
-    ord("x"): lambda buffer, at: _read_array(buffer, at, True),
+    ord("x"): _read_array,
     ord("n"): _converted(_read_array, np.ndarray.tolist),
     ord("l"): _read_items,
-    ord("t"): _converted(_read_items, tuple),
+    ord("t"): _read_items,
     ord("d"): _read_dict,
+    ord("p"): _converted(_read_value, _make_image),
     ord("c"): _read_instance,
 }
