@@ -1,16 +1,12 @@
-"""`unstall bench`."""
-
 from __future__ import annotations
 
-import json
 import sys
 from typing import Annotated
 
 import typer
 
+from unstall.cli.options import AsJson
 from unstall.errors import UnstallError
-
-CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
 
 def bench(
@@ -35,7 +31,7 @@ def bench(
         str | None, typer.Option(metavar="WHICH", help="A script's loader: dataset class, number or FILE:LINE.")
     ] = None,
     folder: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where to put the cache and the clips for the while.")
+        str | None, typer.Option(metavar="DIR", help="Where the cache and the clips are kept meanwhile.")
     ] = None,
     samples: Annotated[int | None, typer.Option(metavar="N", help="Built-in: clips, by default 512.")] = None,
     batch_size: Annotated[int | None, typer.Option(metavar="N", help="Built-in: clips a batch, by default 16.")] = None,
@@ -43,17 +39,21 @@ def bench(
     frames: Annotated[
         int | None, typer.Option(metavar="N", help="Built-in: length in 10 ms frames, by default 300.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Race pipeline strategies on the same data, with no model.
 
-    Example: unstall bench --step-ms 5,20,50 train.py --config small.yaml
+    \b
+    Examples:
+      unstall bench --skip-ray
+      unstall bench --step-ms 5,20,50 train.py --config small.yaml
     """
     from unstall.experiments.bench.launch import run_bench
     from unstall.experiments.bench.results import AudioSettings, Settings
     from unstall.experiments.target import parse_target
-    from unstall.render.bench import bench_json, print_bench
+    from unstall.render.bench import bench_document, print_bench
     from unstall.render.console import make_console, plain
+    from unstall.render.json import to_json
 
     audio = {"samples": samples, "batch_size": batch_size, "features": features, "frames": frames}
     given = {name: value for name, value in audio.items() if value is not None}
@@ -66,9 +66,9 @@ def bench(
     with make_console(sys.stderr).status("Starting") as status:
         result = run_bench(subject, settings, lambda news: status.update(plain(news)), pick=loader)
     if as_json:
-        print(json.dumps(bench_json(result), indent=2))
+        print(to_json(bench_document(result)))
     else:
-        print_bench(result, make_console(sys.stdout))
+        print_bench(result, sys.stdout)
     if not any(mode.timings for mode in result.modes):
         raise typer.Exit(1)
 

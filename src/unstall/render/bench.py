@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, astuple
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import IO, TYPE_CHECKING, Any
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import RenderableType
 
-from unstall.render.console import plain, table
+from unstall.render.console import indented, plain, show, table
 from unstall.wording import counted, duration, figure, percent, size
 
 if TYPE_CHECKING:
     from unstall.experiments.bench.results import Advice, BenchResult, Budget, Mode
 
-_SCHEMA = 1
 _NOTABLE_SLOWDOWN = 2
 _SPREAD = ["mean", "p50", "p95", "p99", "min", "max"]
+_THREAD_CAVEAT = (
+    "The simulated step leaves the GIL free. A model that is busy in Python shares it with Prefetch's thread, "
+    "so check the gain with `unstall run`."
+)
 
 
-def bench_json(result: BenchResult) -> dict[str, Any]:
+def bench_document(result: BenchResult) -> dict[str, Any]:
     """The top level is for the first step time; `sweep` has the same keys for each."""
     sweep = [
         {
@@ -32,7 +34,7 @@ def bench_json(result: BenchResult) -> dict[str, Any]:
         for at, advice in enumerate(result.advice)
     ]
     run = {"epochs": result.settings.epochs, "warmup": result.settings.warmup, "cores": result.cores}
-    return {"schema": _SCHEMA, "data": asdict(result.data), **run, **sweep[0], "sweep": sweep}
+    return {"data": asdict(result.data), **run, **sweep[0], "sweep": sweep}
 
 
 def _mode_json(result: BenchResult, mode: Mode, at: int) -> dict[str, Any]:
@@ -48,12 +50,8 @@ def _mode_json(result: BenchResult, mode: Mode, at: int) -> dict[str, Any]:
     }
 
 
-def print_bench(result: BenchResult, console: Console) -> None:
-    for position, block in enumerate(filter(None, _blocks(result))):
-        if position:
-            console.print()
-        for part in block:
-            console.print(part)
+def print_bench(result: BenchResult, file: IO[str]) -> None:
+    show(file, [part for block in _blocks(result) if block for part in ("", *block)][1:])
 
 
 def _blocks(result: BenchResult) -> Iterator[list[RenderableType]]:
@@ -69,6 +67,8 @@ def _blocks(result: BenchResult) -> Iterator[list[RenderableType]]:
     yield [plain(note) for note in _notes(result, measured)]
     for advice in result.advice if measured else ():
         yield list(_advice(advice))
+    if any((advice.mode or "").startswith("prefetch") for advice in result.advice):
+        yield [plain(_THREAD_CAVEAT, "dim")]
 
 
 def _heading(result: BenchResult) -> str:
@@ -89,8 +89,8 @@ def _summary(result: BenchResult, modes: list[Mode], at: int) -> RenderableType:
         rows.append(
             [
                 mode.name,
-                f"{timing.utilization:.0%}",
-                f"{1 - timing.utilization:.0%}",
+                percent(timing.utilization),
+                percent(1 - timing.utilization),
                 figure(timing.samples_per_s),
                 "-" if slowdown is None else f"{slowdown:.2f}x",
                 duration(mode.setup_s),
@@ -103,7 +103,7 @@ def _summary(result: BenchResult, modes: list[Mode], at: int) -> RenderableType:
 
 def _spreads(modes: list[Mode], at: int) -> RenderableType:
     rows = [
-        [label, mode.name, *map(figure, astuple(getattr(mode.timings[at], part)))]
+        [label, mode.name, *(figure(getattr(getattr(mode.timings[at], part), name)) for name in _SPREAD)]
         for part in ("fetch", "step")
         for label, mode in zip([part] + [""] * len(modes), modes, strict=False)
     ]
@@ -167,7 +167,7 @@ def _advice(advice: Advice) -> Iterator[RenderableType]:
     else:
         yield plain(f"No usable mode keeps up. Use {advice.mode} ({gain}), and make batches cheaper to load.", "bold")
     if advice.code is not None:
-        yield Padding.indent(plain(advice.code), 2)
+        yield indented(advice.code)
 
 
 def _budget(budget: Budget) -> str:

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from unstall.analysis.statistics import Distribution
 from unstall.errors import UnstallError
 from unstall.experiments.bench.advice import advise
 from unstall.experiments.bench.results import (
@@ -20,7 +21,6 @@ from unstall.experiments.bench.results import (
     Data,
     Mode,
     Settings,
-    Spread,
     Timing,
 )
 from unstall.experiments.target import Target, run_task
@@ -75,7 +75,7 @@ def _scratch(parent: str | None) -> tempfile.TemporaryDirectory[str]:
 
 def _mode(fields: dict[str, Any]) -> Mode:
     timings = [
-        Timing(**{**timing, "fetch": Spread(**timing["fetch"]), "step": Spread(**timing["step"])})
+        Timing(**timing | {part: Distribution(**timing[part]) for part in ("fetch", "step")})
         for timing in fields["timings"]
     ]
     return Mode(**{**fields, "timings": timings})

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from unstall.analysis.statistics import Distribution
+
 KEEPS_UP = 0.9
 """The utilisation from which a mode keeps up: below it, the wait would be a finding."""
 
@@ -33,16 +35,6 @@ class AudioSettings:
 
 
 @dataclass(frozen=True)
-class Spread:
-    mean: float
-    p50: float
-    p95: float
-    p99: float
-    min: float
-    max: float
-
-
-@dataclass(frozen=True)
 class Timing:
     """One mode at one step time. Warm-up is in none of it."""
 
@@ -53,9 +45,9 @@ class Timing:
     utilization: float
     """The simulated device's busy time over `wall_s`. A late wake-up, as when the GIL is held, is idle time."""
     samples_per_s: float
-    fetch: Spread
+    fetch: Distribution
     """Milliseconds from the end of one step to the next batch, starts and ends of epochs included."""
-    step: Spread
+    step: Distribution
 
 
 @dataclass(frozen=True)

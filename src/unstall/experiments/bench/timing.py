@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from unstall.analysis.statistics import distribution
 from unstall.errors import UnstallError
-from unstall.experiments.bench.results import Spread, Timing
+from unstall.experiments.bench.results import Timing
 
 _CALIBRATION_S = 0.001
 _CALIBRATIONS = 15
@@ -43,9 +44,8 @@ class Loop:
             samples += self._run_epoch(batches, pause_s, fetches, steps)
         wall_s = sum(fetches) + sum(steps)
         busy_s = sum(min(taken, step_s) for taken in steps)
-        return Timing(
-            step_ms, len(steps), samples, wall_s, busy_s / wall_s, samples / wall_s, _spread(fetches), _spread(steps)
-        )
+        fetch, step = (distribution(np.array(seconds) * 1e3) for seconds in (fetches, steps))
+        return Timing(step_ms, len(steps), samples, wall_s, busy_s / wall_s, samples / wall_s, fetch, step)
 
     def _run_epoch(self, batches: Iterable[Any], pause_s: float, fetches: list[float], steps: list[float]) -> int:
         samples, position = 0, -1
@@ -71,8 +71,3 @@ class Loop:
             late.append(self.clock() - started - _CALIBRATION_S)
         # The low end, since a busy machine would otherwise shorten every step.
         return statistics.quantiles(late, n=4)[0]
-
-
-def _spread(seconds: Sequence[float]) -> Spread:
-    ms = np.array(seconds) * 1e3
-    return Spread(*map(float, [ms.mean(), *np.percentile(ms, [50, 95, 99]), ms.min(), ms.max()]))
