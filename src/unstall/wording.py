@@ -44,3 +44,18 @@ def percent(share: float | None) -> str:
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
     return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"
+
+
+def speedup(likely: float, low: float | None, high: float | None) -> str:
+    return f"{likely:.2f}x" + (f" ({low:.2f}-{high:.2f})" if low and high else "")
+
+
+def listed(numbers: list[int]) -> str:
+    """`0-3, 7`, from sorted numbers."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number == runs[-1][1] + 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from unstall.analysis.arrays import find, max_by, place_in_group, ratio, sum_by, take
 from unstall.analysis.batches import Makers, batch_key
-from unstall.analysis.stacks import Stack
+from unstall.analysis.stacks import TRAINER, Stack
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import UNKNOWN, Outcome
@@ -132,6 +132,8 @@ def _split_waits(
     starting = claim(take(workers.ready, worker, np.nan) - pulls.start)
     making = claim(np.where(in_process, left, of_batch(batches.end) - pulls.start - starting))
     making[in_process & (pulls.outcome == Outcome.END)] = 0
+    # To take a tensor over, the trainer needs its worker's GIL, and so waits for the making of the next batch.
+    making += claim(np.minimum(_worker_busy_during(pulls, batches), left - (pulls.cpu - pulls.sampler).clip(min=0)))
     making_s = of_batch(batches.end - batches.start)
     collating, last_call = (making * ratio(of_batch(part, 0), making_s) for part in (batches.collate, batches.tail))
 
@@ -152,6 +154,24 @@ def _split_waits(
         "tail": tail + last_call,
         "teardown": teardown,
     }
+
+
+def _worker_busy_during(pulls: Columns, batches: Columns) -> Array:
+    """For each pull, how long its worker ran on later batches while the one pulled was on its way."""
+    process = take(batches.process, pulls.batch, TRAINER)
+    made_at = np.maximum(pulls.start, take(batches.end, pulls.batch, np.inf)).clip(max=pulls.end)
+    fetches = batches[batches.process != TRAINER]
+    if not len(fetches) or not len(pulls):
+        return np.zeros(len(pulls))
+    # The processes are laid end to end on one axis.
+    origin = min(fetches.start.min(), pulls.start.min())
+    span = max(fetches.end.max(), pulls.end.max()) - origin + 1
+    fetches = fetches[np.lexsort((fetches.start, fetches.process))]
+    running = np.nan_to_num(fetches.end - fetches.start - fetches.blocked)
+    edges = (np.column_stack([fetches.start, fetches.end]) - origin + (fetches.process * span)[:, None]).ravel()
+    so_far = np.column_stack([np.cumsum(running) - running, np.cumsum(running)]).ravel()
+    before, after = (np.interp(time - origin + process * span, edges, so_far) for time in (made_at, pulls.end))
+    return np.asarray(after - before)
 
 
 def delivered_counts(loader: Loader, column: str = "samples") -> Array:

@@ -14,6 +14,8 @@ from unstall.store.columns import Array
 from unstall.store.reader import ProcessLog
 from unstall.store.tables import HOST, PROCESSES, USAGE
 
+_LONGEST_EXIT_S = 0.05
+
 
 @dataclass(frozen=True)
 class ProcessUse:
@@ -74,8 +76,17 @@ def host_use(job: Job, trainer: Trainer) -> HostUse:
 
 def cores_used(logs: list[ProcessLog], trainer: Trainer) -> float:
     """By these processes' own account, which misses none that was short-lived."""
-    usages = (log.rows(USAGE).sorted_by("time") for log in logs)
-    return sum(growth(usage.time, usage.cpu, trainer.start, trainer.end) or 0 for usage in usages) / trainer.loop_s
+    seconds = 0.0
+    for log in logs:
+        usage = log.rows(USAGE).sorted_by("time")
+        seconds += growth(usage.time, usage.cpu, trainer.start, trainer.end) or 0
+        if len(usage) and log.notes(notes.Worker) and trainer.start < log.origin < trainer.end:
+            seconds += usage.cpu[0]  # before its first record
+    # No record can cover a worker's last moments, in which the system frees its memory.
+    for loader in trainer.loaders:
+        lasted = (loader.teardowns.end - loader.teardowns.start).clip(max=_LONGEST_EXIT_S)
+        seconds += float((lasted * loader.epochs.workers[loader.teardowns.epoch]).sum()) / 2
+    return float(seconds) / trainer.loop_s
 
 
 def _busy_cores(monitor: ProcessLog, trainer: Trainer) -> float | None:

@@ -21,7 +21,7 @@ TRAINER = 0  # the process's number among a trainer's samples; its workers follo
 class Line:
     file: str
     line: int
-    function: str
+    function: str = field(compare=False)  # a comprehension on a line is still that line
     source: str = field(default="", compare=False)
     is_users: bool = False
 
@@ -75,7 +75,7 @@ class Profile:
         for line, stacks in by_line.items():
             on_cpu, blocked = (sum(self.seconds[stack][state] for stack in stacks) for state in (0, 1))
             heaviest = max(stacks, key=lambda stack: sum(self.seconds[stack]))
-            lines.append(HotLine(line, on_cpu + blocked, on_cpu, blocked, list(heaviest)))
+            lines.append(HotLine(where(heaviest) or line, on_cpu + blocked, on_cpu, blocked, list(heaviest)))
         return sorted(lines, key=lambda hot: -hot.lost_s)
 
 

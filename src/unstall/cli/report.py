@@ -1,11 +1,18 @@
 from __future__ import annotations
 
 import sys
+from typing import Annotated
+
+import typer
 
 from unstall.cli.options import AsJson, RunFolder
 
 
-def report(run: RunFolder = None, as_json: AsJson = False) -> None:
+def report(
+    run: RunFolder = None,
+    threshold: Annotated[float, typer.Option(metavar="PERCENT", help="A finding loses this much of the loop.")] = 10,
+    as_json: AsJson = False,
+) -> None:
     """Explain a finished, killed or still running run.
 
     \b
@@ -16,7 +23,7 @@ def report(run: RunFolder = None, as_json: AsJson = False) -> None:
     from unstall.render.json import to_json
     from unstall.render.report import print_report
 
-    result = load(run).report()
+    result = load(run).report(threshold / 100)
     if as_json:
         print(to_json(result))
     else:

@@ -19,6 +19,10 @@ class Gain:
     def from_saving(loop_s: float, likely_s: float, least_s: float, most_s: float) -> Gain:
         return Gain(*(loop_s / max(loop_s - saved, loop_s * 1e-3) for saved in (likely_s, least_s, most_s)))
 
+    def and_saving(self, share: float) -> Gain:
+        """With this share of the loop saved as well."""
+        return Gain(*(1 / max(1 / each - share, 1e-3) for each in (self.speedup, self.low, self.high)))
+
 
 @dataclass(frozen=True)
 class Fix:

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from unstall.analysis.job import Job
 from unstall.analysis.stacks import Profile
 from unstall.analysis.trainer import Trainer
-from unstall.diagnosis.causes import device, interpreter, loop
+from unstall.diagnosis.causes import boundaries, contention, dealing, device, interpreter, loop, making
 from unstall.diagnosis.finding import Claim, Finding
 from unstall.diagnosis.inquiry import Inquiry
+from unstall.diagnosis.suspect import question_loaders
 
-# In the order in which they claim.
+# Both are in the order in which they claim.
+LOADER_CAUSES = (
+    *boundaries.CAUSES,
+    dealing.sampler,
+    dealing.idle_workers,
+    contention.cpu_contention,
+    dealing.slow_outliers,
+    dealing.handoff,
+    making.row_overhead,
+    making.no_workers,
+    making.slow_making,
+)
 CAUSES: tuple[Callable[[Inquiry], Iterable[Claim]], ...] = (
     interpreter.gil_contention,
     *device.CAUSES,
+    functools.partial(question_loaders, causes=LOADER_CAUSES),
     *interpreter.CAUSES,
     *loop.CAUSES,
 )

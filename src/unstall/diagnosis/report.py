@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from unstall.analysis.job import Job
 from unstall.analysis.summary import Summary, summarise
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.findings import find_causes
+from unstall.diagnosis.hazards import find_hazards
+from unstall.wording import duration
 
 FINDING_SHARE = 0.10
 MINOR_SHARE = 0.02
@@ -17,6 +20,7 @@ SMALLEST_LOSS_S = 0.05
 
 @dataclass(frozen=True)
 class Report(Summary):
+    threshold: float
     findings: list[Finding]
     minor: list[Finding]
     hazards: list[Hazard]
@@ -26,9 +30,25 @@ def make_report(job: Job, threshold: float = FINDING_SHARE) -> Report:
     """`threshold` is the share of the loop that a cause must lose to be a finding."""
     smallest = max(SMALLEST_LOSS_S, min(threshold, MINOR_SHARE) * job.loop_s)
     causes = [found for found in find_causes(job, job.ranks_in_detail) if found.lost_s >= smallest]
+    summary = summarise(job)
+    summary.notes.extend(_paid_once(job, summary, causes, threshold * job.loop_s))
     return Report(
-        **vars(summarise(job)),
+        **vars(summary),
+        threshold=threshold,
         findings=[found for found in causes if found.lost_s >= threshold * job.loop_s],
         minor=[found for found in causes if found.lost_s < threshold * job.loop_s],
-        hazards=[],
+        hazards=find_hazards(job),
     )
+
+
+def _paid_once(job: Job, summary: Summary, causes: list[Finding], smallest: float) -> Iterator[str]:
+    """Waits that fill a short run, and that no finding claims since a long run has no more of them."""
+    if sum(summary.lost.values()) - sum(found.lost_s for found in causes) < smallest:
+        return
+    compiling = summary.lost["compile"] - sum(found.lost_s for found in causes if found.cause == "recompile")
+    if compiling >= max(smallest, SMALLEST_LOSS_S):
+        yield f"The first compile took {duration(compiling)}. It is paid once, so it is no finding."
+    for loader in job.ranks_in_detail[0].loaders:
+        first = loader.pulls[(loader.pulls.epoch == 0) & (loader.pulls.place == 0)]
+        if (starting := float(loader.epochs.lost[0] + first.lost.sum())) >= max(smallest, SMALLEST_LOSS_S):
+            yield f"The {loader.name} loader took {duration(starting)} for its very first batch, which is paid once."

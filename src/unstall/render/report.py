@@ -12,7 +12,7 @@ from unstall.render.verdict import verdict
 
 
 def print_report(report: Report, file: IO[str], *, in_full: bool) -> None:
-    show(file, verdict(report, ascii_only=make_console(file).options.ascii_only))
+    show(file, verdict(report, make_console(file).options.ascii_only, in_full))
     if in_full:
         show(file, details(report))
 

@@ -8,13 +8,12 @@ from rich.console import RenderableType
 
 from unstall.analysis.ledger import USEFUL
 from unstall.diagnosis.report import Report
-from unstall.render.console import indented, plain, table
-from unstall.render.lines import code_of, place_of
+from unstall.render.console import indented, plain
+from unstall.render.findings import findings
 from unstall.wording import counted, duration, figure, percent
 
 BAR_WIDTH = 34
 SMALLEST_SHARE_SHOWN = 0.005
-SMALLEST_SHARE_WITH_A_LINE = 0.05
 _LABELS = {"other": "loop code", "gc": "garbage collection"}
 
 
@@ -23,12 +22,12 @@ def bucket_label(bucket: str) -> str:
     return f"GIL, in {bucket}" if is_useful else _LABELS.get(bucket, bucket.replace("_", " "))
 
 
-def verdict(report: Report, ascii_only: bool = False) -> Iterator[RenderableType]:
+def verdict(report: Report, ascii_only: bool, in_full: bool) -> Iterator[RenderableType]:
     yield _headline(report)
     yield plain(_throughput(report), "dim")
     yield ""
     yield from _bars(report, ascii_only)
-    yield from _waiting_lines(report)
+    yield from findings(report, in_full)
     if report.notes:
         yield ""
         yield from (indented(f"Note: {note}", 0, "dim") for note in report.notes)
@@ -62,15 +61,3 @@ def _bars(report: Report, ascii_only: bool) -> Iterator[RenderableType]:
             empty * (BAR_WIDTH - filled), "dim"
         )
         yield plain(f"  {label:{width}}") + bar + f" {percent(share):>4}"
-
-
-def _waiting_lines(report: Report) -> Iterator[RenderableType]:
-    rows = [
-        (duration(lines[0].lost_s), bucket_label(bucket), place_of(lines[0].where), code_of(lines[0].where))
-        for bucket, lines in sorted(report.lines.items(), key=lambda item: -report.lost[item[0]])
-        if lines and report.lost[bucket] >= SMALLEST_SHARE_WITH_A_LINE * report.loop_s
-    ]
-    if rows:
-        yield ""
-        yield plain("Where it waits", "bold")
-        yield table([""] * 4, rows, left=(1, 2, 3))

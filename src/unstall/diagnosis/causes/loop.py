@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import sum_by
+from unstall.analysis.arrays import ratio, sum_by
 from unstall.analysis.ledger import Bucket
 from unstall.analysis.lines import checkpoint_profile
+from unstall.analysis.stacks import TRAINER, Line, Profile
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.inquiry import Inquiry
-from unstall.store.columns import Columns
-from unstall.store.tables import CALLS, Activity
+from unstall.store.columns import Array, Columns
 from unstall.wording import counted, duration, percent
 
 STEPS_FOR_A_TREND = 20
 GROWTH_WORTH_SAYING = 1.5
 RARER = 10
+_SAVING_FUNCTION = re.compile(r"save_(checkpoint|ckpt|model|pretrained|state)|(dump|write)_checkpoint")
+_SAVING_CALL = re.compile(r"\b(pickle|cloudpickle|dill|joblib)\.dump\(|\b(np|numpy)\.save(z|z_compressed)?\(")
 
 
 def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
     trainer = inquiry.trainer
-    saving = inquiry.claim_bucket(Bucket.checkpoint)
+    in_savers = inquiry.claim_bucket(Bucket.checkpoint)
+    around = inquiry.claim(inquiry.unclaimed * _share_spent_saving(trainer))
+    saving = Columns.join([in_savers, around])
     if not len(saving):
         return
-    lost, calls = float(saving.lost.sum()), trainer.log.rows(CALLS, trainer.thread)
-    times = calls.time[(calls.activity == Activity.CHECKPOINT) & (calls.time >= trainer.start)]
-    saves = max(1, len(np.unique(np.searchsorted(trainer.steps.time, times[times < trainer.end]))))
+    lost, saves = float(saving.lost.sum()), len(np.unique(np.searchsorted(trainer.steps.time, saving.start)))
     yield Claim(
         "checkpoint",
         "Saving checkpoints blocks the loop",
         lost,
-        checkpoint_profile(trainer, saving),
+        Profile([checkpoint_profile(trainer, in_savers), trainer.stacks.spread(around.start, around.end, around.lost)]),
         [f"{counted(saves, 'save')} in {counted(len(trainer.steps), 'step')}, {duration(lost / saves)} each."],
         Fix(
             f"Save {RARER} times less often, or in the background with torch.distributed.checkpoint.async_save.",
@@ -41,6 +44,22 @@ def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
             side_effects=["A crash then loses more work; a background save holds a copy of the state in memory."],
         ),
     )
+
+
+def _share_spent_saving(trainer: Trainer) -> Array:
+    """For each segment of loop code. Frameworks do much around torch.save, and some scripts save without it."""
+    timeline, samples = trainer.timeline, trainer.stacks.samples
+    samples = samples[(samples.process == TRAINER) & (samples.time >= trainer.start) & (samples.time < trainer.end)]
+    segment = np.searchsorted(timeline.start, samples.time, side="right") - 1
+    in_loop_code = timeline.bucket[segment] == Bucket.other
+    samples, segment = samples[in_loop_code], segment[in_loop_code]
+    saving = [number for number in np.unique(samples.stack).tolist() if any(map(_saves, trainer.stacks.stack(number)))]
+    weights = (samples.weight * np.isin(samples.stack, saving), samples.weight)
+    return ratio(*(sum_by(segment, weight, len(timeline)) for weight in weights))
+
+
+def _saves(line: Line) -> bool:
+    return bool(_SAVING_FUNCTION.search(line.function) or _SAVING_CALL.search(line.source))
 
 
 def loop_code(inquiry: Inquiry) -> Iterator[Claim]:

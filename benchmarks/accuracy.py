@@ -1,0 +1,108 @@
+"""How right the diagnosis and the predictions are, on the jobs in tests/scenarios.
+
+python benchmarks/accuracy.py [diagnose|verify|predict] [NAME...]
+"""
+
+import argparse
+import ast
+import multiprocessing
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import torch
+
+import unstall
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from scenarios import SCENARIOS
+from scenarios.kit import Options, stepper
+
+RERUNS = 3
+
+
+def forked(function, *arguments):
+    """Each job gets a fresh process, without paying for torch's import again."""
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    process = context.Process(target=lambda: results.put(function(*arguments)))
+    process.start()
+    process.join()
+    return results.get() if process.exitcode == 0 else sys.exit(f"{arguments} failed")
+
+
+def record(scenario, folder, options):
+    with unstall.record(folder):
+        scenario.run(options)
+
+
+def recorded(scenario, folder, **options):
+    forked(record, scenario, folder, Options(**options))
+    return unstall.load(folder)
+
+
+def seconds(scenario, setting=None):
+    """With no profiler, from the first iter() or step on."""
+    name, _, value = (setting or "").partition("=")
+    start = time.perf_counter()
+    scenario.run(Options(changes={name: ast.literal_eval(value)} if setting else {}))
+    return time.perf_counter() - start
+
+
+def diagnose(scenario, folder):
+    findings = recorded(scenario, folder / "run").report().findings
+    causes = tuple(found.cause for found in findings)
+    line = findings[0].where.line if findings and findings[0].where else None
+    is_right = causes[: len(scenario.causes) or None] == scenario.causes and scenario.planted_line in (None, line)
+    yield is_right, ", ".join(f"{found.cause} {found.lost_s:.2f} s" for found in findings) + f" (line {line})"
+
+
+def verify(scenario, folder):
+    if scenario.causes:
+        before, after = (recorded(scenario, folder / str(fixed), fixed=fixed).report() for fixed in (False, True))
+        claimed, left = (sum(f.lost_s for f in r.findings if f.cause in scenario.causes) for r in (before, after))
+        saved = before.loop_s - after.loop_s
+        is_right = 0.6 * saved <= claimed <= 1.6 * saved and left <= claimed / 2
+        yield is_right, f"claimed {claimed:.2f} s, saved {saved:.2f} s, left {left:.2f} s"
+
+
+def predict(scenario, folder, errors, in_range):
+    if not scenario.whatif:
+        return
+    run = recorded(scenario, folder / "run")
+    rounds = [[forked(seconds, scenario, setting) for setting in (None, *scenario.whatif)] for _ in range(RERUNS)]
+    before, *afters = map(statistics.median, zip(*rounds, strict=True))
+    for setting, after in zip(scenario.whatif, afters, strict=True):
+        answer, real = run.whatif(setting), before / after
+        predicted, low, high = answer.speedup or 0, answer.low or 0, answer.high or 0
+        errors.append((abs(predicted / real - 1), not 0.9 < real < 1.1))
+        in_range.append(low <= real <= high <= 1.5 * low)
+        yield errors[-1][0] <= 0.15, f"{setting:24} {predicted:.2f}x ({low:.2f}-{high:.2f}), real {real:.2f}x"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=["diagnose", "verify", "predict"])
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    stepper(0)()  # the first optimizer imports much
+    errors, in_range, results = [], [], []
+    checks = {"diagnose": diagnose, "verify": verify, "predict": lambda *given: predict(*given, errors, in_range)}
+    for name in arguments.names or SCENARIOS:
+        with tempfile.TemporaryDirectory() as folder:
+            for is_right, text in checks[arguments.mode](SCENARIOS[name], Path(folder)):
+                results.append(is_right)
+                print(f"{name:40} {'right' if is_right else 'WRONG'}  {text}", flush=True)
+    print(f"{sum(results)} of {len(results)} right")
+    if errors:
+        median = statistics.median([error for error, matters in errors if matters] or [error for error, _ in errors])
+        print(f"median error {median:.1%} on changes that matter; {sum(in_range)} of {len(in_range)} in range")
+
+
+if __name__ == "__main__":
+    main()

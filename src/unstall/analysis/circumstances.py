@@ -1,0 +1,51 @@
+"""What a rank ran with, as flat names and values, so that two ranks or two runs can be set side by side."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+
+from unstall.analysis.job import Job
+from unstall.analysis.trainer import Trainer
+from unstall.store import notes
+
+_LOADER_SETTINGS = (
+    "batch_size",
+    "num_workers",
+    "prefetch_factor",
+    "persistent_workers",
+    "in_order",
+    "pin_memory",
+    "start_method",
+)
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    before: str | None
+    after: str | None
+
+
+def circumstances(job: Job, trainer: Trainer) -> dict[str, str]:
+    process, affinity, monitor = trainer.log.process, trainer.log.last(notes.Affinity), job.monitor_of(trainer)
+    machine = monitor.last(notes.Machine) if monitor else None
+    found = {
+        "command": shlex.join(job.launch.command) if job.launch else None,
+        "ranks": trainer.world_size,
+        "device": trainer.device,
+        "python": process.python,
+        "torch": process.torch,
+        "cores allowed": len(affinity.cores) if affinity else None,
+        "CPU quota": machine.quota if machine else None,
+    }
+    names = [loader.name for loader in trainer.loaders]
+    for place, loader in enumerate(trainer.loaders):
+        name = loader.name + (f" {names[: place + 1].count(loader.name)}" if names.count(loader.name) > 1 else "")
+        found.update({f"{name}: {setting}": getattr(loader.settings, setting) for setting in _LOADER_SETTINGS})
+    return {name: str(value) for name, value in found.items() if value is not None}
+
+
+def differences(before: dict[str, str], after: dict[str, str]) -> list[Difference]:
+    names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    return [Difference(name, before.get(name), after.get(name)) for name in names]

@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unstall.cli.options import AsJson
+from unstall.errors import UnstallError
+
+
+def compare(
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="A run, or a folder of runs.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="A run, or a folder of runs.")],
+    fail_slower_than: Annotated[
+        float | None, typer.Option(metavar="PERCENT", help="Exit with 1 if AFTER is clearly slower by more than this.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set two runs side by side; a regression gate for CI.
+
+    \b
+    Example:
+      unstall compare --fail-slower-than 10 runs/main runs/branch
+    """
+    from unstall.api import runs
+    from unstall.render.compare import comparison_text
+    from unstall.render.console import show, tell
+    from unstall.render.json import to_json
+
+    if fail_slower_than is not None and not 0 <= fail_slower_than < math.inf:
+        raise UnstallError(f"--fail-slower-than takes a percentage of zero or more, not {fail_slower_than}.")
+    comparison = runs.compare(before, after)
+    if as_json:
+        print(to_json(comparison))
+    else:
+        show(sys.stdout, comparison_text(comparison))
+    if fail_slower_than is not None and comparison.is_slower_than(fail_slower_than / 100):
+        tell(f"{after} is {1 / comparison.speedup - 1:.0%} slower than {before}; the limit is {fail_slower_than:g}%.")
+        raise typer.Exit(1)

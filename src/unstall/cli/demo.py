@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unstall.errors import UnstallError
+
+if TYPE_CHECKING:
+    from unstall.api.runs import Run
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder for its files. By default, a new one in .unstall/.")
+    ] = None,
+) -> None:
+    """Record, diagnose, predict, fix and compare a small real training job.
+
+    \b
+    Example:
+      unstall demo
+    """
+    from unstall.api.runs import compare
+    from unstall.experiments.demo.workload import write_project
+    from unstall.render.compare import comparison_text
+    from unstall.render.console import plain, show
+    from unstall.render.report import print_report
+    from unstall.render.whatif import prediction_text
+    from unstall.store import folders
+
+    folder = folders.claim(out)
+    (folder / folders.CLAIM).unlink()  # it holds runs, and is not one
+    show(sys.stdout, [plain(f"Writing JPEG photos and an ordinary training script to {folder}/")])
+    script, before, after = write_project(folder), folder / "before", folder / "after"
+    run = _record(script, before, [])
+    report = run.report()
+    show(sys.stdout, [""])
+    print_report(report, sys.stdout, in_full=False)
+    settings = next((found.settings for found in report.findings if found.settings), None)
+    if settings is None:
+        show(sys.stdout, ["", plain("No setting of the loader would help on this machine, so the demo ends here.")])
+        return
+    _type("whatif", str(before), *_flags(settings))
+    show(sys.stdout, prediction_text(run.whatif(*settings)))
+    _record(script, after, settings)
+    _type("compare", str(before), str(after))
+    show(sys.stdout, comparison_text(compare(before, after)))
+
+
+def _record(script: Path, out: Path, settings: list[str]) -> Run:
+    from unstall.api.runs import Run
+    from unstall.capture.options import Options
+    from unstall.experiments.launch import launch, script_command
+    from unstall.store import folders
+
+    _type("run", "--out", str(out), *_flags(settings), str(script))
+    if code := launch(script_command([str(script)]), Options(str(folders.claim(out).absolute()), settings=settings)):
+        raise UnstallError(f"The demo's script ended with status {code}. It needs unstall's `demo` extra.")
+    return Run(out)
+
+
+def _flags(settings: list[str]) -> list[str]:
+    return [word for setting in settings for word in ("--set", setting)]
+
+
+def _type(*words: str) -> None:
+    from unstall.render.console import plain, show
+
+    show(sys.stdout, ["", plain(f"$ unstall {shlex.join(words)}", "bold blue")])

@@ -1,0 +1,172 @@
+"""Waits for the making of batches itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from unstall.analysis.arrays import mean
+from unstall.analysis.stacks import Profile
+from unstall.diagnosis.finding import Claim, Fix
+from unstall.diagnosis.replay.gain import with_best_workers
+from unstall.diagnosis.suspect import Suspect
+from unstall.store.tables import ThreadState
+from unstall.wording import counted, duration, percent
+
+# A sample this cheap does no real work. In a large batch, a row of a DataFrame or an Arrow table is one too.
+CHEAP_ROW_S, CHEAP_ROW_IN_A_LARGE_BATCH_S = 40e-6, 200e-6
+SMALL_BATCH, LARGE_BATCH = 8, 128
+LEFT_AFTER_BATCHING = 0.05
+# Adding workers is offered first if it gives this much of what making the line free would.
+WORKERS_GOOD_ENOUGH = 0.5
+CACHE = "unstall.pipeline.DecodeCache(dataset, folder, key=...)"
+
+
+def row_overhead(suspect: Suspect) -> Iterator[Claim]:
+    loader, costs = suspect.loader, suspect.costs
+    rows = mean(loader.made.samples.astype(float)) or 0
+    cpu, blocked = costs.mean("sample_cpu", "collate_cpu"), costs.mean("sample_blocked", "collate_blocked")
+    is_read_by_row = not np.isnan(loader.made.first).all()
+    is_users_collate = not loader.settings.default_collate and costs.mean("collate_cpu") > cpu / 2
+    cheap = CHEAP_ROW_IN_A_LARGE_BATCH_S if rows >= LARGE_BATCH else CHEAP_ROW_S
+    if rows < SMALL_BATCH or not is_read_by_row or is_users_collate or blocked > cpu / 2 or cpu / rows > cheap:
+        return
+    batched = {"sampling": LEFT_AFTER_BATCHING, "collating": LEFT_AFTER_BATCHING}
+    lost, batch_size = suspect.take(suspect.then(sampling=0, collating=0)), loader.settings.batch_size or round(rows)
+    fix = (
+        "Yield whole batches from the dataset, with batch_size=None."
+        if loader.settings.iterable
+        else f"Index whole batches: batch_size=None, sampler=BatchSampler(sampler, {batch_size}, drop_last=False)"
+    )
+    yield suspect.claim(
+        "row_overhead",
+        f"The {loader.name} loader indexes and stacks its rows one at a time",
+        lost,
+        suspect.waits_in("sampling", "collating"),
+        [f"A row takes only {duration(cpu / rows)}, with no I/O, but a batch's {rows:,.0f} take {duration(cpu)}."],
+        Fix(
+            fix,
+            suspect.gain(suspect.alone(**batched)),
+            side_effects=["The dataset must accept a list of indices."] * (not loader.settings.iterable),
+        ),
+    )
+
+
+def no_workers(suspect: Suspect) -> Iterator[Claim]:
+    loader, replay = suspect.loader, suspect.replay
+    if suspect.setup.workers or not suspect.trainer.has_model:
+        return
+    overlapped = with_best_workers(replay, suspect.then(across_epochs=False), suspect.number)
+    if not overlapped.setups[suspect.number].workers:
+        return
+    lost = suspect.take(overlapped)
+    best = with_best_workers(replay, replay.recorded, suspect.number)
+    fix = suspect.fix_by_settings(best if best != replay.recorded else overlapped)
+    if not loader.settings.is_dataloader:
+        fix = Fix(
+            "Make batches while the model works: unstall.pipeline.Prefetch(batches), or a DataLoader with workers.",
+            fix.gain,
+        )
+    cpu, blocked = (
+        suspect.costs.mean("sample_cpu", "collate_cpu"),
+        suspect.costs.mean("sample_blocked", "collate_blocked"),
+    )
+    yield suspect.claim(
+        "no_workers",
+        f"The {loader.name} loader makes its batches in the training process",
+        lost,
+        suspect.waits_in("sampling", "collating"),
+        [f"A batch takes {duration(cpu + blocked)} ({percent(cpu / (cpu + blocked))} on CPU); the model waits."],
+        fix,
+    )
+
+
+def slow_making(suspect: Suspect) -> Iterator[Claim]:
+    """`collate`, `sample_io` and `sample_cpu` share what is left as they share a batch's time."""
+    costs = suspect.costs
+    lost = suspect.take(suspect.then(sampling=0, collating=0))
+    parts = {
+        _collate: costs.mean("collate_cpu", "collate_blocked"),
+        _sample_io: costs.mean("sample_blocked"),
+        _sample_cpu: costs.mean("sample_cpu"),
+    }
+    whole = sum(parts.values())
+    for describe, seconds in parts.items():
+        if whole and suspect.is_worth_saying(lost * seconds / whole):
+            yield describe(
+                suspect, lost * seconds / whole, f"{duration(seconds)} of the {duration(whole)} that a batch takes"
+            )
+
+
+def _collate(suspect: Suspect, lost: float, amount: str) -> Claim:
+    return suspect.claim(
+        "collate",
+        f"Collating batches of the {suspect.loader.name} loader is slow",
+        lost,
+        suspect.waits_in("collating"),
+        [f"Collation is {amount}.", *_about_workers(suspect)],
+        Fix(
+            "Vectorise it: torch.stack, pad_sequence or one preallocated tensor, with no Python loop over elements.",
+            suspect.gain(suspect.alone(collating=LEFT_AFTER_BATCHING)),
+        ),
+    )
+
+
+def _sample_io(suspect: Suspect, lost: float, amount: str) -> Claim:
+    profile = suspect.waits_in("sampling", states=(ThreadState.BLOCKED,))
+    return suspect.claim(
+        "sample_io",
+        f"Samples of the {suspect.loader.name} loader wait for I/O",
+        lost,
+        profile,
+        [f"Reading samples is blocked, not computing, for {amount}."],
+        _workers_or(
+            suspect,
+            profile,
+            "sample_blocked",
+            f"Copy the data to a local disk, or keep it after the first epoch: {CACHE}",
+        ),
+    )
+
+
+def _sample_cpu(suspect: Suspect, lost: float, amount: str) -> Claim:
+    profile = suspect.waits_in("sampling", states=(ThreadState.ON_CPU,))
+    return suspect.claim(
+        "sample_cpu",
+        f"Samples of the {suspect.loader.name} loader cost too much CPU",
+        lost,
+        profile,
+        [
+            f"Sample code is on CPU for {amount}; this line is {percent(_top_share(profile))} of that.",
+            *_about_workers(suspect),
+        ],
+        _workers_or(suspect, profile, "sample_cpu", f"Make this line cheaper, or cache what is not random: {CACHE}"),
+    )
+
+
+def _about_workers(suspect: Suspect) -> Iterator[str]:
+    replay = suspect.replay
+    if with_best_workers(replay, replay.recorded, suspect.number) == replay.recorded:
+        yield f"More workers would not help on {counted(replay.recorded.cores.for_workers, 'core')}."
+
+
+def _workers_or(suspect: Suspect, profile: Profile, part: str, advice: str) -> Fix:
+    """More workers, which need no edit, unless removing the hottest line gives far more."""
+    replay, costs = suspect.replay, suspect.costs
+    removed = _top_share(profile) * costs.mean(part) / costs.mean("sample_cpu", "sample_blocked")
+    without_line = suspect.alone(sampling=1 - removed)
+    more_workers = with_best_workers(replay, replay.recorded, suspect.number)
+    now, by_line, by_workers = (replay.play(each).seconds for each in (replay.recorded, without_line, more_workers))
+    if (
+        costs.loader.settings.is_dataloader
+        and more_workers != replay.recorded
+        and now - by_workers >= WORKERS_GOOD_ENOUGH * (now - by_line)
+    ):
+        return suspect.fix_by_settings(more_workers, f"; or: {advice}")
+    return Fix(f"{advice} (the prediction is for a line that costs nothing)", suspect.gain(without_line))
+
+
+def _top_share(profile: Profile) -> float:
+    hottest = profile.hottest()
+    return hottest[0].lost_s / profile.total if hottest else 1.0

@@ -1,0 +1,75 @@
+"""A comparison as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from unstall.diagnosis.compare import BucketChange, Comparison
+from unstall.render.console import heading, indented, plain, table
+from unstall.wording import counted, duration, figure, milliseconds, percent, speedup
+
+SMALLEST_SHARE_SHOWN = 0.005
+_VERDICTS = {"faster": "Faster", "slower": "Slower", "same": "No change", "inconclusive": "Inconclusive"}
+
+
+def comparison_headline(comparison: Comparison) -> str:
+    return f"{_VERDICTS[comparison.verdict]}: {speedup(comparison.speedup, comparison.low, comparison.high)}"
+
+
+def comparison_text(comparison: Comparison) -> Iterator[RenderableType]:
+    yield plain(comparison_headline(comparison), "bold")
+    if comparison.verdict == "inconclusive":
+        yield indented("The difference is within the noise: record longer runs, or several for each side in a folder.")
+    yield ""
+    yield table(["", f"{comparison.unit}s/s", "loop", "waiting", ""], side_rows(comparison), left=(0, 4))
+    yield from heading(f"Host time for one {comparison.unit}")
+    yield table(["bucket", "before", "after", "change", "95% interval"], bucket_rows(comparison))
+    if rows := finding_rows(comparison):
+        yield from heading("Findings")
+        yield table(["", ""], rows, left=(0, 1))
+    if comparison.differences:
+        yield from heading("What differs")
+        yield table(["", "before", "after"], difference_rows(comparison), left=(0, 1, 2))
+
+
+def side_rows(comparison: Comparison) -> list[list[str]]:
+    return [
+        [name, figure(side.per_s), duration(side.loop_s), percent(side.waiting_share), _runs(side.runs)]
+        for name, side in (("before", comparison.before), ("after", comparison.after))
+    ]
+
+
+def bucket_rows(comparison: Comparison) -> list[list[str]]:
+    smallest = SMALLEST_SHARE_SHOWN * 1000 / min(comparison.before.per_s, comparison.after.per_s)
+    return [
+        [name, milliseconds(change.before_ms), milliseconds(change.after_ms), *_change_cells(change)]
+        for name, change in comparison.buckets.items()
+        if max(change.before_ms, change.after_ms) >= smallest
+    ]
+
+
+def finding_rows(comparison: Comparison) -> list[list[str]]:
+    groups = {"gone": comparison.findings_gone, "new": comparison.findings_new, "still": comparison.findings_kept}
+    return [[name, f"{each.title} ({duration(each.lost_s)})"] for name, found in groups.items() for each in found]
+
+
+def difference_rows(comparison: Comparison) -> list[list[str]]:
+    return [[each.name, each.before or "-", each.after or "-"] for each in comparison.differences]
+
+
+def _runs(runs: list[str]) -> str:
+    return runs[0] if len(runs) == 1 else counted(len(runs), "run")
+
+
+def _change_cells(change: BucketChange) -> list[str]:
+    is_clear = change.low_ms > 0 or change.high_ms < 0
+    return [
+        _signed(change.after_ms - change.before_ms) if is_clear else "unclear",
+        f"{_signed(change.low_ms)} to {_signed(change.high_ms)}",
+    ]
+
+
+def _signed(value: float) -> str:
+    return "+" * (value > 0) + milliseconds(value)

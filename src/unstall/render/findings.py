@@ -1,0 +1,79 @@
+"""Findings and hazards as text."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from unstall.diagnosis.finding import Finding, Hazard
+from unstall.diagnosis.report import Report
+from unstall.render.console import indented, plain
+from unstall.render.lines import code_of, place_of
+from unstall.wording import duration, listed, percent, speedup
+
+CALLERS_SHOWN = 3
+
+
+def findings(report: Report, in_full: bool) -> Iterator[RenderableType]:
+    for number, finding in enumerate(report.findings, 1):
+        yield ""
+        yield plain(f"{number}. {finding.title}: ", "bold") + plain(loss_of(finding, report), "bold yellow")
+        yield from _finding(finding, report, in_full)
+    if not report.findings:
+        yield ""
+        yield plain(nothing_found(report), "bold")
+    if report.minor:
+        yield ""
+    for finding in report.minor:
+        place = f", at {place_of(finding.where)}" if finding.where and not in_full else ""
+        yield plain(f"Minor: {finding.title}: {loss_of(finding, report)}{place}", "" if in_full else "dim")
+        if in_full:
+            yield from _finding(finding, report, in_full)
+    for hazard in report.hazards:
+        yield from _hazard(hazard)
+
+
+def nothing_found(report: Report) -> str:
+    return f"No finding: no cause loses {percent(report.threshold)} of the loop."
+
+
+def loss_of(finding: Finding, report: Report) -> str:
+    ranks = f", rank{'s' * (len(finding.ranks) > 1)} {listed(finding.ranks)}" if report.ranks > 1 else ""
+    return f"{duration(finding.lost_s)} lost ({percent(finding.lost_s / report.loop_s)}{ranks})"
+
+
+def trial_command(finding: Finding, report: Report) -> str | None:
+    """The command that tries the fix with no edit."""
+    if not finding.settings or not report.command:
+        return None
+    changed = {setting.partition("=")[0] for setting in finding.settings}
+    kept = [setting for setting in report.overrides if setting.partition("=")[0] not in changed]
+    program, *rest = report.command
+    is_script = os.path.basename(program).startswith("python") and rest and rest[0].endswith(".py")
+    options = [word for setting in (*kept, *finding.settings) for word in ("--set", setting)]
+    return shlex.join(["unstall", "run", *options, *(rest if is_script else ["--", *report.command])])
+
+
+def _finding(finding: Finding, report: Report, in_full: bool) -> Iterator[RenderableType]:
+    if finding.where:
+        yield indented(f"{place_of(finding.where)}  {code_of(finding.where)}", 3, "cyan")
+        callers = [line for line in finding.stack if line.is_users and line != finding.where]
+        for line in callers[: CALLERS_SHOWN if in_full else 0]:
+            yield indented(f"from {place_of(line)}  {code_of(line)}", 5, "dim")
+    yield from (indented(text, 3) for text in finding.evidence)
+    yield indented(f"Fix: {finding.fix}", 3, "green")
+    if finding.speedup is not None:
+        yield indented(f"Predicted: {speedup(finding.speedup, finding.low, finding.high)}", 3, "green")
+    yield from (indented(f"Mind: {text}", 3, "dim") for text in finding.side_effects)
+    if command := trial_command(finding, report):
+        yield indented(f"Try it with no edit: {command}", 3)
+
+
+def _hazard(hazard: Hazard) -> Iterator[RenderableType]:
+    yield ""
+    yield plain(f"Hazard: {hazard.title}", "bold magenta")
+    yield from (indented(text, 3) for text in hazard.evidence)
+    yield indented(f"Fix: {hazard.fix}", 3, "green")

@@ -1,0 +1,92 @@
+"""Faults in the loop and in the interpreter."""
+
+import gc
+import io
+import pickle
+import threading
+import time
+
+import torch
+
+from scenarios.kit import Samples, counting, scenario, stepper, train
+
+
+@scenario("loop_code", whatif=["num_workers=2"])
+def metrics_over_the_whole_history(options):
+    def log(number):
+        sum(counting(0 if options.fixed else number / 2))  # planted
+
+    train(options.loader(Samples(240)), step_ms=6, after_step=log)
+
+
+@scenario("loop_code")
+def hand_written_batches(options):
+    def get_batch():
+        time.sleep(0 if options.fixed else 0.015)  # planted
+
+    step = stepper(6)
+    for _ in range(50):
+        step(get_batch())
+
+
+@scenario("checkpoint")
+def saving_often(options):
+    state = torch.ones(12_000_000)
+
+    def save(number):
+        if number % 2 == 0 and not options.fixed:
+            torch.save(state, io.BytesIO())  # planted
+
+    train(options.loader(Samples(160)), step_ms=6, after_step=save)
+
+
+@scenario("checkpoint")
+def pickling_the_replay_buffer(options):
+    buffer = [(number, float(number)) for number in range(300_000)]
+
+    def save(number):
+        if number % 4 == 0 and not options.fixed:
+            pickle.dump(buffer, io.BytesIO())  # planted
+
+    train(options.loader(Samples(200)), step_ms=6, after_step=save)
+
+
+@scenario("gc")
+def collections_set_off_by_allocation(options):
+    kept = [[] for _ in range(200_000)]
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0 if options.fixed else 700, 2, 2)
+
+    def remember(_):
+        kept[-60_000:] = [[] for _ in range(60_000)]
+
+    try:
+        train(options.loader(Samples(200)), step_ms=6, after_step=remember)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@scenario("gil_contention")
+def statistics_on_a_background_thread(options):
+    done = threading.Event()
+
+    def compute():
+        while not options.fixed and not done.is_set():
+            sum(counting(1))  # planted
+
+    thread = threading.Thread(target=compute)
+    thread.start()
+    try:
+        train(options.loader(Samples(80)), step_ms=6)
+    finally:
+        done.set()
+        thread.join()
+
+
+@scenario("recompile", needs_quiet_cores=True)
+def a_new_shape_every_few_steps(options):
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(12)))
+    compiled, step = torch.compile(lambda x: model(x).sum(), backend="aot_eager", dynamic=False), stepper(8)
+    for number in range(70):
+        compiled(torch.ones(2 if options.fixed else 2 + number // 10, 4)).backward()  # planted
+        step()
