@@ -68,6 +68,6 @@ def _flags(settings: list[str]) -> list[str]:
 
 
 def _type(*words: str) -> None:
-    from unstall.render.console import plain, show
+    from unstall.render.console import show, unbroken
 
-    show(sys.stdout, ["", plain(f"$ unstall {shlex.join(words)}", "bold blue")])
+    show(sys.stdout, ["", unbroken(f"$ unstall {shlex.join(words)}", "bold blue")])

@@ -45,12 +45,20 @@ def indented(text: str, by: int = 2, style: str = "") -> Padding:
     return Padding(plain(text, style), (0, 0, 0, by), expand=False)
 
 
+def unbroken(text: str, style: str = "") -> Text:
+    """A line to paste, which only the terminal may wrap."""
+    line = plain(text, style)
+    line.no_wrap = True
+    return line
+
+
 def show(file: IO[str], parts: Iterable[RenderableType]) -> None:
     """Print without the trailing spaces that layout adds, and whatever the file's encoding."""
     console = make_console(file)
     with console.capture() as captured:
         for part in parts:
-            console.print(part)
+            is_unbroken = isinstance(part, Text) and bool(part.no_wrap)
+            console.print(part, soft_wrap=is_unbroken)
     text = "".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
     if console.options.ascii_only:
         text = text.replace("µs", "us")

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
-from unstall.render.console import indented, plain
+from unstall.render.console import indented, plain, unbroken
 from unstall.render.lines import code_of, place_of
 from unstall.wording import duration, listed, percent, speedup
 
@@ -67,9 +67,10 @@ def _finding(finding: Finding, report: Report, in_full: bool) -> Iterator[Render
     yield indented(f"Fix: {finding.fix}", 3, "green")
     if finding.speedup is not None:
         yield indented(f"Predicted: {speedup(finding.speedup, finding.low, finding.high)}", 3, "green")
-    yield from (indented(f"Mind: {text}", 3, "dim") for text in finding.side_effects)
+    if finding.side_effects:
+        yield indented(f"Mind: {' '.join(finding.side_effects)}", 3, "dim")
     if command := trial_command(finding, report):
-        yield indented(f"Try it with no edit: {command}", 3)
+        yield unbroken(f"   Try it with no edit: {command}")
 
 
 def _hazard(hazard: Hazard) -> Iterator[RenderableType]:

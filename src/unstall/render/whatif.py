@@ -33,4 +33,5 @@ def prediction_text(prediction: Prediction) -> Iterator[RenderableType]:
     yield indented(
         f"Replaying the recorded settings is {abs(prediction.replay_error):.1%} off the run itself.", style="dim"
     )
-    yield from (indented(f"Mind: {note}", style="dim") for note in prediction.notes)
+    if prediction.notes:
+        yield indented(f"Mind: {' '.join(prediction.notes)}", style="dim")
