@@ -66,7 +66,7 @@ def recompile(inquiry: Inquiry) -> Iterator[Claim]:
     is_compile = timeline.bucket == Bucket.compile
     if not failures or not is_compile.any():
         return
-    step = np.searchsorted(trainer.steps.end, timeline.start)
+    step = np.searchsorted(trainer.steps.end, timeline.start, side="right")
     with_failure = np.searchsorted(trainer.steps.end, [note.time * 1e-9 for note in failures])
     compiles = inquiry.claim(timeline.lost * (is_compile & np.isin(step, with_failure) & (step > step[is_compile][0])))
     lost = float(compiles.lost.sum())

@@ -19,6 +19,7 @@ from unstall.store.tables import Outcome
 MAX_CALLS = 2400
 STRETCH_CALLS = 128
 LEAD_IN_CALLS = 48
+_SAME_INSTANT_S = 1e-7
 
 
 class Call(enum.IntEnum):
@@ -136,7 +137,7 @@ def _work_between(trainer: Trainer, start: Array, end: Array, paused: Array) -> 
         return np.asarray(np.interp(end, edges, so_far) - np.interp(start, edges, so_far))
 
     def segment_at(time: Array) -> Array:
-        return (np.searchsorted(timeline.start, time, side="right") - 1).clip(min=0)
+        return (np.searchsorted(timeline.start, time + _SAME_INSTANT_S) - 1).clip(min=0)
 
     def device_free_at(time: Array) -> Array:
         segment = segment_at(time)
@@ -150,7 +151,7 @@ def _work_between(trainer: Trainer, start: Array, end: Array, paused: Array) -> 
         device *= (useful > 0) & (trainer.device != "cpu")
         return list(map(Work, *(column.tolist() for column in (useful, other, begins - start, device, syncs))))
 
-    cut = take(timeline.end, last_where(is_sync)[segment_at(np.nextafter(end, -np.inf))], -np.inf).clip(start, end)
+    cut = take(timeline.end, last_where(is_sync)[segment_at(end - 2 * _SAME_INSTANT_S)], -np.inf).clip(start, end)
     syncs, never = cut > start, np.zeros(len(cut), dtype=bool)
     pairs = zip(work(start, cut, syncs, never), work(cut, end, never, paused), strict=True)
     return [(head, rest) if head.syncs else (rest,) for head, rest in pairs]

@@ -1,0 +1,49 @@
+import json
+
+import pytest
+from support.cli import as_json, assert_one_sentence, unstall, write_script
+
+SCRIPT = """
+    import json, torch
+    from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+    class Unsharded(IterableDataset):
+        def __iter__(self):
+            return iter(range(4))
+
+    class Other(TensorDataset):
+        pass
+
+    loaders = [DataLoader(each) for each in (TensorDataset(torch.ones(4)), Other(torch.ones(4)), Unsharded())]
+    print(json.dumps([(sum(1 for _ in range(2) for _ in loader), loader.num_workers) for loader in loaders]))
+"""
+
+
+def test_settings_reach_all_loaders_or_one_and_spare_an_unsharded_stream(tmp_path):
+    script = write_script(tmp_path, SCRIPT)
+    done = unstall("run", "--set", "num_workers=2", "--set", "Other:num_workers=1", script, cwd=tmp_path)
+    assert json.loads(done.stdout) == [[8, 2], [8, 1], [8, 0]]
+    assert done.stderr.count("Unsharded loader is left unchanged") == 1
+    report = as_json("report", cwd=tmp_path)
+    assert [loader["overrides"] for loader in report["loaders"]] == [{"num_workers": 2}, {"num_workers": 1}, {}]
+
+
+def test_force_overrides_that_and_the_repeated_data_is_a_hazard(tmp_path):
+    done = unstall("run", "--force", "--set", "Unsharded:num_workers=2", write_script(tmp_path, SCRIPT), cwd=tmp_path)
+    assert json.loads(done.stdout) == [[8, 0], [8, 0], [16, 2]]
+    assert "Hazard: Every worker of the Unsharded loader gives the same data" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["num_worker=2"], "did you mean num_workers?"),
+        (["num_workers=-1"], "whole number"),
+        (["num_workers=1", "num_workers=2"], "contradict"),
+        (["num_workers=0", "persistent_workers=True"], "needs workers"),
+    ],
+)
+def test_bad_settings_are_refused_before_the_script_starts(tmp_path, settings, message):
+    flags = [word for setting in settings for word in ("--set", setting)]
+    assert_one_sentence(unstall("run", *flags, "--", "touch", "ran", cwd=tmp_path), message)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,123 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.jobs import INIT_LINE, READ_LINE, Loading, add_monitor
+from support.recordings import Trainer, at, job_of, report_of
+
+from unstall.diagnosis.report import make_report
+from unstall.render.report import report_text
+from unstall.store import notes, tables
+from unstall.store.tables import Activity
+
+
+def causes(report):
+    return [(found.cause, found.where and found.where.line) for found in report.findings]
+
+
+@pytest.mark.parametrize(
+    ("loading", "expected", "fix"),
+    [
+        (Loading([60] * 100), ("sample_io", READ_LINE), "num_workers=6"),
+        (Loading([60] * 100, on_cpu=True), ("sample_cpu", READ_LINE), "num_workers=6"),
+        (Loading([60] * 100, on_cpu=True, cores=2), ("sample_cpu", READ_LINE), "Make this line cheaper"),
+        (Loading([9] * 100, workers=0), ("no_workers", READ_LINE), "num_workers=1"),
+        (Loading([1] * 20, epochs=5, boot_ms=500), ("worker_startup", INIT_LINE), "persistent_workers=True"),
+        (Loading(([1] * 39 + [200]) * 4), ("slow_outliers", READ_LINE), "prefetch_factor=16"),
+        (Loading([20] * 99, workers=0, on_cpu=True, batch={"samples": 4096}), ("row_overhead", READ_LINE), "whole"),
+    ],
+)
+def test_the_cause_its_line_and_its_fix(loading, expected, fix):
+    report = report_of(loading.build())
+    assert causes(report) == [expected]
+    assert fix in report.findings[0].fix
+    assert report.findings[0].low < report.findings[0].speedup < report.findings[0].high
+
+
+def test_two_faults_are_both_found_in_order():
+    loading = Loading([1] * 20, epochs=5, boot_ms=300, after_step=lambda trainer: trainer.spend(20, line=7))
+    report = report_of(loading.build())
+    assert causes(report) == [("loop_code", 7), ("worker_startup", INIT_LINE)]
+    assert [found.lost_s for found in report.findings] == pytest.approx([2, 1.2], rel=0.03)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.builds(
+        Loading,
+        batch_ms=st.lists(st.sampled_from([0.5, 3, 40, 300]), min_size=1, max_size=25),
+        workers=st.integers(0, 3),
+        prefetch=st.integers(1, 3),
+        epochs=st.integers(1, 5),
+        persistent=st.booleans(),
+        boot_ms=st.sampled_from([0, 400]),
+        on_cpu=st.booleans(),
+        settings=st.fixed_dictionaries({"iterable": st.booleans(), "shards_itself": st.booleans()}),
+    )
+)
+def test_no_more_is_claimed_than_was_lost(loading):
+    report = report_of(loading.build())
+    assert sum(found.lost_s for found in report.findings + report.minor) <= sum(report.lost.values()) + 1e-6
+
+
+def test_a_start_that_is_paid_once_is_a_note_and_no_finding():
+    report = report_of(Loading([1] * 100, boot_ms=1000).build())
+    assert report.findings == []
+    assert any("paid once" in note for note in report.notes)
+
+
+def test_the_threshold_divides_findings_from_minor_ones():
+    job = job_of(Loading([1] * 200, after_step=lambda trainer: trainer.spend(0.6, line=7)).build())
+    assert [len(each) for each in (make_report(job).findings, make_report(job).minor)] == [0, 1]
+    assert causes(make_report(job, threshold=0.05)) == [("loop_code", 7)]
+
+
+def test_a_fix_says_what_it_changes_and_how_to_try_it():
+    trainer = Loading([1] * 20, epochs=5, boot_ms=500, settings={"dataset_has_set_epoch": True}).build()
+    add_monitor(trainer).writer.note(notes.Launch(["/bin/python", "my train.py"], ["num_workers=2"]))
+    text = report_text(report_of(trainer), in_full=False)
+    assert "set_epoch() no longer reaches" in text
+    assert "unstall run --set num_workers=2 --set persistent_workers=True 'my train.py'" in text
+
+
+def test_an_unsharded_stream_is_never_offered_a_second_worker():
+    (found, *_) = report_of(Loading([60] * 100, workers=0, settings={"iterable": True}).build()).findings
+    assert "num_workers=2" not in found.fix
+    assert found.settings in ([], ["num_workers=1"])
+
+
+def test_a_quota_is_named():
+    trainer = Loading([60] * 50, on_cpu=True, batch={"cpu": 30, "run_queue": 30}).build()
+    monitor = add_monitor(trainer, quota=1.0)
+    for time in (0, trainer.now):
+        monitor.add(tables.HOST, time=time, throttled=time, shm_free=1 << 30)
+    found = report_of(trainer).findings[0]
+    assert found.cause == "cpu_contention"
+    assert "quota of 1.00 cores" in found.evidence[1]
+
+
+def test_growing_loop_code_says_so():
+    loading = Loading([1] * 80, after_step=lambda trainer: trainer.spend((trainer.now - 1000) / 50, line=7))
+    assert "It grows" in report_of(loading.build()).findings[0].evidence[-1]
+
+
+def test_only_compiles_after_a_failed_guard_are_recompiles():
+    trainer = Trainer()
+    for number in range(20):
+        if number in (5, 9):
+            trainer.writer.note(notes.Recompile(at(trainer.now + 1), "forward", "x size mismatch at index 0"))
+        trainer.begin_step()
+        with trainer.inside(Activity.COMPILED):
+            trainer.do(Activity.COMPILE, 1000 if number in (0, 5, 9, 15) else 0, line=9)
+            trainer.spend(10)
+        trainer.do(Activity.BACKWARD, 10)
+    (found,) = report_of(trainer).findings
+    assert (found.cause, found.where.line, found.lost_s) == ("recompile", 9, pytest.approx(2))
+    assert "size mismatch" in found.evidence[1]
+
+
+def test_ranks_lose_their_worst_time_and_not_its_sum():
+    slow = Loading([60] * 100)
+    report = report_of(*(replace(slow, rank=(rank, 2)).build(100 * (rank + 1)) for rank in range(2)))
+    assert (report.findings[0].ranks, report.findings[0].lost_s) == ([0, 1], pytest.approx(2, rel=0.05))
