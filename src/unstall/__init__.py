@@ -13,18 +13,37 @@ TYPE_CHECKING = False  # importing `typing` for this would cost more than the re
 if TYPE_CHECKING:
     from unstall.api.recording import record
     from unstall.api.runs import Report, Run, load
+    from unstall.api.totals import Snapshot, reset, snapshot
 
-__all__ = ["Report", "Run", "UnstallError", "batches", "count", "load", "record", "span", "step", "tag"]
+__all__ = [
+    "Report",
+    "Run",
+    "Snapshot",
+    "UnstallError",
+    "batches",
+    "count",
+    "load",
+    "record",
+    "reset",
+    "snapshot",
+    "span",
+    "step",
+    "tag",
+]
 
-_LAZY = {"record": "recording", "load": "runs", "Report": "runs", "Run": "runs"}
+_LAZY = {
+    "record": "recording",
+    **dict.fromkeys(("load", "Report", "Run"), "runs"),
+    **dict.fromkeys(("snapshot", "reset", "Snapshot"), "totals"),
+}
 
 
 def __getattr__(name: str) -> object:
-    """These need numpy, which `import unstall` must not load."""
+    """These are slow to import, and some need numpy, which `import unstall` must not load."""
     if name not in _LAZY:
         raise AttributeError(f"module 'unstall' has no attribute {name!r}")
     return getattr(importlib.import_module(f"unstall.api.{_LAZY[name]}"), name)
 
 
-if os.environ.get("UNSTALL_RUN"):  # a recorded job need not import torch to use the calls above
-    importlib.import_module("unstall.capture.install").install_from_environment()
+if os.environ.get("UNSTALL_RUN") or os.environ.get("UNSTALL"):
+    importlib.import_module("unstall.api.launcherless").start_from_environment()

@@ -43,11 +43,11 @@ def recorded(tmp_path):
     numbers = itertools.count()
 
     @contextlib.contextmanager
-    def record():
-        with unstall.record(tmp_path / f"run-{next(numbers)}") as run:
+    def record(**options):
+        with unstall.record(tmp_path / f"run-{next(numbers)}", **options) as run:
             yield run
         run.summary = run.report()
         run.trainer = analyse(read_run(run.path)).trainers[0]
-        assert not [note for note in run.summary.notes if "probe" in note]
+        assert not [note for note in run.summary.notes if "probe failed" in note]
 
     return record

@@ -6,13 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from unstall.analysis.devices import own_gpu
 from unstall.analysis.job import Job
+from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
+from unstall.store.tables import Activity
 from unstall.wording import counted, duration
 
 # A killed worker loses its last moments; more unlinked batches than this were never recorded.
 _MISSING_BATCHES_SHARE = 0.5
+_PROFILING_SHARE = 0.02
 
 
 def is_complete(job: Job) -> bool:
@@ -26,7 +30,15 @@ def is_complete(job: Job) -> bool:
 
 def caveats(job: Job) -> list[str]:
     return list(
-        dict.fromkeys([*_about_the_ending(job), *job.recording.damage, *_about_gaps(job), *_about_loaders(job)])
+        dict.fromkeys(
+            [
+                *_about_the_ending(job),
+                *job.recording.damage,
+                *_about_gaps(job),
+                *_about_loaders(job),
+                *_about_devices(job),
+            ]
+        )
     )
 
 
@@ -73,3 +85,17 @@ def _about_loaders(job: Job) -> Iterator[str]:
         for setting in parse_settings(job.launch.settings):
             if setting.name not in applied or not any(map(setting.is_for, names)):
                 yield f"--set {setting} was applied to no loader (this job has: {', '.join(sorted(names)) or 'none'})."
+
+
+def _about_devices(job: Job) -> Iterator[str]:
+    for trainer in job.ranks_in_detail:
+        yield from trace_caveats(trainer.log)
+        monitor = job.monitor_of(trainer)
+        if trainer.device == "cuda" and monitor is not None and own_gpu(job, trainer) is None:
+            failure = monitor.last(notes.NoGpus)
+            reason = f"NVML is not usable ({failure.reason})" if failure else "NVML lists no GPU with the job's UUID"
+            yield f"{reason}, so GPU utilisation is unknown."
+    timeline = job.trainers[0].timeline
+    profiling = float((timeline.end - timeline.start)[timeline.activity == Activity.PROFILER].sum())
+    if profiling >= _PROFILING_SHARE * job.loop_s:
+        yield f"{duration(profiling)} of the loop went to --trace or --layers; it is in `other`, and is not lost time."

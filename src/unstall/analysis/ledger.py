@@ -46,7 +46,7 @@ _BUCKETS = {
 }
 _BUCKET_OF = np.array([_BUCKETS.get(code, Bucket.other) for code in range(256)], dtype=np.uint8)
 _FORWARDS = (Activity.FORWARD, Activity.COMPILED)
-_SAME_INSTANT_S = 1e-7
+SAME_INSTANT_S = 1e-7
 
 
 def build_timeline(marks: Columns, step_times: Array, collections: Columns, loop: tuple[float, float]) -> Columns:
@@ -96,6 +96,8 @@ def add_lost_time(timeline: Columns, progress: Columns | None, gil_waits: Column
         # Slowed work is lost only if the device ran dry for it.
         gil = np.where(is_useful, (gil - backlog).clip(min=0), np.minimum(gil, lost))
         lost = np.maximum(lost, gil)
+    is_ours = timeline.activity == Activity.PROFILER
+    lost[is_ours], gil[is_ours] = 0, 0
     for start, end in gaps:
         unknown = (timeline.start < end) & (timeline.end >= end) & (timeline.end > start)
         lost[unknown], gil[unknown], timeline.bucket[unknown] = 0, 0, Bucket.other
@@ -103,11 +105,11 @@ def add_lost_time(timeline: Columns, progress: Columns | None, gil_waits: Column
 
 
 def _backlog(timeline: Columns, progress: Columns) -> Array:
-    latest = np.searchsorted(progress.queued, timeline.start + _SAME_INSTANT_S) - 1
+    latest = np.searchsorted(progress.queued, timeline.start + SAME_INSTANT_S) - 1
     backlog = (take(progress.done, latest, -np.inf) - timeline.start).clip(min=0)
     # Work that the device had not finished when the recording ended covered whatever came after it.
     is_work = is_among(_BUCKET_OF[timeline.activity], USEFUL)
-    unfinished = is_work & (timeline.start >= progress.queued.max(initial=-np.inf) - _SAME_INSTANT_S)
+    unfinished = is_work & (timeline.start >= progress.queued.max(initial=-np.inf) - SAME_INSTANT_S)
     if unfinished.any():
         after = np.argmax(unfinished) + 1
         backlog[after:] = timeline.end[-1] - timeline.start[after:]

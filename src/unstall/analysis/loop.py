@@ -78,3 +78,17 @@ def steps_as_marked(marked: Array, found: Columns, timeline: Columns, loop: tupl
     return steps_ending_at(end, is_eval, timeline, loop).replace(
         time=np.fmin(end, -max_by(step, -found.time, len(end)))
     )
+
+
+def with_probing(steps: Columns, probed: Array, timeline: Columns) -> Columns:
+    """Adds `is_probed`, and `profiling`: the time in each step that went to our own work."""
+    ours = timeline[timeline.activity == Activity.PROFILER]
+    step = np.searchsorted(steps.start, ours.start, side="right") - 1
+    step[ours.start >= steps.end.max(initial=-np.inf)] = -1
+    is_probed = sum_by(np.searchsorted(steps.end, probed), np.ones(len(probed)), len(steps) + 1)[:-1] > 0
+    return steps.replace(is_probed=is_probed, profiling=sum_by(step, ours.end - ours.start, len(steps)))
+
+
+def usual_steps(steps: Columns) -> Columns:
+    """For statistics: not those that were probed, nor a first marked one whose start was not seen."""
+    return steps[~steps.is_probed & (steps.end > steps.start)]

@@ -9,14 +9,17 @@ import numpy as np
 
 from unstall.analysis.caveats import caveats, is_complete
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
+from unstall.analysis.devices import DeviceSummary, summarise_device
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import Bucket, by_bucket
 from unstall.analysis.lines import bucket_profile
 from unstall.analysis.loader_summary import LoaderSummary, known_sum, summarise_loader
 from unstall.analysis.loaders import delivered_counts
+from unstall.analysis.loop import usual_steps
 from unstall.analysis.machine import HostUse, ProcessUse, host_use, process_use
 from unstall.analysis.stacks import HotLine, Profile
 from unstall.analysis.statistics import Spread, spread_ms
+from unstall.analysis.traces import TraceSummary, summarise_traces
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.columns import Array
@@ -49,12 +52,15 @@ class Summary:
     tokens_per_s: float | None
     ledger: dict[str, float]  # the mean over ranks, as is `lost`
     lost: dict[str, float]
+    probed_steps: int  # slowed by `--layers` or `--trace`, and left out of the next two
     step_ms: Spread | None
     wait_ms: Spread | None  # time lost in a step
     lines: dict[str, list[HotLine]]
     loaders: list[LoaderSummary]
     hosts: list[HostUse]
     processes: list[ProcessUse]
+    devices: list[DeviceSummary]
+    trace: TraceSummary | None
     spans: list[SpanSummary]
     counts: dict[str, float]
     notes: list[str]
@@ -68,6 +74,7 @@ def summarise(job: Job) -> Summary:
     launcher = job.monitor_of(lead)
     ending = launcher.last(notes.Exit) if launcher else None
     eval_steps = int(lead.steps.is_eval.sum())
+    usual = usual_steps(lead.steps)
     return Summary(
         run=str(job.recording.folder),
         command=launch.command if launch else None,
@@ -90,12 +97,15 @@ def summarise(job: Job) -> Summary:
         tokens_per_s=_rate(job, "tokens"),
         ledger=_mean_by_bucket(trainers, lambda trainer: trainer.timeline.end - trainer.timeline.start),
         lost=lost,
-        step_ms=spread_ms(lead.steps.end - lead.steps.start),
-        wait_ms=spread_ms(np.concatenate([trainer.steps.lost for trainer in detailed])),
+        probed_steps=int(lead.steps.is_probed.sum()),
+        step_ms=spread_ms(usual.end - usual.start - usual.profiling),
+        wait_ms=spread_ms(np.concatenate([usual_steps(trainer.steps).lost for trainer in detailed])),
         lines={bucket.name: _hottest(detailed, bucket, len(trainers)) for bucket in Bucket if lost[bucket.name] > 0},
         loaders=[summarise_loader(loader, trainer.rank) for trainer in detailed for loader in trainer.loaders],
         hosts=[host_use(job, each) for each in {trainer.log.process.host: trainer for trainer in detailed}.values()],
         processes=process_use(job, lead)[:PROCESSES_LISTED],
+        devices=[summarise_device(job, trainer) for trainer in detailed],
+        trace=summarise_traces([trainer.log for trainer in trainers]),
         spans=summarise_spans(job.recording),
         counts=summarise_counts(job.recording),
         notes=caveats(job),

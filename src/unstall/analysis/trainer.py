@@ -11,7 +11,14 @@ from unstall.analysis.arrays import is_among
 from unstall.analysis.batches import join_makers
 from unstall.analysis.calls import charge_calls, outermost_calls
 from unstall.analysis.loaders import Loader, build_loader, with_losses
-from unstall.analysis.loop import describe_steps, loop_bounds, steps_as_marked, steps_ending_at, widen_to_marks
+from unstall.analysis.loop import (
+    describe_steps,
+    loop_bounds,
+    steps_as_marked,
+    steps_ending_at,
+    widen_to_marks,
+    with_probing,
+)
 from unstall.analysis.stacks import TRAINER, StackBook
 from unstall.store import notes, tables
 from unstall.store.columns import Columns
@@ -27,7 +34,7 @@ class Trainer:
     start: float
     end: float
     timeline: Columns  # start, end, activity, bucket, lost, gil, backlog
-    steps: Columns  # time, start, end, is_eval, lost
+    steps: Columns  # time, start, end, is_eval, lost, is_probed, profiling
     calls: Columns
     updates: int
     has_model: bool
@@ -76,6 +83,8 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     loop = widen_to_marks(loop_bounds(marks, steps, epochs[is_own], own_pulls), marked)
     if loop is None:
         return None
+    progress = log.rows(tables.DEVICE_PROGRESS, thread)  # the loop is over once the device has done its part
+    loop = loop[0], float(progress.done[progress.queued <= loop[1] + ledger.SAME_INSTANT_S].max(initial=loop[1]))
     pulls, teardowns = (rows[(rows.end > loop[0]) & (rows.start < loop[1])] for rows in (pulls, teardowns))
     epochs = epochs[np.isin(epochs.id, pulls.epoch) | ((epochs.start >= loop[0]) & (epochs.start < loop[1]))]
 
@@ -94,6 +103,7 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     if not has_model:
         ends = pulls.end[pulls.is_outermost & (pulls.outcome == Outcome.BATCH)]
         steps = steps_ending_at(ends, np.zeros(len(ends), dtype=bool), timeline, loop)
+    steps = with_probing(steps, log.rows(tables.PROBED_STEPS, thread).time, timeline)
     settings = {note.id: note for note in log.notes(notes.Loader)}
     loaders = [
         build_loader(

@@ -17,16 +17,23 @@ from unstall.capture.probes import (
     checkpoint,
     collector,
     compiler,
+    device,
     fetch,
     handoff,
     loader,
+    memory,
     modules,
     optimizer,
     processes,
+    trace,
 )
 from unstall.capture.recorder import Recorder
 
-PROBES = (processes, loader, fetch, handoff, modules, backward, optimizer, checkpoint, collector, compiler)
+PROBES = (
+    *(processes, loader, fetch, handoff),
+    *(modules, backward, optimizer, checkpoint, collector, compiler),
+    *(device, memory, trace),
+)
 
 
 def install(options: Options) -> Recorder:

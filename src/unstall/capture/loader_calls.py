@@ -19,6 +19,7 @@ class Epoch(Source):
 
     def write(self, recorder: Recorder, loader: int, start: int, workers: int = 0, sampler: int = 0) -> None:
         recorder.session.note_rank()
+        recorder.hook_cuda()  # before the first batch is copied
         stack = recorder.session.stacks.here()
         row = self.id, loader, start, monotonic_ns(), self.generation, workers, sampler, stack
         recorder.track().stream.add(EPOCHS, *row)
@@ -47,8 +48,8 @@ class LoaderCall:
 
 def begin_pull(recorder: Recorder, iterator: Any, epoch: Epoch) -> LoaderCall:
     track = recorder.local.track or recorder.track()
-    if recorder.options.is_limited and track.activity not in LOADING:
-        recorder.end_job_if_due(track)
+    if (recorder.options.is_limited or recorder.options.trace) and track.activity not in LOADING:
+        recorder.pull_begins(track)
     call = LoaderCall(track, Activity.PULL, iterator, epoch)
     call.cpu = thread_time_ns()
     return call

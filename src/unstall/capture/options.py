@@ -7,6 +7,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from unstall.errors import UnstallError
+
+NAMED_PROBES = ("embedding", "blocks", "head")
 RUN_VARIABLE = "UNSTALL_RUN"
 OPTIONS_VARIABLE = "UNSTALL_OPTIONS"
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
@@ -19,6 +22,42 @@ class Options:
     seconds: float | None = None
     settings: list[str] = field(default_factory=list)
     force: bool = False
+    no_model: bool = False  # each pull is a step, even if the script has made an optimizer
+    memory: bool = False  # at every step
+    trace: bool = False
+    # In steps, and then in cycles of those three. By default a trace fits in a ten-step run.
+    trace_wait: int = 2
+    trace_warmup: int = 2
+    trace_active: int = 5
+    trace_repeat: int = 1
+    layers: bool = False
+    layers_every: int | None = None  # steps; by default, ever more rarely
+    depth: int | None = None
+    leaves: list[str] = field(default_factory=list)  # classes that are one layer
+    probes: dict[str, str] = field(default_factory=dict)  # to a module's name
+
+    def __post_init__(self) -> None:
+        least = {
+            "trace_wait": 0,
+            "trace_warmup": 0,
+            "trace_active": 1,
+            "trace_repeat": 1,
+            "layers_every": 1,
+            "depth": 0,
+        }
+        for name, smallest in least.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and value >= smallest):
+                raise UnstallError(
+                    f"--{name.replace('_', '-')} must be a whole number from {smallest} up, not {value}."
+                )
+        for name, module in self.probes.items():
+            if name not in NAMED_PROBES or not module:
+                raise UnstallError(f"--probe takes PART=MODULE, where PART is {', '.join(NAMED_PROBES)}; not {name!r}.")
+
+    @property
+    def probes_layers(self) -> bool:
+        return bool(self.layers or self.layers_every or self.leaves or self.probes) or self.depth is not None
 
     @property
     def is_limited(self) -> bool:

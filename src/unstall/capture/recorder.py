@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from unstall.capture.guard import Probe, say
 from unstall.capture.imports import ImportWatcher
 from unstall.capture.options import Options
-from unstall.capture.session import Session, until_next_flush
+from unstall.capture.session import Session, StepWatcher, until_next_flush
 from unstall.capture.track import Track
 from unstall.store import notes
 
@@ -31,6 +31,9 @@ class Recorder:
         self.local = _PerThread()
         self.has_live_workers: Callable[[], bool] = bool
         self.has_optimizer = False
+        self.hook_cuda: Callable[[], object] = bool
+        self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
+        self.step_watchers: list[tuple[Probe, Callable[[Session], StepWatcher]]] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
         self._probes: dict[str, Probe] = {}
         self._problems: list[notes.Problem] = []
@@ -42,7 +45,7 @@ class Recorder:
         """Made on first use, so that a process that neither trains nor loads gets no thread and no file."""
         if self._session is None:
             with self._making_session:
-                self._session = self._session or Session(self.options, self.probe, self.end_job)
+                self._session = self._session or Session(self)
         return self._session
 
     @property
@@ -81,15 +84,18 @@ class Recorder:
     def when_imported(self, module: str, probe: Probe, install: Callable[[Any], None]) -> None:
         self.imports.when_imported(module, probe.guarded(install))
 
-    def end_job_if_due(self, track: Track) -> None:
-        """For a loop with no model, where each pull is a step."""
+    def watch_steps(self, probe: Probe, make: Callable[[Session], StepWatcher]) -> None:
+        self.step_watchers.append((probe, make))
+
+    def pull_begins(self, track: Track) -> None:
+        """In a loop with no model, each pull is a step."""
         session = self.session
-        if (
-            session.limit
-            and not (self.has_optimizer or session.trainer)
-            and session.limit.is_reached(track.steps.pulls)
-        ):
+        if not self.options.no_model and (self.has_optimizer or session.trainer):
+            return
+        if session.limit and session.limit.is_reached(track.steps.pulls):
             self.end_job()
+        if self.options.trace:
+            session.watch_step(track)
 
     def end_job(self) -> NoReturn:
         session = self.session
@@ -104,7 +110,7 @@ class Recorder:
         if session is None or session.is_closed:
             return
         if self.local.track is not None:
-            self.probe("device").guarded(self.local.track.collect_device_events)()
+            self.local.track.collect_device_events()
         session.close()
         if session.is_open and self.has_live_workers():
             time.sleep(until_next_flush() + _FLUSH_TAKES_S)  # they are about to be killed, or read while they live

@@ -7,22 +7,24 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Protocol
 
 from unstall.capture import identity
-from unstall.capture.devices import device_in_use
-from unstall.capture.guard import Probe
 from unstall.capture.limits import Limit
 from unstall.capture.names import NameTable
-from unstall.capture.options import Options
 from unstall.capture.sampler import Sampler
 from unstall.capture.stacks import StackTable
 from unstall.capture.tallies import Tallies
 from unstall.capture.ticker import Ticker
+from unstall.capture.totals import Totals
 from unstall.capture.track import Track
 from unstall.store import notes
 from unstall.store.folders import CLOSED
 from unstall.store.tables import STEPS, USAGE
 from unstall.store.writer import Writer
+
+if TYPE_CHECKING:
+    from unstall.capture.recorder import Recorder
 
 FLUSH_INTERVAL_S = 0.5
 # How long an ending process waits for a slow disk. A trainer waits for its workers at every epoch's end.
@@ -36,13 +38,23 @@ def until_next_flush() -> float:
     return FLUSH_INTERVAL_S - time.monotonic() % FLUSH_INTERVAL_S
 
 
+class StepWatcher(Protocol):
+    """A probe that works step by step. Both are called on the thread that trains."""
+
+    def step_begins(self, track: Track, evaluating: bool, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Session:
-    def __init__(self, options: Options, probe: Callable[[str], Probe], end_job: Callable[[], None]) -> None:
+    def __init__(self, recorder: Recorder) -> None:
+        options, probe = recorder.options, recorder.probe
         self.options = options
         self.writer = Writer(options.folder, identity.this_process(), time.monotonic_ns())
         self.stacks = StackTable(self.writer)
         self.names = NameTable(self.writer)
         self.tallies = Tallies(self.writer, self.names)
+        self.totals = Totals()
         self.noted_iterables: set[int] = set()
         self.tracks: dict[int, Track] = {}
         self.trainer: Track | None = None  # in a worker, the thread that fetches
@@ -57,7 +69,9 @@ class Session:
         self._note_tallies = probe("tallies").guarded(self.tallies.write)
         self._poll_limit = probe("limits").guarded(self._check_limit)
         self._flusher = Ticker(until_next_flush, self._tick)
-        self._end_job = end_job
+        self._recorder = recorder
+        self._on_step: list[Callable[[Track, bool], object]] | None = None
+        self._on_close: list[Callable[[], object]] = []
         self._rank: notes.Rank | None = None
         self._affinity: list[int] | None = None
 
@@ -70,34 +84,54 @@ class Session:
     def open(self) -> None:
         if not self.is_open and not self.is_closed:
             self.is_open = True
+            options = self.options
+            if (options.trace or options.probes_layers) and not self.is_worker:
+                trace_from = options.trace_wait + options.trace_warmup + 1 if options.trace else None
+                self.writer.note(notes.Asked(trace_from, options.probes_layers))
             self._note_usage()
             self._flusher.start()
 
-    def begin_step(self, track: Track, evaluating: bool) -> None:
+    def begin_step(self, track: Track, evaluating: bool, model: Any = None) -> None:
         count = track.steps.count
         if self.trainer is None:
             self.trainer = track
         if self.limit is not None and not track.steps.marked:
             self._end_job_if_due(track, count - 1)
         track.stream.add(STEPS, time.monotonic_ns(), evaluating)
-        if track.device is not None:
-            track.collect_device_events()
-        elif (device := device_in_use()) is not None:
-            track.device = device
-            self.writer.note(notes.Device(device.name))
+        self.watch_step(track, evaluating, model)
         if count & (count - 1) == 0:  # ever more rarely
             self.note_rank()
         if self.is_paused:
             self.resume()
 
+    def watch_step(self, track: Track, evaluating: bool = False, model: Any = None) -> None:
+        if track.device is None:
+            self._recorder.find_device(track, model)
+        else:
+            track.collect_device_events()
+        if track is self.main_track():
+            for step_begins in self._on_step or self._make_watchers():
+                step_begins(track, evaluating)
+
+    def _make_watchers(self) -> list[Callable[[Track, bool], object]]:
+        if self._on_step is None:
+            self._on_step = []
+            for probe, make in self._recorder.step_watchers:
+                if (watcher := probe.guarded(make)(self)) is not None:
+                    self._on_step.append(probe.guarded(watcher.step_begins))
+                    self._on_close.append(probe.guarded(watcher.close))
+        return self._on_step
+
     def step_marked(self, track: Track) -> None:
         self.trainer = self.trainer or track
         self.note_rank()
         self._end_job_if_due(track, track.steps.marked)
+        if not track.steps.count:
+            self.watch_step(track)
 
     def _end_job_if_due(self, track: Track, steps_done: int) -> None:
         if self.limit is not None and track is self.trainer and self.limit.is_reached(steps_done):
-            self._end_job()
+            self._recorder.end_job()
 
     def note_rank(self) -> None:
         rank = identity.this_rank()
@@ -122,6 +156,8 @@ class Session:
     def close(self) -> None:
         if self.is_closed:
             return
+        for close in self._on_close:
+            close()
         self.is_closed = True
         self.sampler.stop()
         if self.is_open:
@@ -161,15 +197,15 @@ class Session:
             self.tracks.pop(ident).thread.close()
 
     def _check_limit(self) -> None:
-        track = self._main_track()
+        track = self.main_track()
         if self.limit is not None and track is not None and not self.is_worker:
             self.limit.poll(track.steps.so_far, self._rank.world_size if self._rank else 1)
 
-    def _main_track(self) -> Track | None:
+    def main_track(self) -> Track | None:
         return self.trainer or next(iter(self._live_tracks()), None)
 
     def _add_usage(self) -> None:
-        track = self._main_track()
+        track = self.main_track()
         if track is None:
             return
         thread = track.thread

@@ -55,9 +55,25 @@ class StackTable:
         self._ids = itertools.count(1)
         self._stacks: dict[tuple[Line, ...], int] = {}
         self._frames: dict[Line, int] = {}
+        self._call_sites: dict[tuple[object, ...], int] = {}
 
     def here(self) -> int:
         return self.number(lines_of(sys._getframe()))
+
+    def at_call_site(self, frame: FrameType) -> int:
+        """Cheaper than `here`: calls that share the way up to the user's innermost line get the first one's stack."""
+        site: list[object] = []
+        caller: FrameType | None = frame
+        while caller is not None:
+            code = caller.f_code
+            site += (code.co_filename, code.co_firstlineno, caller.f_lasti)
+            caller = None if is_users(code.co_filename) else caller.f_back
+        number = self._call_sites.get(key := tuple(site))
+        if number is None:
+            if len(self._call_sites) >= MAX_REMEMBERED:
+                self._call_sites.clear()
+            number = self._call_sites[key] = self.number(lines_of(frame))
+        return number
 
     def number(self, lines: tuple[Line, ...]) -> int:
         number = self._stacks.get(lines)

@@ -47,6 +47,11 @@ class ThreadHandle:
         fields = _read(self._schedstat).split()
         return int(fields[1]) if len(fields) == 3 and fields[1].isdigit() else math.nan
 
+    def resident_pages(self) -> int | None:
+        """Of the whole process."""
+        fields = self._read_once("statm").split()
+        return int(fields[1]) if len(fields) > 1 else None
+
     def is_asleep(self) -> bool | None:
         state = self._read_once("stat").rpartition(b") ")[2][:1]
         return state in b"SD" if state else None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
+import contextlib
+from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any
 
@@ -11,16 +12,19 @@ from unstall.capture.steps import StepCounter
 from unstall.capture.threads import ThreadHandle
 from unstall.capture.worker_output import WorkerOutput
 from unstall.store.format import BEGINS, MARK_SHIFT
-from unstall.store.tables import DEVICE_PROGRESS, Activity, Stage
+from unstall.store.tables import Activity, Stage
 from unstall.store.writer import BUFFER_MARKS, Writer
 
 LOADING = frozenset({Activity.PULL, Activity.ITER, Activity.TEARDOWN})
 # Where a model call, a backward pass or an update is the loop's own, and not part of something larger.
 TOP_LEVEL = frozenset({Activity.OTHER, Activity.COMPILED})
-_USEFUL = frozenset(
+USEFUL = frozenset(
     {Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE, Activity.GRADIENTS}
 )
-MAX_PENDING_EVENTS = 4096
+_NOT_SAMPLED = USEFUL | {Activity.PROFILER}
+
+# Told of each change of activity: the old one, the new one, whether that begins or goes on, and when.
+Observer = Callable[[int, int, bool, int], object]
 
 
 class Track:
@@ -37,43 +41,51 @@ class Track:
         self.latest_pull: tuple[int, int, int] | None = None  # its epoch, worker and seq
         self.output = WorkerOutput()
         self.device: Device | None = None  # None is the CPU, which finishes work as the host does
-        self._pending: deque[tuple[int, object]] = deque()
+        self.collect_device_events: Callable[[], object] = bool
+        self.observers: tuple[Observer, ...] = ()
+        self.probes_layers = False
+        self.since = monotonic_ns()
+        self.spent = [0] * Activity.COUNT  # nanoseconds on the host, by activity
+        self.device_spent: list[int] | None = None
         self._marks = self.stream.marks
         self._origin = writer.origin
 
     @property
     def is_worth_sampling(self) -> bool:
-        return self.stage != Stage.NONE if self.is_worker else self.activity not in _USEFUL
+        return self.stage != Stage.NONE if self.is_worker else self.activity not in _NOT_SAMPLED
 
     def enter(self, activity: int) -> tuple[Track, int]:
         """Begin an activity, and return what `leave` needs to end it."""
-        outer, self.activity = self.activity, activity
-        if len(self._marks) < BUFFER_MARKS:
-            self._marks.append((monotonic_ns() - self._origin) << MARK_SHIFT | BEGINS | activity)
-        else:
-            self.stream.dropped += 1
+        outer = self.activity
+        self._change(activity, BEGINS)
         return self, outer
 
     def resume(self, outer: int) -> None:
+        self._change(outer, 0)
+
+    def _change(self, new: int, begins: int) -> None:
         now = monotonic_ns()
+        old, self.activity = self.activity, new
+        self.spent[old] += now - self.since
+        self.since = now
         if len(self._marks) < BUFFER_MARKS:
-            self._marks.append((now - self._origin) << MARK_SHIFT | outer)
+            self._marks.append((now - self._origin) << MARK_SHIFT | begins | new)
         else:
             self.stream.dropped += 1
-        ended, self.activity = self.activity, outer
-        if self.device is not None and ended in _USEFUL and len(self._pending) < MAX_PENDING_EVENTS:
-            event = self.device.record()
-            if event is not None:
-                self._pending.append((now, event))
+        for observer in self.observers:
+            observer(old, new, begins != 0, now)
 
-    def collect_device_events(self) -> None:
-        while self.device is not None and self._pending:
-            queued, event = self._pending[0]
-            done = self.device.finished_at(event)
-            if done is None:
-                return
-            self._pending.popleft()
-            self.stream.add(DEVICE_PROGRESS, queued, done)
+    def drop_observer(self, observer: Observer) -> None:
+        self.observers = tuple(each for each in self.observers if each is not observer)
+
+    @contextlib.contextmanager
+    def profiling(self) -> Iterator[None]:
+        """For slow work of ours, which must not be blamed on the job."""
+        _, outer = self.enter(Activity.PROFILER)
+        try:
+            yield
+        finally:
+            self.resume(outer)
 
 
 def leave(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:

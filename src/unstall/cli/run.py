@@ -1,9 +1,10 @@
 from __future__ import annotations
 
+import dataclasses
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +23,24 @@ def run(
     time: Annotated[
         str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
     ] = None,
+    memory: Annotated[bool, typer.Option("--memory", help="Read memory at every step, not once a second.")] = False,
+    layers: Annotated[bool, typer.Option("--layers", help="Time each module, on some of the steps.")] = False,
+    layers_every: Annotated[
+        int | None, typer.Option(metavar="N", help="Probe layers at every Nth step. By default, ever more rarely.")
+    ] = None,
+    depth: Annotated[int | None, typer.Option(metavar="N", help="Modules this far down are one layer each.")] = None,
+    leaves: Annotated[
+        list[str] | None, typer.Option("--leaf", metavar="CLASS", help="Modules of this class are one layer each.")
+    ] = None,
+    probes: Annotated[
+        list[str] | None,
+        typer.Option("--probe", metavar="PART=MODULE", help="Name a language model's embedding, blocks or head."),
+    ] = None,
+    trace: Annotated[bool, typer.Option("--trace", help="Run torch.profiler over a few steps.")] = False,
+    trace_wait: Annotated[int | None, typer.Option(metavar="N", help="Steps before a trace (2).")] = None,
+    trace_warmup: Annotated[int | None, typer.Option(metavar="N", help="Steps to warm it up (2).")] = None,
+    trace_active: Annotated[int | None, typer.Option(metavar="N", help="Steps in it (5).")] = None,
+    trace_repeat: Annotated[int | None, typer.Option(metavar="N", help="How many traces (1).")] = None,
 ) -> None:
     """Record a script or any command, then say why it waited.
 
@@ -29,7 +48,9 @@ def run(
     Examples:
       unstall run train.py --epochs 3
       unstall run --for 2m -- torchrun --nproc-per-node 8 train.py
+      unstall run --layers --steps 20 train.py
     """
+    from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set
     from unstall.capture.options import Options
     from unstall.experiments.launch import check_command, launch, script_command
     from unstall.experiments.signals import exit_like
@@ -42,9 +63,22 @@ def run(
     changes = [str(setting) for setting in parse_settings(settings or [])]
     is_command = sys.argv[-len(words) - 1] == "--" and not words[0].endswith(".py")
     command = check_command(words) if is_command else script_command(words)
+    window = {"wait": trace_wait, "warmup": trace_warmup, "active": trace_active, "repeat": trace_repeat}
+    schedule: dict[str, Any] = {f"trace_{name}": value for name, value in window.items() if value is not None}
+    options = Options(
+        *("", steps, seconds, changes, force),
+        memory=memory or is_set(MEMORY_SWITCH),
+        layers=layers or is_set(LAYERS_SWITCH),
+        layers_every=layers_every,
+        depth=depth,
+        leaves=leaves or [],
+        probes=dict(probe.partition("=")[::2] for probe in probes or []),
+        trace=trace or bool(schedule),
+        **schedule,
+    )
     folder = folders.claim(out)
     tell(f"recording to {folder}")
-    code = launch(command, Options(str(folder.absolute()), steps, seconds, changes, force))
+    code = launch(command, dataclasses.replace(options, folder=str(folder.absolute())))
     try:
         _print_verdict(folder)
     except UnstallError as error:

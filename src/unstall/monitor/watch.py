@@ -10,6 +10,7 @@ import time
 
 import psutil
 
+from unstall.monitor.gpus import Gpus
 from unstall.monitor.host import Host
 from unstall.monitor.processes import ProcessTree
 from unstall.store import notes
@@ -53,9 +54,11 @@ class Monitor:
     def _sample_until_stopped(self, root: int) -> None:
         host, tree, started = Host(), ProcessTree(root, self.writer), time.monotonic()
         self.writer.note(host.describe())
+        gpus = Gpus(self.writer)
         while True:
             cpu = time.thread_time()
             host.sample(self.writer.stream(0))
+            gpus.sample()
             if self._stopping.is_set():
                 return
             budgeted_apart = tree.sample()

@@ -11,6 +11,7 @@ from unstall.analysis.statistics import Spread
 from unstall.diagnosis.report import Report
 from unstall.render.console import heading, indented, table
 from unstall.render.counter_details import counter_details
+from unstall.render.device_details import device_details
 from unstall.render.lines import code_of, place_of
 from unstall.render.loader_details import loader_details
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
@@ -24,6 +25,7 @@ def details(report: Report) -> Iterator[RenderableType]:
     yield from _ledger(report)
     yield from _steps(report)
     yield from _hottest_lines(report)
+    yield from device_details(report)
     yield from counter_details(report)
     for loader in report.loaders:
         yield from loader_details(loader, show_rank=report.ranks > 1)
@@ -60,7 +62,10 @@ def _steps(report: Report) -> Iterator[RenderableType]:
     )
     spreads = {"step": report.step_ms, "lost in a step": report.wait_ms}
     rows = [(name, *_spread_cells(spread)) for name, spread in spreads.items() if spread]
-    yield table(["", "mean", "p50", "p90", "p95", "p99", "max"], rows)
+    if rows:
+        yield table(["", "mean", "p50", "p90", "p95", "p99", "max"], rows)
+    if report.probed_steps:
+        yield indented(f"Left out of these times: {counted(report.probed_steps, 'probed step')}")
 
 
 def _spread_cells(spread: Spread) -> list[str]:

@@ -17,6 +17,7 @@ CLAIM = "run.json"
 STOP = "stop"
 # Written when an in-process recording ends, for the workers that outlive it.
 CLOSED = "closed"
+TRACES = "traces"
 
 
 def claim(out: Path | None) -> Path:
@@ -24,9 +25,21 @@ def claim(out: Path | None) -> Path:
     try:
         return _claim_default() if out is None else _claim_named(out)
     except OSError as error:
-        raise UnstallError(
-            f"Cannot write a run to {out or HOME} ({error.strerror}): choose a writable folder with --out."
-        ) from None
+        raise _unwritable(out or HOME, error) from None
+
+
+def join(job: str) -> Path:
+    """The folder that all processes of one job share."""
+    try:
+        _make_home()
+        _try_claim(HOME / job)
+    except OSError as error:
+        raise _unwritable(HOME, error) from None
+    return HOME / job
+
+
+def _unwritable(folder: Path, error: OSError) -> UnstallError:
+    return UnstallError(f"Cannot write a run to {folder} ({error.strerror}): choose a writable folder with --out.")
 
 
 def latest() -> Path:
@@ -54,10 +67,14 @@ def _claim_named(folder: Path) -> Path:
     return folder
 
 
-def _claim_default() -> Path:
+def _make_home() -> None:
     HOME.mkdir(exist_ok=True)
     if not (HOME / ".gitignore").exists():
         (HOME / ".gitignore").write_text("*\n")
+
+
+def _claim_default() -> Path:
+    _make_home()
     name = time.strftime("%Y-%m-%dT%H-%M-%S")
     candidates = itertools.chain([HOME / name], (HOME / f"{name}-{number}" for number in itertools.count(2)))
     return next(filter(_try_claim, candidates))

@@ -75,6 +75,55 @@ class Affinity(Note):
 @dataclass(frozen=True)
 class Device(Note):
     name: str
+    index: int | None = None  # as the job numbers them
+    model: str | None = None
+    uuid: str | None = None
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Gpu(Note):
+    """One that the monitor samples."""
+
+    id: int
+    uuid: str
+    model: str
+
+
+@dataclass(frozen=True)
+class NoGpus(Note):
+    reason: str
+
+
+@dataclass(frozen=True)
+class Asked(Note):
+    """What was to be recorded beyond the default."""
+
+    trace_from: int | None = None  # the first step
+    layers: bool = False
+
+
+@dataclass(frozen=True)
+class Trace(Note):
+    file: str  # within the run's folder
+    cycle: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Operator(Note):
+    """Among the costliest of one trace. The times leave out those of operators that it calls."""
+
+    name: str
+    calls: int
+    host_s: float
+    device_s: float
+    is_kernel: bool
+
+
+@dataclass(frozen=True)
+class TraceYielded(Note):
+    """The job has a profiler of its own."""
 
 
 @dataclass(frozen=True)

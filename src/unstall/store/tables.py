@@ -31,6 +31,20 @@ class Activity:
     TRANSFER = 12
     SYNC = 13
     PEERS = 14
+    PROFILER = 15  # our own work for `--trace` and `--layers`
+    COUNT = 16
+
+
+class Moment:
+    """When in a step its memory is read."""
+
+    BEFORE_STEP = 0
+    AFTER_FORWARD = 1
+    AFTER_BACKWARD = 2
+
+
+# The coarse parts of a language model. `head` is the logits with the loss.
+PROBE_NAMES = ("embedding", "first_block", "blocks", "head")
 
 
 class Stage:
@@ -152,3 +166,14 @@ MARKED_STEPS = Table(33, time=INSTANT)
 SPAN_TOTALS = Table(34, time=INSTANT, name="I", calls="q", total=TOTAL, own=TOTAL)
 COUNTS = Table(35, time=INSTANT, name="I", total="d")
 SPANS = Table(36, name="I", start=INSTANT, end=INSTANT)
+# The host waiting for the device to catch up, and the host copying to it; both hold their caller.
+SYNCS = Table(37, start=INSTANT, end=INSTANT, stack="I")
+TRANSFERS = Table(
+    38, start=INSTANT, end=INSTANT, stack="I", nbytes="q", pinned="?", non_blocking="?", on_model_stream="?"
+)
+# Of the device's allocator; with none, `in_use` is the process's resident memory.
+MEMORY = Table(39, time=INSTANT, moment="B", in_use="q", reserved="q", peak="q")
+# From the monitor. `utilization` is in percent.
+GPUS = Table(40, time=INSTANT, gpu="H", utilization="b", memory="q")
+# An instant in each step that was slowed by `--trace` or `--layers`.
+PROBED_STEPS = Table(41, time=INSTANT)

@@ -23,14 +23,18 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             if torch._C._current_graph_task_id() != -1:  # a reentrant pass, on a thread of the engine's
                 return None
             track = recorder.track()
-        if track.activity in TOP_LEVEL:
-            session = recorder.session
-            session.trainer = track
-            if track.steps.needs_opener() and track.steps.model_called(_calling_site(), evaluating=False):
-                session.begin_step(track, evaluating=False)
-        elif track.activity not in _INSIDE_FORWARD:
-            return None
-        return track.enter(Activity.BACKWARD)
+        if track.activity not in TOP_LEVEL:
+            return track.enter(Activity.BACKWARD) if track.activity in _INSIDE_FORWARD else None
+        session, since, had_forward = recorder.session, track.since, not track.steps.needs_opener()
+        session.trainer = track
+        if not had_forward and track.steps.model_called(_calling_site(), evaluating=False):
+            session.begin_step(track, evaluating=False)
+        elif track.device is None and track.steps.count == 1:  # the first forward pass may have been the first use
+            recorder.find_device(track, None)
+        token = track.enter(Activity.BACKWARD)
+        if token[1] == Activity.OTHER:  # plain tensor code led here: a loss, or the whole model
+            track.spent[Activity.LOSS if had_forward else Activity.FORWARD] += track.since - since
+        return token
 
     def after(token: tuple[Track, int], _result: object, _error: object) -> None:
         track, outer = token

@@ -63,7 +63,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             return None
         session = recorder.session
         if begins_step:
-            session.begin_step(track, evaluating)
+            session.begin_step(track, evaluating, module)
         if track is session.trainer:
             inside_root = True
         return track.enter(activity)

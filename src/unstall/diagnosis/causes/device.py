@@ -2,24 +2,86 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
-from unstall.analysis.ledger import Bucket
+from unstall.analysis.crossings import Crossings, crossings
+from unstall.analysis.ledger import Bucket, by_bucket
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.inquiry import Inquiry
+from unstall.store.columns import Columns
+from unstall.wording import counted, duration, figure, percent, size
+
+OTHER_SITES_NAMED = 3
+_WAITS = {"input": "the loader", "epoch_boundary": "epoch starts", "other": "loop code", "gc": "garbage collection"}
 
 
-def transfer(inquiry: Inquiry) -> Iterator[Claim]:
-    copies = inquiry.claim_bucket(Bucket.transfer)
-    lost = float(copies.lost.sum())
-    yield Claim(
-        "transfer",
-        "The device waits for copies from the host",
-        lost,
-        inquiry.trainer.stacks.spread(copies.start, copies.end, copies.lost),
-        [],
-        Fix("pin_memory=True, and .to(device, non_blocking=True)", inquiry.gain_from_removing(lost, 0.5)),
+def syncs_and_transfers(inquiry: Inquiry) -> Iterator[Claim]:
+    """Together, since both empty the device's queue and so expose the same waits."""
+    if inquiry.trainer.device == "cpu":
+        return
+    found = crossings(inquiry.trainer, inquiry.unclaimed)
+    for bucket, explain in ((Bucket.sync, _host_sync), (Bucket.transfer, _transfer)):
+        if len(found[bucket].rows):
+            yield explain(inquiry, found[bucket], inquiry.claim(found[bucket].during + found[bucket].after))
+
+
+def _host_sync(inquiry: Inquiry, syncs: Crossings, claimed: Columns) -> Claim:
+    trainer, rows, lost = inquiry.trainer, syncs.rows, float(claimed.lost.sum())
+    evidence = [
+        f"{counted(len(rows), 'sync')}, {figure(len(rows) / max(1, len(trainer.steps)))} a step. The host spends "
+        f"{duration((rows.end - rows.start).sum())} in them, but only the idle time that follows can be won back.",
+        *_what_follows(inquiry, syncs),
+    ]
+    others = [site.where for site in syncs.sites(trainer)[1:] if site.where and site.count >= len(trainer.steps) / 2]
+    if others:
+        places = ", ".join(f"{os.path.basename(line.file)}:{line.line}" for line in others[:OTHER_SITES_NAMED])
+        evidence.append(f"Other lines sync in most steps too, and would take this one's place: {places}.")
+    fix = Fix(
+        "Keep the value on the device (total += loss.detach()), and read it only every so many steps.",
+        inquiry.gain_from_removing(lost, 0.6),
+        side_effects=["What is logged or checked then lags by those steps."],
+    )
+    return Claim(
+        "host_sync", "The device runs dry after the host waits for it", lost, syncs.profile(trainer), evidence, fix
     )
 
 
-CAUSES = (transfer,)
+def _transfer(inquiry: Inquiry, copies: Crossings, claimed: Columns) -> Claim:
+    trainer, rows, lost = inquiry.trainer, copies.rows, float(claimed.lost.sum())
+    weight = rows.idle if rows.idle.any() else rows.end - rows.start
+    is_pageable, is_blocking = (weight[~flag].sum() > weight.sum() / 2 for flag in (rows.pinned, rows.non_blocking))
+    evidence = [
+        f"{counted(len(rows), 'copy', 'copies')}, {size(rows.nbytes.sum() / max(1, len(trainer.steps)))} a step: "
+        f"{percent(rows.pinned.mean())} from pinned memory, {percent(rows.non_blocking.mean())} non-blocking.",
+        *_what_follows(inquiry, copies),
+    ]
+    changes = []
+    can_pin = any(loader.settings.is_dataloader and not loader.settings.pin_memory for loader in trainer.loaders)
+    if is_pageable:
+        changes.append("pin_memory=True" if can_pin else "Copy from pinned memory (tensor.pin_memory())")
+    if is_blocking:
+        changes.append(".to(device, non_blocking=True)")
+    further = (
+        "copy the next batch on a second stream, or send fewer and smaller tensors (uint8, converted on the device)"
+    )
+    # On the model's own stream even the best copy holds up the kernels behind it, so only part of it is won back.
+    during, after = float(copies.during.sum()), float(copies.after.sum())
+    fix = Fix(
+        f"{', and '.join(changes)}; to hide the rest, {further}." if changes else f"{further.capitalize()}.",
+        inquiry.gain_from_removing(lost, 0.8 * after / (during + after) if after else 0),
+        settings=["pin_memory=True"] if is_pageable and can_pin and not is_blocking else [],
+        side_effects=["Pinned memory cannot be swapped out."] if is_pageable else [],
+    )
+    return Claim("transfer", "The device waits for copies from the host", lost, copies.profile(trainer), evidence, fix)
+
+
+def _what_follows(inquiry: Inquiry, found: Crossings) -> Iterator[str]:
+    waits = sorted(by_bucket(inquiry.trainer.timeline, found.after).items(), key=lambda wait: -wait[1])
+    total = found.after.sum() + found.during.sum()
+    named = [f"{_WAITS[name]} ({duration(seconds)})" for name, seconds in waits if seconds > 0.1 * total]
+    if named:
+        yield f"With its queue emptied, the device waits for {' and '.join(named)}, which queued work would hide."
+
+
+CAUSES = (syncs_and_transfers,)

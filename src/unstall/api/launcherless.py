@@ -1,0 +1,132 @@
+"""Records this process with no launcher, for `unstall.record` and for UNSTALL=1. It loads neither numpy nor torch."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from unstall.capture.guard import say
+from unstall.capture.install import install, install_from_environment
+from unstall.capture.options import OPTIONS_VARIABLE, RUN_VARIABLE, Options
+from unstall.errors import UnstallError
+from unstall.store import folders
+from unstall.store.format import SUFFIX
+
+SWITCH, LAYERS_SWITCH, MEMORY_SWITCH = "UNSTALL", "UNSTALL_LAYERS", "UNSTALL_MEMORY"
+_MONITOR_EXIT_S = 5
+
+
+def is_set(switch: str) -> bool:
+    return os.environ.get(switch, "").lower() in ("1", "true", "yes", "on")
+
+
+@contextlib.contextmanager
+def recording(options: Options) -> Iterator[None]:
+    folder = Path(options.folder)
+    with _monitor(folder), _environment(options.variables(os.environ)):
+        recorder = install(options)
+        try:
+            yield
+        finally:
+            recorder.remove()
+            with contextlib.suppress(OSError):
+                (folder / folders.CLOSED).touch()
+
+
+def start_from_environment() -> None:
+    """Called by `import unstall`, which must not fail because of it."""
+    if os.environ.get(RUN_VARIABLE):
+        install_from_environment()
+    elif is_set(SWITCH) and not _is_our_own_program():
+        try:
+            _record_until_exit()
+        except UnstallError as error:
+            say(f"{SWITCH} is set, but nothing is recorded. {str(error).partition(':')[0]}.")
+
+
+def _record_until_exit() -> None:
+    job = _job_of_ranks()
+    folder = (folders.claim(None) if job is None else folders.join(job)).absolute()
+    stack, pid = contextlib.ExitStack(), os.getpid()
+    options = Options(str(folder), layers=is_set(LAYERS_SWITCH), memory=is_set(MEMORY_SWITCH))
+    is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+    if is_first:
+        stack.enter_context(_monitor(folder))
+    os.environ.update(options.variables(os.environ))
+    recorder = install(options)
+
+    def finish() -> None:
+        if os.getpid() != pid:
+            return
+        recorder.close()
+        stack.close()
+        if job is None and len(list(folder.glob(f"*{SUFFIX}"))) <= 1 and not recorder.session.is_open:
+            shutil.rmtree(folder, ignore_errors=True)  # or it would pass for the latest run
+        elif is_first:
+            say(f"recorded; see why it waited with: unstall report {shlex.quote(str(folder))}")
+
+    atexit.register(finish)
+
+
+def _job_of_ranks() -> str | None:
+    """A name that all the ranks started by one torchrun agent arrive at."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    try:
+        started = Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(") ")[2].split()[19]
+    except (OSError, IndexError):
+        return None
+    return f"torchrun-{os.getppid()}-{started}"
+
+
+def _is_our_own_program() -> bool:
+    """The switch may be exported in the shell where `unstall report` is then run."""
+    words = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    return bool(words) and os.path.basename(words[-1]).removeprefix("-m").partition(".")[0] == "unstall"
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """So that spawned workers record too."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _monitor(folder: Path) -> Iterator[None]:
+    environment = {name: value for name, value in os.environ.items() if name not in (RUN_VARIABLE, OPTIONS_VARIABLE)}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    try:
+        monitor = subprocess.Popen(
+            [sys.executable, "-m", "unstall.monitor", str(folder), str(os.getpid())],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # out of reach of a notebook's interrupt
+        )
+    except OSError:
+        yield  # the report says that no monitor ran
+        return
+    try:
+        yield
+    finally:
+        # A byte, since forked workers hold the pipe open and closing our end would not reach the monitor.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            monitor.communicate(b"\n", timeout=_MONITOR_EXIT_S)
+        monitor.kill()

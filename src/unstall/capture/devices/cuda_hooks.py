@@ -1,0 +1,116 @@
+"""Hooks on the calls that copy to a CUDA device, wait for it, or capture and replay its graphs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from unstall.capture.devices import traffic
+from unstall.capture.guard import Arguments, Before, Function, Keywords, Probe
+from unstall.capture.recorder import Recorder
+from unstall.capture.track import Track, leave
+from unstall.store.tables import Activity
+
+# On a CUDA tensor, each of these returns only when the device has caught up.
+READS = ("item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__repr__", "nonzero", "masked_select")
+
+
+class TensorMethod:
+    """Stands in for a method of Tensor, but only when it is looked up on a plain tensor.
+
+    `Tensor.to` stays torch's own object, which `__torch_function__` handlers and torch.compile know it by.
+    """
+
+    def __init__(self, original: Any, hooked: Function, plain: tuple[type, ...], only_on_cuda: bool) -> None:
+        self._original, self._hooked, self._plain, self._only_on_cuda = original, hooked, plain, only_on_cuda
+
+    def __get__(self, tensor: Any, owner: type | None = None) -> Any:
+        if type(tensor) in self._plain and (not self._only_on_cuda or tensor.is_cuda):
+            return MethodType(self._hooked, tensor)
+        return self._original if tensor is None else self._original.__get__(tensor, owner)
+
+
+class CudaHooks:
+    def __init__(self, recorder: Recorder, torch: Any) -> None:
+        self._recorder = recorder
+        self._torch = torch
+        self._plain = torch.Tensor, torch.nn.Parameter
+        self._captures: set[int] = set()
+        self._is_stream_capturing: Callable[[], bool] = torch.cuda.is_current_stream_capturing
+
+    def is_capturing(self) -> bool:
+        """CUDA tells only of this thread's stream, and a capture on any other is broken just as easily."""
+        return bool(self._captures) or self._is_stream_capturing()
+
+    def hook_graphs(self, probe: Probe) -> None:
+        def before_capture(args: Arguments, _: Keywords) -> int:
+            self._captures.add(id(args[0]))
+            return id(args[0])
+
+        def after_begin(graph: int, _result: object, error: BaseException | None) -> None:
+            if error is not None:
+                self._captures.discard(graph)
+
+        graph = self._torch.cuda.CUDAGraph
+        probe.hook(graph, "capture_begin", before_capture, after_begin)
+        probe.hook(graph, "capture_end", lambda args, _: id(args[0]), lambda key, *_: self._captures.discard(key))
+        probe.hook(graph, "replay", self._before_replay, leave)
+
+    def hook_traffic(self, probe: Probe) -> None:
+        torch = self._torch
+        befores: dict[str, Before] = dict.fromkeys(READS, self._before_sync)
+        befores.update(cpu=self._before_sync, cuda=self._before_cuda, to=self._before_to, copy_=self._before_copy)
+        for name, before in befores.items():
+            original = getattr(torch.Tensor, name)
+            hooked = probe.around(original, before, traffic.end)
+            probe.replace(torch.Tensor, name, TensorMethod(original, hooked, self._plain, before == self._before_sync))
+        for owner in (torch.cuda, torch.cuda.Stream, torch.cuda.Event):
+            probe.hook(owner, "synchronize", self._before_sync, traffic.end)
+        if hasattr(torch, "accelerator"):
+            probe.hook(torch.accelerator, "synchronize", self._before_sync, traffic.end)
+
+    def _before_replay(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
+        """A graph that the loop replays itself is its model."""
+        track = self._recorder.track()
+        if track.activity != Activity.OTHER:
+            return None
+        caller = sys._getframe(2)
+        if track.steps.model_called((id(caller.f_code), caller.f_lasti), evaluating=False):
+            self._recorder.session.begin_step(track, evaluating=False)
+        track.steps.update_ended()  # unseen, but the same graph again is another step
+        return track.enter(Activity.COMPILED)
+
+    def _before_sync(self, _args: Arguments, _kwargs: Keywords) -> traffic.Crossing | None:
+        return None if self.is_capturing() else traffic.begin(self._recorder)
+
+    def _before_cuda(self, args: Arguments, kwargs: Keywords) -> traffic.Crossing | None:
+        return self._crossing(args[0], True, args, kwargs)
+
+    def _before_to(self, args: Arguments, kwargs: Keywords) -> traffic.Crossing | None:
+        target: Any = args[1] if len(args) > 1 else kwargs.get("device")
+        kind = type(target)
+        if kind is self._torch.device:
+            name = target.type
+        elif kind is str or kind is int:
+            name = target.partition(":")[0] if kind is str else "cuda"
+        elif kind in self._plain:
+            name = "cuda" if target.is_cuda else target.device.type
+        else:
+            return None  # only the type changes
+        return self._crossing(args[0], name == "cuda", args, kwargs) if name in ("cuda", "cpu") else None
+
+    def _before_copy(self, args: Arguments, kwargs: Keywords) -> traffic.Crossing | None:
+        source = args[1] if len(args) > 1 else kwargs.get("other")
+        return self._crossing(source, args[0].is_cuda, args, kwargs) if type(source) in self._plain else None
+
+    def _crossing(self, source: Any, to_cuda: bool, args: Arguments, kwargs: Keywords) -> traffic.Crossing | None:
+        if source.is_cuda == to_cuda or self.is_capturing():
+            return None
+        non_blocking = bool(kwargs.get("non_blocking", next((arg for arg in args if type(arg) is bool), False)))
+        if not to_cuda:
+            return None if non_blocking else traffic.begin(self._recorder)
+        if not source.is_cpu or source.layout != self._torch.strided or source.is_nested:
+            return None
+        return traffic.begin(self._recorder, traffic.Copy(source.nbytes, source.is_pinned(), non_blocking))

@@ -1,0 +1,71 @@
+"""Finds the device that a thread trains on, and follows its progress. Until CUDA is in use, none of it is hooked."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from unstall.capture.devices import Device, traffic
+from unstall.capture.devices.cuda import CudaDevice, index_in_use
+from unstall.capture.devices.cuda_hooks import CudaHooks
+from unstall.capture.devices.progress import Progress
+from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.recorder import Recorder
+from unstall.capture.track import Track
+
+_SIMULATED = "unstall.capture.devices.simulated"
+# CUDA may be initialised only to pin memory; then the search for a device goes on, but rarely.
+_SEARCH_EVERY = 64
+
+
+def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
+    finder = _Finder(recorder, probe, torch)
+    recorder.hook_cuda = probe.guarded(finder.hook_cuda)
+    recorder.find_device = probe.guarded(finder.find)
+    recorder.when_imported(_SIMULATED, probe, finder.hook_simulated)
+
+
+class _Finder:
+    def __init__(self, recorder: Recorder, probe: Probe, torch: Any) -> None:
+        self._recorder, self._probe, self._torch = recorder, probe, torch
+        self._hooks: CudaHooks | None = None
+        self._traffic = recorder.probe("transfers")
+        self._traffic.is_tracing = probe.is_tracing
+
+    def hook_cuda(self) -> CudaHooks | None:
+        if not self._torch.cuda.is_initialized():
+            return None
+        if self._hooks is None:
+            self._hooks = CudaHooks(self._recorder, self._torch)
+            self._hooks.hook_graphs(self._probe)
+            self._traffic.guarded(self._hooks.hook_traffic)(self._traffic)
+        return self._hooks
+
+    def hook_simulated(self, module: Any) -> None:
+        def before(args: Arguments, copy: traffic.Copy | None) -> traffic.Crossing | None:
+            track = self._recorder.local.track
+            if track is not None and track.device is None:
+                self._attach(track, args[0])
+            return traffic.begin(self._recorder, copy)
+
+        def before_copy(args: Arguments, kwargs: Keywords) -> traffic.Crossing | None:
+            return before(args, traffic.simulated_copy(args, kwargs))
+
+        self._traffic.hook(module.SimulatedDevice, "synchronize", lambda args, _: before(args, None), traffic.end)
+        self._traffic.hook(module.SimulatedDevice, "copy", before_copy, traffic.end)
+
+    def find(self, track: Track, model: Any) -> None:
+        simulated = sys.modules.get(_SIMULATED)
+        if simulated is not None and simulated.device.is_used:
+            self._attach(track, simulated.device)
+        elif (hooks := self.hook_cuda()) is not None and not hooks.is_capturing():
+            step, cuda = track.steps.so_far, self._torch.cuda
+            if (step < _SEARCH_EVERY or step % _SEARCH_EVERY == 0) and (index := index_in_use(cuda, model)) is not None:
+                self._attach(track, CudaDevice(cuda, index, hooks.is_capturing))
+
+    def _attach(self, track: Track, device: Device) -> None:
+        progress = Progress(device, track)
+        track.device, track.device_spent = device, progress.spent
+        track.collect_device_events = self._probe.guarded(progress.collect)
+        track.observers += (self._probe.guarded(progress.observe),)
+        self._recorder.session.writer.note(device.note)
