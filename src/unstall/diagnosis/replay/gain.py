@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 
 from unstall.diagnosis.finding import Gain
+from unstall.diagnosis.replay.costs import Costs
 from unstall.diagnosis.replay.model import Replay
-from unstall.diagnosis.replay.scenario import Scenario
+from unstall.diagnosis.replay.scenario import Cores, Scenario
 from unstall.wording import counted, duration, percent
 
 LARGEST_ERROR = 0.25
@@ -75,12 +76,16 @@ def _guesses(replay: Replay, scenario: Scenario) -> float:
     return max(0.0, guesses) + (scenario.device_speed != 1) + (scenario.cores.count != processors.cores.count)
 
 
+def most_workers(costs: Costs, cores: Cores) -> int:
+    if costs.loader.settings.iterable and not costs.loader.settings.shards_itself:
+        return max(1, costs.recorded.workers)
+    return min(MOST_WORKERS, MOST_WORKERS_A_CORE * max(1, round(cores.for_workers)))
+
+
 def with_best_workers(replay: Replay, scenario: Scenario, loader: int) -> Scenario:
     """The fewest workers, no fewer than now, that do about as well as any number."""
     costs, setup = replay.costs[loader], scenario.setups[loader]
-    most = min(MOST_WORKERS, MOST_WORKERS_A_CORE * max(1, round(scenario.cores.for_workers)))
-    if costs.loader.settings.iterable and not costs.loader.settings.shards_itself:
-        most = max(1, setup.workers)
+    most = most_workers(costs, scenario.cores)
     if not setup.workers and len(costs.loader.epochs) > 1:
         setup = dataclasses.replace(setup, keeps_workers=not costs.is_rebuilt)
     best = scenario
