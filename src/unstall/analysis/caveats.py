@@ -8,6 +8,7 @@ import numpy as np
 
 from unstall.analysis.devices import own_gpu
 from unstall.analysis.job import Job
+from unstall.analysis.layers import layer_caveats
 from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
@@ -90,6 +91,7 @@ def _about_loaders(job: Job) -> Iterator[str]:
 def _about_devices(job: Job) -> Iterator[str]:
     for trainer in job.ranks_in_detail:
         yield from trace_caveats(trainer.log)
+        yield from layer_caveats(trainer)
         monitor = job.monitor_of(trainer)
         if trainer.device == "cuda" and monitor is not None and own_gpu(job, trainer) is None:
             failure = monitor.last(notes.NoGpus)

@@ -13,7 +13,7 @@ from unstall.analysis.job import Job
 from unstall.analysis.ledger import SAME_INSTANT_S, USEFUL, Bucket, by_bucket
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
-from unstall.store.columns import Array
+from unstall.store.columns import Array, Columns
 from unstall.store.tables import DEVICE_PROGRESS, MEMORY, Moment
 
 SITES_LISTED = 10
@@ -105,15 +105,25 @@ def own_gpu(job: Job, trainer: Trainer) -> GpuUse | None:
 
 
 def _phases(trainer: Trainer) -> dict[str, float]:
-    """The device starts on a phase once it has finished the one before, and the host has begun to queue it."""
+    phases = phase_times(trainer)
+    totals = sum_by(phases.bucket, phases.seconds, len(Bucket))
+    return {bucket.name: float(totals[bucket]) for bucket in (Bucket.transfer, *USEFUL)}
+
+
+def phase_times(trainer: Trainer) -> Columns:
+    """The device's `seconds` for each stretch in which the host queued work, with its `start` and `bucket`.
+
+    The device starts on one once it has finished the one before, and the host has begun to queue it.
+    """
     timeline, progress = trainer.timeline, trainer.log.rows(DEVICE_PROGRESS, trainer.thread)
+    if trainer.device == "cpu":
+        return Columns(start=timeline.start, bucket=timeline.bucket, seconds=timeline.end - timeline.start)
     previous = np.append(-np.inf, progress.done[:-1])[: len(progress)]
     inside = (progress.queued > trainer.start + SAME_INSTANT_S) & (progress.queued <= trainer.end + SAME_INSTANT_S)
     segment = np.searchsorted(timeline.start, progress.queued[inside] - SAME_INSTANT_S) - 1
     first = last_where(np.append(True, timeline.activity[1:] != timeline.activity[:-1]))[segment]
     seconds = (progress.done[inside] - np.maximum(previous[inside], timeline.start[first])).clip(min=0)
-    totals = sum_by(timeline.bucket[first], seconds, len(Bucket))
-    return {bucket.name: float(totals[bucket]) for bucket in (Bucket.transfer, *USEFUL)}
+    return Columns(start=timeline.start[first], bucket=timeline.bucket[first], seconds=seconds)
 
 
 def _syncs(trainer: Trainer, found: Crossings) -> Syncs:

@@ -11,6 +11,7 @@ from unstall.analysis.caveats import caveats, is_complete
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
 from unstall.analysis.devices import DeviceSummary, summarise_device
 from unstall.analysis.job import Job
+from unstall.analysis.layers import LayerProfile, LayerSummary, profile_layers
 from unstall.analysis.ledger import Bucket, by_bucket
 from unstall.analysis.lines import bucket_profile
 from unstall.analysis.loader_summary import LoaderSummary, known_sum, summarise_loader
@@ -60,6 +61,8 @@ class Summary:
     hosts: list[HostUse]
     processes: list[ProcessUse]
     devices: list[DeviceSummary]
+    layers: list[LayerSummary]  # the leaves of `layer_profile.tree`
+    layer_profile: LayerProfile | None
     trace: TraceSummary | None
     spans: list[SpanSummary]
     counts: dict[str, float]
@@ -75,6 +78,7 @@ def summarise(job: Job) -> Summary:
     ending = launcher.last(notes.Exit) if launcher else None
     eval_steps = int(lead.steps.is_eval.sum())
     usual = usual_steps(lead.steps)
+    profile = next(filter(None, map(profile_layers, trainers)), None)
     return Summary(
         run=str(job.recording.folder),
         command=launch.command if launch else None,
@@ -105,6 +109,8 @@ def summarise(job: Job) -> Summary:
         hosts=[host_use(job, each) for each in {trainer.log.process.host: trainer for trainer in detailed}.values()],
         processes=process_use(job, lead)[:PROCESSES_LISTED],
         devices=[summarise_device(job, trainer) for trainer in detailed],
+        layers=[layer for layer in profile.tree if layer.is_leaf] if profile else [],
+        layer_profile=profile,
         trace=summarise_traces([trainer.log for trainer in trainers]),
         spans=summarise_spans(job.recording),
         counts=summarise_counts(job.recording),

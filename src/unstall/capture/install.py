@@ -20,6 +20,7 @@ from unstall.capture.probes import (
     device,
     fetch,
     handoff,
+    layers,
     loader,
     memory,
     modules,
@@ -31,7 +32,8 @@ from unstall.capture.recorder import Recorder
 
 PROBES = (
     *(processes, loader, fetch, handoff),
-    *(modules, backward, optimizer, checkpoint, collector, compiler),
+    *(backward, layers, modules),  # in this order, since each wraps what the one before has made
+    *(optimizer, checkpoint, collector, compiler),
     *(device, memory, trace),
 )
 

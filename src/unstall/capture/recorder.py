@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from unstall.capture.guard import Probe, say
+from unstall.capture.guard import Function, Probe, say
 from unstall.capture.imports import ImportWatcher
 from unstall.capture.options import Options
 from unstall.capture.session import Session, StepWatcher, until_next_flush
@@ -33,6 +33,7 @@ class Recorder:
         self.has_optimizer = False
         self.hook_cuda: Callable[[], object] = bool
         self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
+        self.around_modules: Callable[[Function], Function] = lambda call: call
         self.step_watchers: list[tuple[Probe, Callable[[Session], StepWatcher]]] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
         self._probes: dict[str, Probe] = {}

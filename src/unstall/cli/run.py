@@ -94,9 +94,15 @@ def run(
 def _print_verdict(folder: Path) -> None:
     from unstall.api.runs import Run
     from unstall.render.console import plain, show
+    from unstall.render.device_details import trace_details
+    from unstall.render.layer_details import top_layers
     from unstall.render.report import print_report
 
     report = Run(folder).report()
     show(sys.stderr, [""])
     print_report(report, sys.stderr, in_full=False)
+    if report.layer_profile:
+        show(sys.stderr, top_layers(report.layer_profile))
+    if report.trace:
+        show(sys.stderr, trace_details(report.trace, str(folder)))
     show(sys.stderr, ["", plain(f"Full report: unstall report {shlex.quote(str(folder))}", "dim")])

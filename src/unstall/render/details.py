@@ -12,6 +12,7 @@ from unstall.diagnosis.report import Report
 from unstall.render.console import heading, indented, table
 from unstall.render.counter_details import counter_details
 from unstall.render.device_details import device_details
+from unstall.render.layer_details import layer_details, top_layers
 from unstall.render.lines import code_of, place_of
 from unstall.render.loader_details import loader_details
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
@@ -26,6 +27,9 @@ def details(report: Report) -> Iterator[RenderableType]:
     yield from _steps(report)
     yield from _hottest_lines(report)
     yield from device_details(report)
+    if report.layer_profile:
+        yield from top_layers(report.layer_profile)
+        yield from layer_details(report.layer_profile)
     yield from counter_details(report)
     for loader in report.loaders:
         yield from loader_details(loader, show_rank=report.ranks > 1)

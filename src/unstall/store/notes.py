@@ -104,6 +104,37 @@ class Asked(Note):
 
 
 @dataclass(frozen=True)
+class Layer(Note):
+    id: int
+    root: int  # the same for the modules of one model
+    path: str  # within it
+    type: str
+    settings: str
+    parameter_bytes: int
+    shapes: list[list[int]]
+    compiled: bool
+
+
+@dataclass(frozen=True)
+class Graph(Note):
+    """The dataflow of one probed step: in each list, an entry for each node. The first node is the input."""
+
+    step: int
+    calls: list[int]  # the call that the node is, or that its operation is in; -1 for none
+    operations: list[str | None]  # None for a module
+    activations: list[list[int]]  # bytes
+    parameter_bytes: list[int]
+    inputs: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Unmatched(Note):
+    """Options that named no module."""
+
+    options: list[str]
+
+
+@dataclass(frozen=True)
 class Trace(Note):
     file: str  # within the run's folder
     cycle: int
@@ -149,7 +180,7 @@ class Loader(Note):
 
 @dataclass(frozen=True)
 class Name(Note):
-    """Of a span, count, tag or layer."""
+    """Of a span, count or tag."""
 
     id: int
     text: str

@@ -177,3 +177,10 @@ MEMORY = Table(39, time=INSTANT, moment="B", in_use="q", reserved="q", peak="q")
 GPUS = Table(40, time=INSTANT, gpu="H", utilization="b", memory="q")
 # An instant in each step that was slowed by `--trace` or `--layers`.
 PROBED_STEPS = Table(41, time=INSTANT)
+# For `--layers`. A step's calls are in the order they began, and `parent` is a place among them; times are their own.
+LAYER_CALLS = Table(42, step="I", layer="I", parent="i", forward=DURATION, backward=DURATION, nbytes="q")
+LAYER_STEPS = Table(
+    43, step="I", time=INSTANT, calls="I", trained="?", outside_forward=DURATION, outside_backward=DURATION
+)
+# `probe` is a place in PROBE_NAMES.
+LAYER_PROBES = Table(44, step="I", probe="B", forward=DURATION, backward=DURATION)

@@ -65,7 +65,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         if begins_step:
             session.begin_step(track, evaluating, module)
         if track is session.trainer:
-            inside_root = True
+            inside_root = not (track.probes_layers and recorder.probe("layers").on)
         return track.enter(activity)
 
     def after(token: tuple[Track, int], _result: object, _error: object) -> None:
@@ -73,5 +73,5 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         inside_root = False
         token[0].resume(token[1])
 
-    call_root = probe.around(original, before, after)
+    call_root = probe.around(recorder.around_modules(original), before, after)
     probe.replace(torch.nn.Module, "__call__", functools.wraps(original)(call_module))
