@@ -18,7 +18,7 @@ from unstall.experiments.bench.timing import Loop
 from unstall.experiments.takeover import Taken
 from unstall.pipeline import Prefetch
 
-ROUNDS = 15
+ROUNDS = 45
 LOOP = Loop(epochs=1, warmup=0, count_samples=lambda position, batch: 1)
 
 
@@ -51,7 +51,7 @@ class Compressed:
 
 def prefetch_against_the_slower_part(step_per_fetch):
     batches, ratios = Compressed(), []
-    for _ in range(ROUNDS // 3):
+    for _ in range(ROUNDS // 9):
         list(batches)
         step_s = step_per_fetch * statistics.mean(batches.fetches)
         wall_s = LOOP.run(Prefetch(batches), step_s * 1e3).wall_s

@@ -160,7 +160,7 @@ def test_a_factory_may_return_any_iterable(project, name):
     [
         ("absent:make", "no module absent"),
         ("data:absent", "data has no absent"),
-        ("data:rows", "is a list. Name a function"),
+        ("data:rows", "is a list, and TARGET must name a function"),
         ("data:nothing", "returned NoneType"),
         ("broken:make", "No module named 'its_dependency'"),
     ],

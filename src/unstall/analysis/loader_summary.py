@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from unstall.analysis.arrays import max_by, mean, sum_by
+from unstall.analysis.batches import tag_counts
 from unstall.analysis.loaders import WAIT_PARTS, Loader, delivered_counts
 from unstall.analysis.stacks import Line, where
 from unstall.analysis.statistics import Spread, spread_ms
+from unstall.analysis.tags import TagCost, tag_costs
+from unstall.analysis.transforms import TransformCost, transform_costs
 from unstall.store.columns import Array
 from unstall.store.notes import Setting
+from unstall.store.reader import ProcessLog
 from unstall.store.tables import Outcome
 
 MAX_EPOCHS_LISTED = 1000
@@ -90,14 +95,17 @@ class LoaderSummary:
     batch: BatchCosts
     slowest_samples: list[SlowSample]
     workers: list[WorkerSummary]
+    tags: list[TagCost]
+    transforms: list[TransformCost]  # recorded by `unstall loader`
     epoch_count: int
     mean_boundary: Boundary
     epochs: list[EpochSummary]  # the first MAX_EPOCHS_LISTED
 
 
-def summarise_loader(loader: Loader, rank: int) -> LoaderSummary:
+def summarise_loader(loader: Loader, rank: int, logs: Sequence[ProcessLog] = ()) -> LoaderSummary:
+    """`logs` are the trainer's, which hold the tags."""
     settings, pulls, boundaries = loader.settings, loader.delivered, _boundaries(loader)
-    names = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory")
+    counts = tag_counts(list(logs), loader.epochs, loader.made) if logs else {}
     lost_to = {_PART_NAMES.get(part, part): float(loader.lost_in(part).sum()) for part in WAIT_PARTS}
     lost_to["teardown"] += float(loader.teardowns.lost.sum())
     return LoaderSummary(
@@ -105,7 +113,7 @@ def summarise_loader(loader: Loader, rank: int) -> LoaderSummary:
         rank=rank,
         created_at=where(loader.created_at),
         is_inner=loader.is_inner,
-        settings={name: getattr(settings, name) for name in names},
+        settings=settings_of(loader),
         overrides=settings.overrides,
         batches=len(pulls),
         samples=known_sum(delivered_counts(loader)),
@@ -115,10 +123,17 @@ def summarise_loader(loader: Loader, rank: int) -> LoaderSummary:
         batch=_batch_costs(loader),
         slowest_samples=slowest_samples(loader),
         workers=_workers(loader),
+        tags=tag_costs(counts, loader.made),
+        transforms=transform_costs(counts, loader.made),
         epoch_count=len(loader.epochs),
         mean_boundary=Boundary(*(float(part.mean()) for part in boundaries)),
         epochs=_epochs(loader, boundaries),
     )
+
+
+def settings_of(loader: Loader) -> dict[str, Setting]:
+    names = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory")
+    return {name: getattr(loader.settings, name) for name in names if loader.settings.is_dataloader}
 
 
 def known_sum(counts: Array) -> int | None:

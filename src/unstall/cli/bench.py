@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from unstall.cli.loader import Pick
 from unstall.cli.options import AsJson
 from unstall.errors import UnstallError
 
@@ -27,9 +28,7 @@ def bench(
         list[str] | None, typer.Option(metavar="NAMES", help="Only these modes, as in lazy,prefetch8,workers16.")
     ] = None,
     skip_ray: Annotated[bool, typer.Option("--skip-ray", help="Leave the ray mode out.")] = False,
-    loader: Annotated[
-        str | None, typer.Option(metavar="WHICH", help="A script's loader: dataset class, number or FILE:LINE.")
-    ] = None,
+    pick: Pick = None,
     folder: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where the cache and the clips are kept meanwhile.")
     ] = None,
@@ -64,7 +63,7 @@ def bench(
     subject = parse_target(target) if target else AudioSettings(**given)
 
     with make_console(sys.stderr).status("Starting") as status:
-        result = run_bench(subject, settings, lambda news: status.update(plain(news)), pick=loader)
+        result = run_bench(subject, settings, lambda news: status.update(plain(news)), pick)
     if as_json:
         print(to_json(bench_document(result)))
     else:

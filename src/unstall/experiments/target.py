@@ -71,19 +71,24 @@ def run_task(
     *,
     pick: str | None = None,
     env: Mapping[str, str] | None = None,
+    prepare: str | None = None,
+    on_start: Callable[[int], None] | None = None,
 ) -> Any:
     """Returns `task(taken, options, send_progress)`, where `task` is `module:function` and `taken` a `takeover.Taken`.
 
     Options, progress and the result travel as JSON. The task's module can count on torch and numpy only. `pick` is
     what the user gave as `--loader`, and `env` replaces our environment. All that the target prints goes to stderr.
+    `prepare(options)`, named as `task` is, runs before the target does. `on_start` gets the child's process id.
     """
     if pick is not None and target.script is None:
         raise UnstallError("--loader picks among a script's loaders; a factory returns only one.")
-    request = {"target": asdict(target), "task": task, "options": dict(options), "pick": pick}
+    request = {"target": asdict(target), "task": task, "options": dict(options), "pick": pick, "prepare": prepare}
     with _unwind_on_termination(), tempfile.TemporaryDirectory(prefix="unstall-target-") as folder:
         request_file = Path(folder, "request.json")
         request_file.write_text(json.dumps(request))
         with _child(request_file, _with_package(Path(folder), os.environ if env is None else env)) as (child, pipe):
+            if on_start is not None:
+                on_start(child.pid)
             for message in _messages(child, pipe):
                 if "progress" in message:
                     if on_progress is not None:

@@ -9,6 +9,7 @@ import importlib.util
 import json
 import multiprocessing.util
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -19,8 +20,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from unstall.capture import switch
 from unstall.errors import UnstallError
 from unstall.experiments.takeover import Taken, Takeover, loader_name
+
+_FEEDER_EXIT_S = 0.5
+_STARTED_IN = os.getcwd()  # The script may move.
 
 
 class _Session:
@@ -34,8 +39,7 @@ class _Session:
     def run_task(self, taken: Taken) -> NoReturn:
         _drop_signal_handlers()
         with self.reporting("The measurement failed"):
-            module, _, function = self._request["task"].partition(":")
-            task = getattr(importlib.import_module(module), function)
+            task = pkgutil.resolve_name(self._request["task"])
             self._send(result=task(taken, self._request["options"], lambda news: self._send(progress=news)))
         self._leave()
 
@@ -67,6 +71,12 @@ class _Session:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
             self.takeover.stop_workers()
+            if switch.manual is not None:
+                switch.manual.recorder.close()
+            # These release their queues' semaphores as they end, and one cut off half way would be reported as a leak.
+            for thread in threading.enumerate():
+                if thread.name == "QueueFeederThread":
+                    thread.join(_FEEDER_EXIT_S)
             # Removes multiprocessing's semaphores and sockets, which an exit without handlers would leave behind.
             multiprocessing.util._run_finalizers()  # type: ignore[attr-defined]
         finally:
@@ -80,6 +90,8 @@ def main() -> NoReturn:
     if importlib.util.find_spec("torch") is None:
         session.fail(f"{sys.executable} has no torch. Activate the environment that you train in.")
     session.takeover.install()
+    if request["prepare"] is not None:
+        pkgutil.resolve_name(request["prepare"])(request["options"])
     if target["factory"] is not None:
         with session.reporting(f"{target['factory']} failed"):
             session.run_task(_call_factory(target["factory"], target["keywords"], session.takeover))
@@ -108,7 +120,7 @@ def _run_script(path: str, arguments: list[str]) -> object:
 def _call_factory(name: str, keywords: dict[str, Any], takeover: Takeover) -> Taken:
     takeover.stand_by()
     sys.argv = [name]
-    factory = functools.partial(_find_factory(name), **keywords)
+    factory = functools.partial(find_function(name, "TARGET"), **keywords)
     started = time.perf_counter()
     batches = factory()
     construction_s = time.perf_counter() - started
@@ -117,25 +129,44 @@ def _call_factory(name: str, keywords: dict[str, Any], takeover: Takeover) -> Ta
     return Taken(batches, loader_name(batches), construction_s, takeover.loaders, factory)
 
 
-def _find_factory(name: str) -> Callable[..., Any]:
+def find_function(name: str, option: str) -> Callable[..., Any]:
+    """`module:function`, `file.py:function`, or a bare name in the target's own file."""
     module, _, attributes = name.rpartition(":")
-    sys.path.insert(0, os.getcwd())
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    module = module or script or sys.argv[0].rpartition(":")[0]
+    # Importing the script would run it again.
+    is_script = script is not None and (module == Path(script).stem or Path(_STARTED_IN, module) == Path(script))
+    found: Any = sys.modules["__main__"] if is_script else _import(module)
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            raise UnstallError(f"{module} has no {attributes}" + (" above its training loop." if is_script else "."))
+        found = getattr(found, attribute)
+    if not callable(found):
+        raise UnstallError(f"{name} is a {type(found).__name__}, and {option} must name a function.")
+    return found  # type: ignore[no-any-return]
+
+
+def _import(module: str) -> types.ModuleType:
+    sys.path.insert(0, _STARTED_IN)
     if module.endswith(".py"):
-        sys.path.insert(0, os.path.dirname(os.path.abspath(module)))
+        sys.path.insert(0, os.path.dirname(os.path.join(_STARTED_IN, module)))
         module = Path(module).stem
     try:
-        found: Any = importlib.import_module(module)
+        return importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-        raise UnstallError(f"There is no module {module} in {os.getcwd()} or on Python's path.") from None
-    for attribute in attributes.split("."):
-        if not hasattr(found, attribute):
-            raise UnstallError(f"{module} has no {attributes}.")
-        found = getattr(found, attribute)
-    if not callable(found):
-        raise UnstallError(f"{name} is a {type(found).__name__}. Name a function that returns the batches.")
-    return found  # type: ignore[no-any-return]
+        raise UnstallError(f"There is no module {module} in {_STARTED_IN} or on Python's path.") from None
+
+
+def error_in_a_line(error: Exception) -> str:
+    if isinstance(error, UnstallError):
+        return str(error)
+    lines = str(error).strip().splitlines() or [""]
+    # An error from a worker or from Ray holds a whole traceback, which ends with the cause.
+    if any("Traceback" in line or "ray::" in line for line in lines):
+        return lines[-1]
+    return f"{type(error).__name__}: {lines[0]}"
 
 
 def _drop_signal_handlers() -> None:

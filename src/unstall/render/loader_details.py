@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 
 from unstall.analysis.loader_summary import Boundary, LoaderSummary
+from unstall.analysis.tags import TagCost
+from unstall.analysis.transforms import TransformCost
 from unstall.render.console import heading, indented, table
 from unstall.render.lines import place_of
-from unstall.wording import counted, duration, figure, milliseconds, size
+from unstall.wording import counted, duration, figure, milliseconds, percent, size
 
 EPOCHS_SHOWN = 10
 WORKERS_SHOWN = 16
+TAGS_SHOWN = 20
 
 
 def loader_details(loader: LoaderSummary, show_rank: bool) -> Iterator[RenderableType]:
     title = f"Loader {loader.name}" + (f", rank {loader.rank}" if show_rank else "")
     yield from heading(title + (f" ({place_of(loader.created_at)})" if loader.created_at else ""))
-    yield indented(", ".join(f"{name}={value}" for name, value in loader.settings.items() if value is not None))
+    if loader.settings:
+        yield indented(", ".join(f"{name}={value}" for name, value in loader.settings.items() if value is not None))
     pulled = counted(loader.batches, "batch", "batches")
     if loader.is_inner:
         yield indented(f"{pulled}, pulled by another loader or thread")
@@ -38,6 +43,46 @@ def loader_details(loader: LoaderSummary, show_rank: bool) -> Iterator[Renderabl
         ]
         yield table(["worker", "batches", "on CPU", "blocked", "waiting for a core"], rows)
     yield _epochs(loader)
+    yield from content_costs(loader.transforms, loader.tags)
+
+
+def content_costs(transforms: list[TransformCost], tags: list[TagCost]) -> Iterator[RenderableType]:
+    for pipeline, members in itertools.groupby(transforms, lambda cost: cost.pipeline):
+        rows = [
+            (
+                f"{'.'.join(map(str, cost.place))} {cost.name}",
+                *map(milliseconds, (cost.batch_ms, cost.sample_ms)),
+                percent(cost.share),
+            )
+            for cost in members
+        ]
+        yield ""
+        yield table([pipeline, "a batch", "a sample", "share"], rows)
+    if tags:
+        yield ""
+        yield indented("The time to make the batches that hold each tag, and what each one of it adds:", style="dim")
+        headers = ["tag", "batches", "count", "mean", "median", "min", "max", "own cost", "share"]
+        yield table(headers, map(_tag_cells, tags[:TAGS_SHOWN]))
+        names: dict[str | None, list[str]] = {}
+        for tag in tags[:TAGS_SHOWN]:
+            names.setdefault(tag.note, []).append(tag.name)
+        for note, group in names.items():
+            if note is not None:
+                yield indented(f"Own cost of {', '.join(group)}: {note}", style="dim")
+        if tags[TAGS_SHOWN:]:
+            yield indented(f"...and {len(tags) - TAGS_SHOWN:,} more, in --json", style="dim")
+
+
+def _tag_cells(tag: TagCost) -> list[str]:
+    times = tag.batch_ms
+    return [
+        tag.name,
+        f"{tag.batches:,}",
+        f"{tag.count:,.0f}" if tag.count.is_integer() else figure(tag.count),
+        *map(milliseconds, (times.mean, times.p50, times.min, times.max)),
+        milliseconds(tag.own_ms) + ("" if tag.error_ms is None else f" +/- {milliseconds(tag.error_ms)}"),
+        percent(tag.share),
+    ]
 
 
 def _batch(loader: LoaderSummary) -> Iterator[RenderableType]:

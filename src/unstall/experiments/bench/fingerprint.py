@@ -18,6 +18,7 @@ import torch
 _FLOAT_TOLERANCE = 1e-4
 _WEIGHTS = 65521
 _MAX_DEPTH = 8
+_MOST_FIELDS = 7
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,22 @@ def size_in_bytes(value: object) -> int:
 
 
 def count_samples(batch: object) -> int:
-    """A guess for batches whose indices we do not know: the first array's length, else the first list's."""
-    for _, leaf in _leaves(batch, ""):
-        if isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim:
-            return len(leaf)
-        if isinstance(leaf, list | tuple):
-            return len(leaf)
-    return 1
+    """A guess for batches whose indices we do not know: the length of the first field that has one."""
+    return _rows(batch, _MAX_DEPTH) or 1
+
+
+def _rows(value: Any, depth: int) -> int:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return 0 if not value.ndim else value.size(0) if isinstance(value, torch.Tensor) else len(value)
+    if isinstance(value, list | tuple) and (len(value) > _MOST_FIELDS or not depth):
+        return len(value)
+    parts = [part for _, part in (_parts(value) or ())[:_MOST_FIELDS]] if depth else []
+    rows = [count for part in parts if (count := _rows(part, depth - 1))]
+    if not isinstance(value, list | tuple):
+        return rows[0] if rows else 0
+    # Fields are as long as each other, unlike samples. Collation gives both in a list.
+    are_samples = len(set(rows)) != 1 or (len(parts) > 1 and all(isinstance(part, Mapping) for part in parts))
+    return rows[0] if rows and (isinstance(value, tuple) or not are_samples) else len(value)
 
 
 def _leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:

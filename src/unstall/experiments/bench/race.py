@@ -18,6 +18,7 @@ from unstall.experiments.bench.source import Source
 from unstall.experiments.bench.strategies import Bench, CannotApply, Pipeline, open_mode
 from unstall.experiments.bench.timing import Loop
 from unstall.experiments.takeover import Taken
+from unstall.experiments.target_child import error_in_a_line
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ def _run_mode(name: str, bench: Bench, reference: Reference | None, settings: Se
     outcome = _attempt(lambda: _measure(name, bench, reference, settings))
     if isinstance(outcome, Mode):
         return outcome
-    return Mode(name, "skipped" if isinstance(outcome, CannotApply) else "failed", _describe(outcome))
+    return Mode(name, "skipped" if isinstance(outcome, CannotApply) else "failed", error_in_a_line(outcome))
 
 
 def _measure(name: str, bench: Bench, reference: Reference | None, settings: Settings) -> Mode:
@@ -104,16 +105,6 @@ def _attempt(action: Callable[[], T]) -> T | Exception:
         return action()
     except Exception as error:  # noqa: BLE001
         return error
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, UnstallError):
-        return str(error)
-    lines = str(error).strip().splitlines() or [""]
-    # An error from a worker or from Ray holds a whole traceback, which ends with the cause.
-    if any("Traceback" in line or "ray::" in line for line in lines):
-        return lines[-1]
-    return f"{type(error).__name__}: {lines[0]}"
 
 
 def _unread(source: Source) -> Data:

@@ -31,7 +31,7 @@ class Loop:
     def run(self, batches: Iterable[Any], step_ms: float, before_epoch: Callable[[], None] = lambda: None) -> Timing:
         """Warm-up is a pass of its own, so that every timed epoch has its start. `before_epoch` is off the clock."""
         step_s = step_ms / 1e3
-        pause_s = max(0.0, step_s - self._oversleep_s())
+        pause_s = max(0.0, step_s - oversleep_s(self.clock, self.sleep))
         if self.warmup:
             before_epoch()
             for _ in itertools.islice(batches, self.warmup):
@@ -62,12 +62,13 @@ class Loop:
         fetches[-1] += self.clock() - ready
         return samples
 
-    def _oversleep_s(self) -> float:
-        """The system wakes a sleeper late, which is no fault of the pipeline."""
-        late = []
-        for _ in range(_CALIBRATIONS):
-            started = self.clock()
-            self.sleep(_CALIBRATION_S)
-            late.append(self.clock() - started - _CALIBRATION_S)
-        # The low end, since a busy machine would otherwise shorten every step.
-        return statistics.quantiles(late, n=4)[0]
+
+def oversleep_s(clock: Callable[[], float] = time.perf_counter, sleep: Callable[[float], None] = time.sleep) -> float:
+    """The system wakes a sleeper late, which is no fault of the pipeline."""
+    late = []
+    for _ in range(_CALIBRATIONS):
+        started = clock()
+        sleep(_CALIBRATION_S)
+        late.append(clock() - started - _CALIBRATION_S)
+    # The low end, since a busy machine would otherwise shorten every step.
+    return statistics.quantiles(late, n=4)[0]

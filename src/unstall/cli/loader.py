@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from unstall.cli.options import AsJson, Settings
+
+Pick = Annotated[
+    str | None,
+    typer.Option("--loader", metavar="WHICH", help="One of a script's loaders: dataset class, number or FILE:LINE."),
+]
+
+
+def loader(
+    target: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | MODULE:FACTORY", show_default=False)],
+    batches: Annotated[int | None, typer.Option(metavar="N", help="Batches to measure; by default about 100.")] = None,
+    warmup: Annotated[int | None, typer.Option(metavar="N", help="Batches before those; by default about 5.")] = None,
+    step_ms: Annotated[
+        float | None, typer.Option(metavar="MS", help="Simulate a step this long, for utilisation and findings.")
+    ] = None,
+    settings: Settings = None,
+    force: Annotated[bool, typer.Option("--force", help="Apply --set even where it could repeat data.")] = False,
+    pick: Pick = None,
+    describe: Annotated[
+        str | None, typer.Option(metavar="[MODULE:]FUNCTION", help="Tells what a batch holds: samples, tokens, tags...")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Seed Python, numpy, torch and the samplers.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the recording in this folder.")] = None,
+    trace: Annotated[bool, typer.Option("--trace", help="Run torch.profiler over a few batches first.")] = False,
+    trace_wait: Annotated[int | None, typer.Option(metavar="N", help="Batches before a trace (2).")] = None,
+    trace_warmup: Annotated[int | None, typer.Option(metavar="N", help="Batches to warm it up (2).")] = None,
+    trace_active: Annotated[int | None, typer.Option(metavar="N", help="Batches in it (5).")] = None,
+    trace_repeat: Annotated[int | None, typer.Option(metavar="N", help="How many traces (1).")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Profile a loader alone, with no model.
+
+    \b
+    Examples:
+      unstall loader train.py --config small.yaml
+      unstall loader --step-ms 40 --set num_workers=8 data:make_loader
+    """
+    from unstall.capture.options import Options
+    from unstall.experiments.loader.launch import profile_loader
+    from unstall.experiments.loader.request import Request
+    from unstall.experiments.target import parse_target
+    from unstall.render.json import to_json
+    from unstall.render.loader_profile import print_profile, progress_bar
+    from unstall.settings import parse_settings
+
+    subject, request = parse_target(target), Request(batches, warmup, step_ms, seed, describe)
+    changes = [str(setting) for setting in parse_settings(settings or [])]
+    window = {"wait": trace_wait, "warmup": trace_warmup, "active": trace_active, "repeat": trace_repeat}
+    schedule: dict[str, Any] = {f"trace_{name}": value for name, value in window.items() if value is not None}
+    options = Options(str(out or ""), settings=changes, force=force, trace=trace or bool(schedule), **schedule)
+    with progress_bar(sys.stderr) as on_progress:
+        profile = profile_loader(subject, request, options, on_progress, pick)
+    if as_json:
+        print(to_json(profile))
+    else:
+        print_profile(profile, sys.stdout)
+    if profile.error is not None:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""`unstall loader`: a loader profiled with no model."""

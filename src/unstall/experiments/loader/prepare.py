@@ -1,0 +1,85 @@
+"""Runs before the target does, since a target may draw its split and start its workers while it is being built."""
+
+from __future__ import annotations
+
+import functools
+import random
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from unstall.capture import switch
+from unstall.capture.iterables import Iterables
+from unstall.capture.manual import Manual
+from unstall.capture.recorder import Recorder
+from unstall.capture.session import Session, StepWatcher
+from unstall.capture.track import Track
+from unstall.experiments.loader.overhead import metered
+
+
+class AfterTakeover:
+    """Keeps `--trace` from spending its window on the steps that a script takes before its loader is taken."""
+
+    has_come = False
+
+    def __init__(self, make: Callable[[Session], StepWatcher], session: Session) -> None:
+        self._watcher = make(session)
+
+    def step_begins(self, track: Track, evaluating: bool) -> None:
+        if self.has_come:
+            self._watcher.step_begins(track, evaluating)
+
+    def close(self) -> None:
+        self._watcher.close()
+
+
+def prepare(options: dict[str, Any]) -> None:
+    """numpy and torch are left for the target to import: scripts set their thread counts first."""
+    for name in ("loader", "fetch", "indices", "transforms"):
+        metered(recorder().probe(name))
+    manual().iterables = Iterables(recorder(), metered(recorder().probe("batches")))
+    probe = recorder().probe("transforms")
+
+    def on_torch(torch: Any) -> None:
+        from unstall.experiments.loader.timed_transforms import time_transforms_of
+
+        searched: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+        def before_iter(args: tuple[Any, ...], _: object) -> None:
+            if id(args[0]) not in searched:
+                searched[id(args[0])] = args[0]
+                time_transforms_of(args[0])
+
+        probe.hook(torch.utils.data.DataLoader, "__iter__", before_iter, lambda *_: None)
+        watchers = recorder().step_watchers
+        watchers[:] = [(owner, functools.partial(AfterTakeover, make)) for owner, make in watchers]
+
+    recorder().when_imported("torch", probe, on_torch)
+    if options["seed"] is not None:
+        seed_generators(options["seed"])
+
+
+def manual() -> Manual:
+    """What stands behind `unstall.tag` and its like."""
+    assert switch.manual is not None, "the environment switches recording on"
+    return switch.manual
+
+
+def recorder() -> Recorder:
+    return manual().recorder
+
+
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    recorder().imports.when_imported("numpy.random", lambda module: module.seed(seed))
+    recorder().imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
+
+
+def seed_loader(loader: Any, seed: int) -> None:
+    """Its own generator and its samplers', which the global seeds do not reach."""
+    parts: list[Any] = [loader, loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None)]
+    for part in parts:
+        if hasattr(getattr(part, "generator", None), "manual_seed"):
+            part.generator.manual_seed(seed)
+        elif type(getattr(part, "__dict__", {}).get("seed")) is int:
+            part.seed = seed

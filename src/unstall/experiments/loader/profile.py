@@ -1,0 +1,190 @@
+"""From the loop's own account and the recording to the profile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unstall.analysis.devices import own_gpu
+from unstall.analysis.gpus import GpuUse, gpu_use
+from unstall.analysis.job import Job, analyse
+from unstall.analysis.loader_summary import known_sum
+from unstall.analysis.loaders import Loader, delivered_counts
+from unstall.analysis.statistics import Distribution, distribution
+from unstall.analysis.trainer import Trainer
+from unstall.diagnosis.finding import Finding
+from unstall.diagnosis.report import FINDING_SHARE, Report, make_report
+from unstall.experiments.loader.levels import describe_levels, loaders_between
+from unstall.experiments.loader.request import Pass, Pulled, Request
+from unstall.experiments.loader.results import LoaderProfile
+from unstall.store import notes, tables
+from unstall.store.columns import Array, Columns
+from unstall.store.reader import ProcessLog, Recording
+from unstall.wording import counted, percent
+
+_NOTABLE_SHARE = 0.1
+_FEW_ROUNDS = 5
+_SAID_OF_WARMUP = ("paid once", "went to --trace")
+_INSTANT_OF = {tables.STEPS: "time", tables.MARKED_STEPS: "time", tables.PULLS: "start"}
+
+
+@dataclass(eq=False)
+class _LogSince(ProcessLog):
+    """Without what the script did before its loader was taken, such as a first evaluation."""
+
+    since: float = 0.0
+
+    def rows(self, table: tables.Table, thread: int | None = None) -> Columns:
+        rows = super().rows(table, thread)
+        return rows[getattr(rows, _INSTANT_OF[table]) >= self.since] if table in _INSTANT_OF else rows
+
+    def marks(self, thread: int) -> Columns:
+        marks = super().marks(thread)
+        return marks[marks.time >= self.since]
+
+
+@dataclass(frozen=True)
+class _Times:
+    """Of the measured batches, in seconds."""
+
+    waits: Array
+    wall: float
+    busy: float  # in the simulated step
+    overhead: float
+    is_overhead_removed: bool
+
+
+def make_profile(target: str, request: Request, seen: Pass, recording: Recording, pid: int) -> LoaderProfile:
+    """`seen` has at least one batch. `pid` is the process that pulled."""
+    first = seen.pulled[0]
+    warmup = seen.warmup if seen.warmup < len(seen.pulled) else min(1, len(seen.pulled) - 1)
+    measured = seen.pulled[warmup:]
+    start, end = measured[0].asked, measured[-1].done
+    job = analyse(_only_the_loop(recording, pid, first.asked))
+    trainer = job.trainers[0]
+    loaders = loaders_between(trainer, start, end)
+    times = _times(measured, (request.step_ms or 0) / 1e3, _works_meanwhile(trainer, seen))
+    wall_s = times.wall
+    levels = describe_levels(trainer, loaders, wall_s, [each.indices for each in measured])
+    # A slow start must not push what the measured batches lose under the threshold.
+    report = _about_the_loader(make_report(job, FINDING_SHARE * min(1.0, (end - start) / job.loop_s)), request)
+    tokens = [each.tokens for each in measured if each.tokens is not None]
+    padded = [(each.padding, each.tokens) for each in measured if each.padding is not None and each.tokens is not None]
+    padding, positions = sum(pad for pad, _ in padded), sum(map(sum, padded))
+
+    def rate(column: str) -> float | None:
+        total = _total(measured, loaders[0] if loaders else None, column)
+        return None if total is None else total / wall_s
+
+    levels[:1] = [replace(level, samples_per_s=rate("samples")) for level in levels[:1]]
+    profile = LoaderProfile(
+        target=target,
+        name=levels[0].name if levels else seen.name,
+        seed=request.seed,
+        step_ms=request.step_ms,
+        construction_s=seen.construction_s,
+        first_batch_s=first.got - first.asked,
+        warmup_batches=warmup,
+        warmup_s=start - first.asked,
+        requested_batches=seen.batches,
+        batches=len(measured),
+        ended_early=len(seen.pulled) < seen.warmup + seen.batches,
+        error=seen.error,
+        wall_s=wall_s,
+        batch_ms=distribution(times.waits * 1000),
+        overhead_ms=times.overhead / len(measured) * 1000,
+        outliers=levels[0].outliers if levels else None,
+        batches_per_s=len(measured) / wall_s,
+        samples_per_s=rate("samples"),
+        bytes_per_s=rate("nbytes"),
+        tokens_per_s=sum(tokens) / wall_s if tokens else None,
+        tokens_per_batch=_distribution(tokens),
+        sequence_length=_distribution([length for each in measured for length in each.lengths]),
+        padding_share=padding / positions if positions else None,
+        utilization=times.busy / wall_s if request.step_ms else None,
+        findings=report.findings if request.step_ms else None,
+        minor=report.minor if request.step_ms else None,
+        hazards=report.hazards,
+        levels=levels,
+        gpus=_gpus(job, start, end),
+        run=None,
+        notes=report.notes,
+        report=report,
+    )
+    return replace(profile, notes=[*_cautions(profile, times), *profile.notes])
+
+
+def _only_the_loop(recording: Recording, pid: int, since: float) -> Recording:
+    """Any other process that the target started is left out too, as it might pass for the trainer."""
+    kept = [log for log in recording.logs if any([log.notes(notes.Worker), log.notes(notes.Launch)])]
+    own = [_LogSince(**vars(log), since=since) for log in recording.logs if log.process.pid == pid]
+    return replace(recording, logs=[*own, *kept])
+
+
+def _works_meanwhile(trainer: Trainer, seen: Pass) -> bool:
+    return any(
+        each.settings.num_workers
+        or np.any(each.pulls.thread != trainer.thread)
+        or (seen.has_helpers and not each.settings.is_dataloader)
+        for each in trainer.loaders
+    )
+
+
+def _times(measured: list[Pulled], step_s: float, works_meanwhile: bool) -> _Times:
+    """Our own time can be taken out only if the loader stood still in it."""
+    asked, got, done, hooks = np.array([(each.asked, each.got, each.done, each.overhead) for each in measured]).T
+    elapsed, busy = float(done[-1] - asked[0]), float(np.minimum(done - got, step_s).sum())
+    overhead = elapsed - busy - float((got - asked - hooks).sum())
+    if works_meanwhile:
+        return _Times(got - asked, elapsed, busy, overhead, is_overhead_removed=False)
+    return _Times(got - asked - hooks, elapsed - overhead, busy, overhead, is_overhead_removed=True)
+
+
+def _about_the_loader(report: Report, request: Request) -> Report:
+    """The loop's code is ours, and with no step every loader keeps it waiting."""
+
+    def kept(findings: list[Finding]) -> list[Finding]:
+        return [each for each in findings if request.step_ms and each.cause != "loop_code"]
+
+    notes = [note for note in report.notes if not any(words in note for words in _SAID_OF_WARMUP)]
+    findings, minor = kept(report.findings), kept(report.minor)
+    return replace(report, threshold=FINDING_SHARE, findings=findings, minor=minor, notes=notes)
+
+
+def _gpus(job: Job, start: float, end: float) -> list[GpuUse]:
+    monitor, own = job.monitor_of(job.trainers[0]), own_gpu(job, job.trainers[0])
+    return [gpu for gpu in gpu_use(monitor, start, end) if own is None or own.uuid == gpu.uuid] if monitor else []
+
+
+def _total(measured: list[Pulled], loader: Loader | None, column: str) -> int | None:
+    told = np.array([-1 if (count := getattr(each, column)) is None else count for each in measured])
+    return known_sum(told if (told >= 0).any() or loader is None else delivered_counts(loader, column))
+
+
+def _distribution(counts: list[int]) -> Distribution | None:
+    return distribution(np.array(counts)) if counts else None
+
+
+def _cautions(profile: LoaderProfile, times: _Times) -> Iterator[str]:
+    if not times.is_overhead_removed and times.overhead > _NOTABLE_SHARE * times.wall:
+        yield (
+            f"Recording and looking into batches took {percent(times.overhead / times.wall)} of the time, while the "
+            "loader worked on, so it may be faster than this by up to as much."
+        )
+    if profile.findings and profile.first_batch_s > _NOTABLE_SHARE * profile.report.loop_s:
+        yield (
+            f"The first batch took {percent(profile.first_batch_s / profile.report.loop_s)} of the loop that the "
+            "findings cover, so a longer run would gain more than they predict."
+        )
+    measured = {level.name for level in profile.levels}
+    for name in dict.fromkeys(each.name for each in profile.report.loaders if each.name not in measured):
+        yield f"The {name} loader was read only before the measured batches: lower --warmup or raise --batches."
+    for level in profile.levels:
+        workers = level.settings.get("num_workers")
+        if isinstance(workers, int) and workers > 1 and level.batches < _FEW_ROUNDS * workers:
+            yield (
+                f"{level.name} gave only {counted(level.batches, 'batch', 'batches')} from {workers} workers, "
+                "which deliver in bursts, so its rates are rough: raise --batches."
+            )

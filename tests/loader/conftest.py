@@ -1,0 +1,1 @@
+from support.fixtures import recorded  # noqa: F401
