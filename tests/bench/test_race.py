@@ -6,7 +6,7 @@ import wave
 
 import pytest
 import torch
-from support.cli import assert_one_sentence, unstall
+from support.cli import assert_one_sentence, unstall, write_script
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from unstall import UnstallError
@@ -146,6 +146,22 @@ def test_modes_that_fail_or_cannot_apply_give_their_reasons_and_the_rest_go_on(b
 def test_a_bad_request_is_explained(target, settings, message):
     with pytest.raises(UnstallError, match=message):
         launch.run_bench(target, settings)
+
+
+def test_a_mode_that_kills_the_process_does_not_take_the_others_with_it(tmp_path):
+    source = """
+        import os, threading
+
+        class Batches:
+            def __iter__(self):
+                if threading.current_thread() is not threading.main_thread():
+                    os.kill(os.getpid(), 9)
+                return iter([[1], [2]])
+    """
+    target = Target(factory=f"{write_script(tmp_path, source, 'data.py')}:Batches")
+    modes = launch.run_bench(target, Settings((1,), modes=("eager", "prefetch2", "lazy"))).modes
+    assert [(mode.name, mode.status) for mode in modes] == [("eager", "ok"), ("prefetch2", "failed"), ("lazy", "ok")]
+    assert "signal 9" in modes[1].reason
 
 
 def test_a_bad_flag_is_one_sentence(tmp_path):

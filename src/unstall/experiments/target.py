@@ -31,6 +31,10 @@ _POLL_S = 0.2
 _TIME_TO_LEAVE_S = 15
 
 
+class TargetDied(UnstallError):
+    """Its process ended with neither a result nor an error."""
+
+
 @dataclass(frozen=True)
 class Target:
     """A script with its `arguments`, or a factory with its `keywords`."""
@@ -99,7 +103,7 @@ def run_task(
                 if "error" in message:
                     raise UnstallError(message["error"])
                 return message["result"]
-        raise UnstallError(f"{target.name} {_ending(child.returncode)} before the measurement was done.")
+        raise TargetDied(f"{target.name} {_ending(child.returncode)} before the measurement was done.")
 
 
 def _with_package(folder: Path, env: Mapping[str, str]) -> dict[str, str]:

@@ -115,7 +115,7 @@ def _sweep(result: BenchResult, modes: list[Mode]) -> RenderableType:
     rows = []
     for mode in modes:
         shortest = result.keeps_up_from_ms(mode)
-        reach = "at none" if shortest is None else "at all" if shortest == steps[-1][1] else f"down to {shortest:g} ms"
+        reach = "never" if shortest is None else "always" if shortest == steps[-1][1] else f"down to {shortest:g} ms"
         rows.append([mode.name, *(percent(mode.timings[at].utilization) for at, _ in steps), reach])
     return table(["mode", *(f"{step_ms:g} ms" for _, step_ms in steps), "keeps up"], rows, left=(0, len(steps) + 1))
 

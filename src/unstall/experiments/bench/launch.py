@@ -23,7 +23,7 @@ from unstall.experiments.bench.results import (
     Settings,
     Timing,
 )
-from unstall.experiments.target import Target, run_task
+from unstall.experiments.target import Target, TargetDied, run_task
 
 _TARGETS_BATCHES = 50
 _MODE = re.compile(r"eager|lazy|cached_first|cached_later|ray|(prefetch|workers)[1-9][0-9]{0,2}")
@@ -44,9 +44,31 @@ def run_bench(
             keywords = {"folder": folder, **asdict(target)}
             target = Target(factory="unstall.experiments.bench.audio:make_loader", keywords=keywords)
         options = {"settings": asdict(settings), "limit": min(limit, sys.maxsize - 1), "folder": folder}
-        found = run_task(target, "unstall.experiments.bench.race:race", options, on_progress, pick=pick)
+        found = _race(target, options, on_progress, pick)
     data, modes = Data(**found["data"]), [_mode(fields) for fields in found["modes"]]
     return BenchResult(settings, data, found["cores"], modes, advise(data, modes, settings.step_ms))
+
+
+def _race(target: Target, options: dict[str, Any], on_progress: Callable[[str], None] | None, pick: str | None) -> Any:
+    """A mode may take the process with it, by a crash or for lack of memory. The rest then run in a new one."""
+    latest: dict[str, Any] = {}
+
+    def note(news: dict[str, Any]) -> None:
+        latest.update(news)
+        if on_progress is not None:
+            on_progress(news["text"])
+
+    try:
+        return run_task(target, "unstall.experiments.bench.race:race", options, note, pick=pick)
+    except TargetDied as death:
+        if "left" not in latest:
+            raise
+        found, (fatal, *left) = latest["found"], latest["left"]
+        found["modes"].append(asdict(Mode(fatal, "failed", str(death))))
+    if left:
+        options = options | {"settings": options["settings"] | {"modes": left}}
+        found["modes"] += _race(target, options, on_progress, pick)["modes"]
+    return found
 
 
 def _check(target: Target | AudioSettings, settings: Settings) -> None:

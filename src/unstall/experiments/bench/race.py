@@ -25,10 +25,11 @@ T = TypeVar("T")
 _MOST_WORKERS = 8
 
 
-def race(taken: Taken, options: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
+def race(taken: Taken, options: dict[str, Any], progress: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
+    """Progress holds a line for the user, and once modes are being measured, what is found and what is left."""
     settings = Settings(**options["settings"])
     warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores is the experiment.
-    progress(f"Reading {taken.name}")
+    progress({"text": f"Reading {taken.name}"})
     source = Source(taken, options["limit"])
     # A dataset may work only inside a worker, so the modes get their chance even if this fails.
     outcome = _attempt(lambda: Reference(source))
@@ -41,11 +42,11 @@ def race(taken: Taken, options: dict[str, Any], progress: Callable[[str], None])
         data, known_bytes = _unread(source), 0
     bench = Bench(source, Path(options["folder"]), known_bytes)
     names = _mode_names(settings, source)
-    modes = []
-    for number, name in enumerate(names, 1):
-        progress(f"Measuring {name} ({number} of {len(names)})")
-        modes.append(_run_mode(name, bench, reference, settings))
-    return {"data": asdict(data), "cores": resources.cores(), "modes": list(map(asdict, modes))}
+    found: dict[str, Any] = {"data": asdict(data), "cores": resources.cores(), "modes": []}
+    for at, name in enumerate(names):
+        progress({"text": f"Measuring {name} ({at + 1} of {len(names)})", "found": found, "left": names[at:]})
+        found["modes"].append(asdict(_run_mode(name, bench, reference, settings)))
+    return found
 
 
 def _mode_names(settings: Settings, source: Source) -> list[str]:
