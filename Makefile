@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-gpu lint
 
 setup: $(READY)
 
@@ -17,6 +17,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+# On a machine with an NVIDIA GPU, under a PYTHON that has torch, pytest and our dependencies. It installs nothing.
+test-gpu:
+	PYTHONPATH="$(CURDIR)/src" $(PYTHON) -m pytest tests/gpu -m gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

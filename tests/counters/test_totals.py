@@ -29,12 +29,15 @@ def test_each_stage_has_its_total(recorded):
             unstall.count("rows", len(x))
         totals = unstall.snapshot()
     ledger = run.summary.ledger
+    slack = ledger["gc"] + ledger["other"] + 1e-3  # the totals do not set collections apart
     assert (totals.steps, totals.counts, totals.spans["loss"].calls) == (3, {"rows": 3}, 3)
     assert totals.forward_s >= 0.06
     assert totals.loss_s >= totals.spans["loss"].total_s >= 0.045
-    assert totals.forward_s + totals.loss_s == pytest.approx(ledger["forward"], abs=0.005)
-    assert (totals.backward_s, totals.optimizer_s) == pytest.approx((ledger["backward"], ledger["optimizer"]), abs=1e-5)
-    assert totals.loader_s == pytest.approx(ledger["input"] + ledger["epoch_boundary"], abs=0.005)
+    assert totals.forward_s + totals.loss_s == pytest.approx(ledger["forward"], abs=slack)
+    assert (totals.backward_s, totals.optimizer_s) == pytest.approx(
+        (ledger["backward"], ledger["optimizer"]), abs=slack
+    )
+    assert totals.loader_s == pytest.approx(ledger["input"] + ledger["epoch_boundary"], abs=slack)
     assert totals.to_dict()["spans/loss/calls"] == 3
     with pytest.raises(dataclasses.FrozenInstanceError):
         totals.steps = 0

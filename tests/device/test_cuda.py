@@ -157,6 +157,16 @@ def test_nothing_is_done_during_a_capture_and_replays_are_steps(cuda, recorded):
     assert run.summary.devices[0].phases["forward"] >= 0.1
 
 
+def test_a_cuda_error_in_our_own_call_does_not_stop_training(cuda, tmp_path, monkeypatch):
+    model = OnGpu(cuda)
+    monkeypatch.setattr(torch.cuda.Event, "elapsed_time", lambda *_: 1 / 0)
+    with unstall.record(tmp_path) as run:
+        train(batches(4), model)
+    report = run.report()
+    assert report.steps == 4
+    assert any("which waits idled the device is unknown" in note for note in report.notes)
+
+
 def test_torch_function_and_compile_see_torchs_own_methods(cuda, recorded):
     seen = []
 

@@ -51,6 +51,13 @@ def test_with_no_model_each_pull_is_a_step_and_a_window_cut_short_is_kept(tmp_pa
     assert "aten::stack" in str(report)
 
 
+def test_workers_may_start_during_a_trace(recorded):
+    with recorded(trace=True) as run:
+        train(batches(5, num_workers=1), epochs=2)
+    assert (run.summary.steps, run.summary.trace.steps) == (10, 5)
+    assert "unstall::iter" in names_in(run.path / run.summary.trace.files[0])
+
+
 def test_a_run_too_short_says_so(recorded):
     with recorded(trace=True) as run:
         train(batches(4))

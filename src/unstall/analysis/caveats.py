@@ -92,6 +92,8 @@ def _about_devices(job: Job) -> Iterator[str]:
     for trainer in job.ranks_in_detail:
         yield from trace_caveats(trainer.log)
         yield from layer_caveats(trainer)
+        if trainer.device != "cpu" and any(note.probe == "device" for note in trainer.log.notes(notes.Problem)):
+            yield "From the device probe's failure on, which waits idled the device is unknown: none counts as lost."
         monitor = job.monitor_of(trainer)
         if trainer.device == "cuda" and monitor is not None and own_gpu(job, trainer) is None:
             failure = monitor.last(notes.NoGpus)

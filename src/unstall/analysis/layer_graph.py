@@ -12,7 +12,7 @@ from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 
 # These move no data.
-_VIEWS = frozenset("View UnsafeView Expand Permute Transpose T Squeeze Unsqueeze Alias".split())  # noqa: SIM905
+_VIEWS = frozenset("View UnsafeView ReshapeAlias Expand Permute Transpose T Squeeze Unsqueeze Alias".split())  # noqa: SIM905
 
 
 @dataclass(frozen=True)

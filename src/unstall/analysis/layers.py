@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import median, ratio, sum_by
+from unstall.analysis.arrays import median, sum_by
 from unstall.analysis.devices import phase_times
 from unstall.analysis.layer_calls import LayerCalls, layer_calls
 from unstall.analysis.ledger import Bucket
@@ -56,7 +56,7 @@ class PassAccount:
     layers_ms: float
     outside_ms: float  # in no module: a loss, or glue between models
     step_ms: float  # the whole pass, in the same steps
-    accounted: float  # the layers' share of it
+    accounted: float | None  # the layers' share of it
     unprobed_ms: float | None  # the whole pass, in the other steps
 
 
@@ -189,8 +189,8 @@ def _accounts(trainer: Trainer, found: LayerCalls) -> Iterator[PassAccount]:
     for bucket, seconds in whole.items():
         layers = sum_by(found.calls.step, getattr(found.calls, bucket.name), len(found.steps))
         outside, usual = getattr(found.steps, f"outside_{bucket.name}"), median(seconds[is_usual] * _MS)
-        typical = (float(np.median(each)) * _MS for each in (layers, outside, seconds[probed]))
-        yield PassAccount(*typical, float(np.median(ratio(layers, seconds[probed]))), usual)  # type: ignore[call-arg]
+        layers_ms, outside_ms, step_ms = (float(np.median(each)) * _MS for each in (layers, outside, seconds[probed]))
+        yield PassAccount(layers_ms, outside_ms, step_ms, layers_ms / step_ms if step_ms else None, usual)
 
 
 def _probes(trainer: Trainer, found: LayerCalls) -> dict[str, ProbeSummary]:

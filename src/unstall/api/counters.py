@@ -44,7 +44,9 @@ class Span:
         name = self.name
 
         def timed(*args: Any, **kwargs: Any) -> Any:
-            with span(name):
+            if is_tracing() or switch.manual is None:
+                return function(*args, **kwargs)
+            with self:
                 return function(*args, **kwargs)
 
         async def timed_coroutine(*args: Any, **kwargs: Any) -> Any:

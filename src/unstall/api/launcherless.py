@@ -56,7 +56,7 @@ def _record_until_exit() -> None:
     folder = (folders.claim(None) if job is None else folders.join(job)).absolute()
     stack, pid = contextlib.ExitStack(), os.getpid()
     options = Options(str(folder), layers=is_set(LAYERS_SWITCH), memory=is_set(MEMORY_SWITCH))
-    is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+    is_first = job is None or os.environ.get("LOCAL_RANK", "0") == "0"
     if is_first:
         stack.enter_context(_monitor(folder))
     os.environ.update(options.variables(os.environ))

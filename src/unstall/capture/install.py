@@ -32,9 +32,10 @@ from unstall.capture.recorder import Recorder
 
 PROBES = (
     *(processes, loader, fetch, handoff),
+    trace,  # before `layers`, which skips the steps that are traced
     *(backward, layers, modules),  # in this order, since each wraps what the one before has made
     *(optimizer, checkpoint, collector, compiler),
-    *(device, memory, trace),
+    *(device, memory),
 )
 
 

@@ -124,7 +124,8 @@ class Session:
 
     def step_marked(self, track: Track) -> None:
         self.trainer = self.trainer or track
-        self.note_rank()
+        if track.steps.marked.bit_count() == 1:
+            self.note_rank()
         self._end_job_if_due(track, track.steps.marked)
         if not track.steps.count:
             self.watch_step(track)

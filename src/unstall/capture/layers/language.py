@@ -30,14 +30,15 @@ def _passes(step: ProbedStep) -> Iterator[tuple[list[Call], int]]:
 
 def _parts_of_pass(calls: list[Call], end: int, named: Mapping[str, str]) -> Iterator[tuple[str, range]]:
     blocks = _named(calls, named["blocks"], members=True) if "blocks" in named else _blocks(calls)
-    if not named and not any(
-        "Embedding" in call.layer.classes for call in calls if blocks and call.end <= blocks[0].first
-    ):
+    embeddings = [
+        call for call in calls if blocks and call.end <= blocks[0].first and "Embedding" in call.layer.classes
+    ]
+    if not named and not embeddings:
         return
     if "embedding" in named:
         yield from (("embedding", range(call.first, call.end)) for call in _named(calls, named["embedding"]))
     elif blocks:
-        yield "embedding", range(calls[0].first, blocks[0].first)
+        yield "embedding", range((embeddings or calls)[0].first, blocks[0].first)
     yield from (("first_block", range(call.first, call.end)) for call in blocks[:1])
     yield from (("blocks", range(call.first, call.end)) for call in blocks)
     if "head" in named:

@@ -76,6 +76,8 @@ class _Watcher:
         self._seen[evaluating] += 1
         if self._seen[evaluating] < self._due[evaluating] or len(self._unread) >= MAX_UNREAD or self._catalog.is_full:
             return
+        if self._torch.autograd._profiler_enabled():  # it slows every operator
+            return
         gap = min(max(SHORTEST_GAP, int(self._seen[evaluating] * GAP_SHARE)), LONGEST_GAP)
         self._due[evaluating] = self._seen[evaluating] + (self._session.options.layers_every or gap)
         self.hooks = StepHooks(track, self._catalog, self._probe, self._torch, not self._has_dataflow[evaluating])

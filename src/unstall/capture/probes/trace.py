@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing.process
 import os
 from time import monotonic_ns
 from typing import Any
@@ -43,6 +44,12 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             for tracer in tracers:
                 tracer.give_way()
 
+    def in_child(_args: Arguments, _kwargs: Keywords) -> None:
+        """A worker forked during a trace would gather events for as long as it lives, and never write them."""
+        if any(tracer.is_running for tracer in tracers):
+            torch.autograd._enable_record_function(False)
+
+    probe.hook(multiprocessing.process.BaseProcess, "_bootstrap", in_child, lambda *_: None)
     profilers = torch.autograd.profiler
     for owner, name in (("profile", "_prepare_trace"), ("emit_nvtx", "__enter__"), ("emit_itt", "__enter__")):
         probe.hook(getattr(profilers, owner), name, before_any_profiler, lambda *_: None)
@@ -57,6 +64,10 @@ class _Tracer:
         self._track: Track | None = None
         self._profile: Any = None
         self._ranges: list[Any] = []  # the step's, then those of the phases within it
+
+    @property
+    def is_running(self) -> bool:
+        return self._profile is not None
 
     def step_begins(self, track: Track, _evaluating: bool) -> None:
         options = self._session.options
@@ -81,7 +92,7 @@ class _Tracer:
     def give_way(self) -> None:
         if self._session.is_closed:
             return
-        if self._cycle + bool(self._profile) < self._session.options.trace_repeat or self._profile is not None:
+        if self._cycle < self._session.options.trace_repeat:
             self._session.writer.note(notes.TraceYielded())
         self.close()
 

@@ -39,7 +39,7 @@ def _host_sync(inquiry: Inquiry, syncs: Crossings, claimed: Columns) -> Claim:
         evidence.append(f"Other lines sync in most steps too, and would take this one's place: {places}.")
     fix = Fix(
         "Keep the value on the device (total += loss.detach()), and read it only every so many steps.",
-        inquiry.gain_from_removing(lost, 0.6),
+        inquiry.gain_from_removing(lost),
         side_effects=["What is logged or checked then lags by those steps."],
     )
     return Claim(
