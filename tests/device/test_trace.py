@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import threading
 
 import pytest
 import torch
@@ -56,6 +57,14 @@ def test_workers_may_start_during_a_trace(recorded):
         train(batches(5, num_workers=1), epochs=2)
     assert (run.summary.steps, run.summary.trace.steps) == (10, 5)
     assert "unstall::iter" in names_in(run.path / run.summary.trace.files[0])
+
+
+def test_a_thread_that_ends_during_a_trace_stops_it(recorded):
+    with recorded(trace=True) as run:
+        thread = threading.Thread(target=train, args=(batches(6),))
+        thread.start()
+        thread.join()
+    assert run.summary.trace.steps == 2
 
 
 def test_a_run_too_short_says_so(recorded):

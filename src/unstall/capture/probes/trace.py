@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing.process
 import os
+import threading
 from time import monotonic_ns
 from typing import Any
 
@@ -49,6 +50,13 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         if any(tracer.is_running for tracer in tracers):
             torch.autograd._enable_record_function(False)
 
+    def as_thread_ends(_args: Arguments, _kwargs: Keywords) -> None:
+        for tracer in tracers:
+            if tracer.is_running_here:
+                tracer.close()
+
+    if hasattr(threading.Thread, "_delete"):
+        probe.hook(threading.Thread, "_delete", as_thread_ends, lambda *_: None)
     probe.hook(multiprocessing.process.BaseProcess, "_bootstrap", in_child, lambda *_: None)
     profilers = torch.autograd.profiler
     for owner, name in (("profile", "_prepare_trace"), ("emit_nvtx", "__enter__"), ("emit_itt", "__enter__")):
@@ -61,6 +69,7 @@ class _Tracer:
         self._session, self._torch = session, torch
         self._observer = probe.guarded(self._mark_phase)
         self._steps = self._cycle = self._recorded = 0
+        self._is_closed = False
         self._track: Track | None = None
         self._profile: Any = None
         self._ranges: list[Any] = []  # the step's, then those of the phases within it
@@ -69,7 +78,14 @@ class _Tracer:
     def is_running(self) -> bool:
         return self._profile is not None
 
+    @property
+    def is_running_here(self) -> bool:
+        return self.is_running and self._track is not None and self._track.thread.ident == threading.get_ident()
+
     def step_begins(self, track: Track, _evaluating: bool) -> None:
+        if self._is_closed or (self.is_running and not self.is_running_here):
+            self.close()
+            return
         options = self._session.options
         cycle, place = divmod(self._steps, options.trace_wait + options.trace_warmup + options.trace_active)
         self._steps += 1
@@ -90,16 +106,17 @@ class _Tracer:
             self._begin_range(f"{_STEP_RANGE}{self._steps}")
 
     def give_way(self) -> None:
-        if self._session.is_closed:
+        if self._session.is_closed or self._is_closed:
             return
         if self._cycle < self._session.options.trace_repeat:
             self._session.writer.note(notes.TraceYielded())
         self.close()
 
     def close(self) -> None:
-        if self._profile is not None:
+        """Stopping a profiler from another thread than its own crashes the process, so that waits for a step."""
+        self._is_closed = True
+        if self.is_running_here:
             self._stop()
-        self._cycle = self._session.options.trace_repeat
 
     def _prepare(self, track: Track) -> None:
         torch = self._torch
