@@ -170,6 +170,12 @@ def test_a_module_can_be_made_one_layer(recorded, options):
     assert ("--leaf Missing matched no module that ran." in run.summary.notes) == ("leaves" in options)
 
 
+def test_a_parametrized_module_stays_a_leaf(recorded):
+    with recorded(layers=True) as run:
+        fit(nn.Sequential(nn.utils.parametrizations.weight_norm(Costly(1, 2))), X, 2)
+    assert [layer.name for layer in run.summary.layers] == ["0"]
+
+
 def test_a_compiled_region_is_one_layer_and_is_compiled_once(recorded):
     graphs = []
 

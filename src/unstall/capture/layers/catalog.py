@@ -27,6 +27,7 @@ class Layer:
     is_compiled: bool
     parameter_bytes: int = 0
     has_modules: bool = False
+    is_parametrized_leaf: bool = False  # its only modules compute its weights, as with weight_norm
     is_noted: bool = False
 
 
@@ -61,7 +62,7 @@ class Catalog:
 
     def is_one_layer(self, layer: Layer, depth: int) -> bool:
         is_deep = self._depth is not None and depth >= self._depth
-        return layer.is_compiled or is_deep or not self._leaves.isdisjoint(layer.classes)
+        return layer.is_compiled or layer.is_parametrized_leaf or is_deep or not self._leaves.isdisjoint(layer.classes)
 
     def note(self, layer: Layer, module: Any, outputs: list[Any]) -> None:
         layer.is_noted = True
@@ -80,5 +81,7 @@ class Catalog:
         name = module.original_name if "RecursiveScriptModule" in classes else type(inner).__name__
         self.unmatched_leaves -= classes
         parameter_bytes = sum(map(size_of, module.parameters()))
-        layer = Layer(len(self._layers), *key, name, classes, is_compiled, parameter_bytes, bool(module._modules))
+        layer = Layer(len(self._layers), *key, name, classes, is_compiled, parameter_bytes)
+        layer.is_parametrized_leaf = list(module._modules) == ["parametrizations"]
+        layer.has_modules = bool(module._modules) and not layer.is_parametrized_leaf
         return self._layers.setdefault(key, layer)
