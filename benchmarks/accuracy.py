@@ -24,6 +24,12 @@ from scenarios.kit import Options, stepper
 RERUNS = 3
 
 
+def warm_up():
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    stepper(0)()  # the first optimizer imports much
+
+
 def forked(function, *arguments):
     """Each job gets a fresh process, without paying for torch's import again."""
     context = multiprocessing.get_context("fork")
@@ -88,9 +94,7 @@ def main():
     parser.add_argument("mode", choices=["diagnose", "verify", "predict"])
     parser.add_argument("names", nargs="*")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    stepper(0)()  # the first optimizer imports much
+    warm_up()
     errors, in_range, results = [], [], []
     checks = {"diagnose": diagnose, "verify": verify, "predict": lambda *given: predict(*given, errors, in_range)}
     for name in arguments.names or SCENARIOS:

@@ -17,7 +17,7 @@ from unstall.diagnosis.effects import changed_settings, side_effects
 from unstall.diagnosis.finding import Claim, Fix, Gain
 from unstall.diagnosis.inquiry import Inquiry
 from unstall.diagnosis.replay.gain import gain_of
-from unstall.diagnosis.replay.model import Replay
+from unstall.diagnosis.replay.model import Replay, segments_after_pulls
 from unstall.diagnosis.replay.scenario import Scenario, Setup
 from unstall.store.columns import Array
 
@@ -71,7 +71,7 @@ class Suspect:
     def take_freeing(self, most_s: float) -> float:
         """Claim up to this much of the loop code after each pull: there the last batch or iterator is freed."""
         timeline = self.trainer.timeline
-        after = np.searchsorted(timeline.start, self.loader.delivered.end).clip(max=len(timeline) - 1)
+        after = segments_after_pulls(self.trainer, self.loader)
         seconds = np.zeros(len(timeline))
         seconds[after[timeline.bucket[after] == Bucket.other]] = most_s
         return float(self.inquiry.claim(seconds).lost.sum())

@@ -134,7 +134,7 @@ def handoff(suspect: Suspect) -> Iterator[Claim]:
         return
     is_better_without = suspect.saving(suspect.then(workers=0)) > suspect.saving(suspect.then(handoff=left))
     lost = suspect.take(suspect.then(handoff=left if left == 0.5 and not is_better_without else 0))
-    freeing = suspect.take_freeing(crossing.sharing / 2)
+    freeing = suspect.take_freeing(crossing.unmapping)
     fix = Fix(text, suspect.gain(suspect.alone(handoff=left), freeing * (1 - left)))
     if is_better_without:
         fix = suspect.fix_by_settings(suspect.alone(workers=0), f"; or: {text}")

@@ -49,6 +49,7 @@ class Handoff:
     sharing: float  # the part of `send_cpu` that was recorded as collation
     receive_cpu: float
     receive_blocked: float
+    unmapping: float = 0.0  # in the loop, when the batch before is let go
 
 
 def lifecycle_of(loader: Loader, machine: notes.Machine | None, cores: float, startup_s: float) -> Lifecycle:
@@ -83,8 +84,8 @@ def _exit(loader: Loader, cores: float, launch: float, otherwise: float) -> tupl
     return ordinary, float(np.where(is_slow, seconds - ordinary * rounds, 0).mean())
 
 
-def handoff_of(loader: Loader, machine: notes.Machine | None, queueing: float) -> Handoff:
-    """`queueing` is the trainer's wait for a core for each second of CPU."""
+def handoff_of(loader: Loader, machine: notes.Machine | None, queueing: float, after_pulls: Array) -> Handoff:
+    """`queueing` is the trainer's wait for a core for each second of CPU; `after_pulls`, the loop code after each."""
     made, pulls, pace = loader.made, loader.delivered, _pace(machine)
     nbytes, tensors = (_or(mean(counts.astype(float)), 0) for counts in (made.nbytes, made.tensors))
     sharing = nbytes * ((machine and machine.shared_byte_s) or _SHARED_BYTE_S) * _SHARING_SHARE
@@ -97,7 +98,8 @@ def handoff_of(loader: Loader, machine: notes.Machine | None, queueing: float) -
     sharing = 0 if not loader.settings.default_collate else collate if nbytes >= LARGE_BATCH_BYTES else 0
     cpu = _usual((pulls.cpu - pulls.sampler - pulls.paused).clip(min=0))
     blocked = _usual(_after_sending(pulls, loader.batches)) - cpu * (1 + queueing)
-    return Handoff(_or(mean(made.send_cpu), 0) + sharing, sharing, cpu, max(0.0, blocked))
+    unmapping = float(after_pulls.clip(max=sharing / 2).mean())
+    return Handoff(_or(mean(made.send_cpu), 0) + sharing, sharing, cpu, max(0.0, blocked), unmapping)
 
 
 def _after_sending(pulls: Columns, batches: Columns) -> Array:

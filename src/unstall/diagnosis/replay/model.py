@@ -18,6 +18,7 @@ from unstall.diagnosis.replay.processors import processors_of
 from unstall.diagnosis.replay.scenario import Scenario
 from unstall.diagnosis.replay.script import stretches_of
 from unstall.store import notes
+from unstall.store.columns import Array
 
 # With more of its batches unrecorded than this, a loader's waits are replayed as they were.
 _MOST_UNKNOWN_SHARE = 0.5
@@ -41,7 +42,7 @@ class Replay:
             costs_of(
                 loader,
                 lifecycle_of(loader, machine, self.processors.cores.for_workers, startup_s),
-                handoff_of(loader, machine, self.processors.use.queueing),
+                handoff_of(loader, machine, self.processors.use.queueing, _after_pulls(trainer, loader)),
             )
             for loader in trainer.loaders
             if _can_be_replayed(loader)
@@ -86,6 +87,15 @@ class Replay:
             return 0.0, 1.0, 1.0
         asleep = max(0.0, 1 - cpu * (1 + use.queueing) / outside)
         return cpu / outside, asleep, min(1 + use.other_threads_cpu / cpu, max(1.0, self.processors.cores.count))
+
+
+def segments_after_pulls(trainer: Trainer, loader: Loader) -> Array:
+    return np.searchsorted(trainer.timeline.start, loader.delivered.end).clip(max=len(trainer.timeline) - 1)
+
+
+def _after_pulls(trainer: Trainer, loader: Loader) -> Array:
+    segments = trainer.timeline[segments_after_pulls(trainer, loader)]
+    return np.where(segments.bucket == Bucket.other, segments.end - segments.start, 0)
 
 
 def _can_be_replayed(loader: Loader) -> bool:

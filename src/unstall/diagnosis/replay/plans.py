@@ -68,7 +68,8 @@ def _tasks(costs: Costs, setup: Setup, rows: Array) -> list[Task]:
     blocked = batches.sample_blocked * setup.sampling + batches.collate_blocked * setup.collating
     if setup.single_threaded:
         cpu, blocked = (cpu + blocked) * costs.share_without_pool, blocked * 0
-    cpu += (handoff.send_cpu if setup.workers else handoff.sharing * _PRIVATE_COPY_SHARE) * setup.handoff
+    in_process = max(0.0, handoff.sharing * _PRIVATE_COPY_SHARE - handoff.unmapping)  # which the script still holds
+    cpu += (handoff.send_cpu if setup.workers else in_process) * setup.handoff
     return list(zip(cpu.tolist(), blocked.tolist(), strict=True))
 
 
