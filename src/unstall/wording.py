@@ -59,3 +59,7 @@ def listed(numbers: list[int]) -> str:
         else:
             runs.append([number, number])
     return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def ranks_named(ranks: list[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {listed(ranks)}"

@@ -13,11 +13,12 @@ from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
 from unstall.store.tables import Activity
-from unstall.wording import counted, duration
+from unstall.wording import counted, duration, ranks_named
 
 # A killed worker loses its last moments; more unlinked batches than this were never recorded.
 _MISSING_BATCHES_SHARE = 0.5
 _PROFILING_SHARE = 0.02
+_MOST_RANKS = 1 << 20
 
 
 def is_complete(job: Job) -> bool:
@@ -46,14 +47,24 @@ def caveats(job: Job) -> list[str]:
 def _about_the_ending(job: Job) -> Iterator[str]:
     trainers = job.trainers
     yield from (f"The job was ended {note.reason}." for each in trainers for note in each.log.notes(notes.Stopped))
-    if not all(trainer.log.ended for trainer in trainers):
+    unended, world_size = [each.rank for each in trainers if not each.log.ended], trainers[0].world_size
+    if len(unended) == len(trainers):
         yield "The recording has no end: the job is still running, or was killed. This covers what it had written."
-    if len(trainers) < trainers[0].world_size:
-        yield f"Only {len(trainers)} of {trainers[0].world_size} ranks are here: add the others' files to the folder."
-    if job.others:
-        longest = duration(max(other.loop_s for other in job.others))
-        others = counted(len(job.others), "other process", "other processes")
-        yield f"{others} also ran a loop (up to {longest}), left out here."
+    elif unended:
+        yield f"The recording of {ranks_named(unended)} has no end: that is still running, or was killed."
+    if len(trainers) < world_size:
+        missing = sorted(set(range(min(world_size, _MOST_RANKS))) - {trainer.rank for trainer in trainers})
+        yield (
+            f"Only {len(trainers)} of {world_size} ranks are here, and not {ranks_named(missing)}: "
+            "give `unstall report` each host's folder, or see why they never trained."
+        )
+    attempts = sorted({each.attempt for each in trainers + job.others})
+    if len(attempts) > 1:
+        place = attempts.index(trainers[0].attempt) + 1
+        yield f"The job was started {len(attempts)} times. This covers its longest attempt, number {place}."
+    if others := [other for other in job.others if other.attempt == trainers[0].attempt]:
+        longest = duration(max(other.loop_s for other in others))
+        yield f"{counted(len(others), 'other process', 'other processes')} also ran a loop (up to {longest}), left out."
 
 
 def _about_gaps(job: Job) -> Iterator[str]:

@@ -39,6 +39,9 @@ def circumstances(job: Job, trainer: Trainer) -> dict[str, str]:
         "cores allowed": len(affinity.cores) if affinity else None,
         "CPU quota": machine.quota if machine else None,
     }
+    if environment := trainer.log.last(notes.Environment):
+        found.update(environment.variables, launcher=environment.launcher)
+        found["torch threads"] = environment.torch_threads
     names = [loader.name for loader in trainer.loaders]
     for place, loader in enumerate(trainer.loaders):
         name = loader.name + (f" {names[: place + 1].count(loader.name)}" if names.count(loader.name) > 1 else "")

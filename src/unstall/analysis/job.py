@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
+from unstall.analysis.rounds import Rounds, rounds_of
 from unstall.analysis.trainer import Trainer, build_trainer
 from unstall.errors import UnstallError
 from unstall.store import notes
@@ -27,10 +29,14 @@ class Job:
     def loop_s(self) -> float:
         return sum(trainer.loop_s for trainer in self.trainers) / len(self.trainers)
 
-    @property
+    @functools.cached_property
+    def rounds(self) -> Rounds:
+        return rounds_of(self.trainers)
+
+    @functools.cached_property
     def ranks_in_detail(self) -> list[Trainer]:
-        """Causes, lines, loaders and hosts are worked out for the ranks that lost the most."""
-        worst = sorted(self.trainers, key=lambda trainer: -trainer.lost_s)[:RANKS_IN_DETAIL]
+        """Causes, lines, loaders and hosts are worked out for the ranks that most keep the others waiting."""
+        worst = sorted(self.trainers, key=lambda trainer: trainer.lost_s - 2 * trainer.own_lost_s)[:RANKS_IN_DETAIL]
         return sorted(worst, key=lambda trainer: trainer.rank)
 
     @property
@@ -54,7 +60,7 @@ def analyse(recording: Recording) -> Job:
         raise NothingRecorded(_why_nothing(recording))
     by_rank: dict[int, Trainer] = {}
     for trainer in found:
-        if trainer.world_size == found[0].world_size:
+        if (trainer.world_size, trainer.attempt) == (found[0].world_size, found[0].attempt):
             by_rank.setdefault(trainer.rank, trainer)
     trainers = [by_rank[rank] for rank in sorted(by_rank)]
     return Job(recording, trainers, [trainer for trainer in found if trainer not in trainers])

@@ -91,6 +91,10 @@ def add_lost_time(timeline: Columns, progress: Columns | None, gil_waits: Column
     is_useful = is_among(timeline.bucket, USEFUL)
     backlog = np.zeros(len(timeline), dtype=np.float32) if progress is None else _backlog(timeline, progress)
     lost = np.where(is_useful, 0.0, (duration - backlog).clip(min=0))
+    if progress is not None:
+        # A collective holds up the device's queue, and often not the host: it loses what it adds to that queue.
+        added = np.diff(timeline.start + backlog, append=timeline.end[-1] + backlog[-1]).clip(min=0)
+        lost = np.where(timeline.bucket == Bucket.peers, added, lost)
     gil = _gil_time(timeline, gil_waits)
     if gil.any():
         # Slowed work is lost only if the device ran dry for it.

@@ -66,6 +66,14 @@ class Profile:
             result.add(stack, on_cpu * factor, blocked * factor)
         return result
 
+    def beyond(self, other: Profile) -> Profile:
+        """What each line has here more than there."""
+        theirs, result = {hot.where: hot.lost_s for hot in other.hottest()}, Profile()
+        for hot in self.hottest():
+            if (share := 1 - theirs.get(hot.where, 0) / max(hot.lost_s, 1e-12)) > 0:
+                result.add(tuple(hot.stack), hot.on_cpu_s * share, hot.blocked_s * share)
+        return result
+
     def hottest(self) -> list[HotLine]:
         by_line: dict[Line, list[Stack]] = defaultdict(list)
         for stack in self.seconds:

@@ -105,7 +105,9 @@ def summarise(job: Job) -> Summary:
         step_ms=spread_ms(usual.end - usual.start - usual.profiling),
         wait_ms=spread_ms(np.concatenate([usual_steps(trainer.steps).lost for trainer in detailed])),
         lines={bucket.name: _hottest(detailed, bucket, len(trainers)) for bucket in Bucket if lost[bucket.name] > 0},
-        loaders=[summarise_loader(loader, trainer.rank) for trainer in detailed for loader in trainer.loaders],
+        loaders=[
+            summarise_loader(loader, trainer.rank, trainer.logs) for trainer in detailed for loader in trainer.loaders
+        ],
         hosts=[host_use(job, each) for each in {trainer.log.process.host: trainer for trainer in detailed}.values()],
         processes=process_use(job, lead)[:PROCESSES_LISTED],
         devices=[summarise_device(job, trainer) for trainer in detailed],

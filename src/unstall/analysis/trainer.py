@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,9 +47,27 @@ class Trainer:
     def loop_s(self) -> float:
         return self.end - self.start
 
-    @property
+    @functools.cached_property
     def lost_s(self) -> float:
         return float(self.timeline.lost.sum())
+
+    @functools.cached_property
+    def own_lost_s(self) -> float:
+        """All but its waits for other ranks."""
+        return float(self.timeline.lost[self.timeline.bucket != ledger.Bucket.peers].sum())
+
+    def trains_on(self, loader: Loader) -> bool:
+        steps = loader.pulls.step[loader.pulls.step >= 0]
+        return not self.steps.is_eval[steps].all()
+
+    @property
+    def attempt(self) -> int:
+        note = self.log.last(notes.Rank)
+        return note.attempt if note else 0
+
+    @property
+    def is_in_group(self) -> bool:
+        return any(note.in_group for note in self.log.notes(notes.Rank))
 
     @property
     def rank(self) -> int:

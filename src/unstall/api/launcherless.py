@@ -9,11 +9,11 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from unstall.capture.guard import say
-from unstall.capture.install import install, install_from_environment
+from unstall.capture.install import install, install_from_environment, recording
 from unstall.capture.options import OPTIONS_VARIABLE, RUN_VARIABLE, Options
 from unstall.errors import UnstallError
 from unstall.store import folders
@@ -28,16 +28,9 @@ def is_set(switch: str) -> bool:
 
 
 @contextlib.contextmanager
-def recording(options: Options) -> Iterator[None]:
-    folder = Path(options.folder)
-    with _monitor(folder), _environment(options.variables(os.environ)):
-        recorder = install(options)
-        try:
-            yield
-        finally:
-            recorder.remove()
-            with contextlib.suppress(OSError):
-                (folder / folders.CLOSED).touch()
+def monitored_recording(options: Options) -> Iterator[None]:
+    with _monitor(Path(options.folder)), recording(options):
+        yield
 
 
 def start_from_environment() -> None:
@@ -90,21 +83,6 @@ def _is_our_own_program() -> bool:
     """The switch may be exported in the shell where `unstall report` is then run."""
     words = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
     return bool(words) and os.path.basename(words[-1]).removeprefix("-m").partition(".")[0] == "unstall"
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """So that spawned workers record too."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 @contextlib.contextmanager

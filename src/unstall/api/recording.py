@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set, recording
+from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set, monitored_recording
 from unstall.api.runs import Run
 from unstall.capture.options import Options
 from unstall.store import folders
@@ -40,5 +40,5 @@ def record(
         probes=dict(probes or {}),
     )
     folder = folders.claim(None if out is None else Path(out)).absolute()
-    with recording(dataclasses.replace(options, folder=str(folder))):
+    with monitored_recording(dataclasses.replace(options, folder=str(folder))):
         yield Run(folder)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from unstall.capture import dynamo, switch
@@ -15,6 +16,7 @@ from unstall.capture.options import Options
 from unstall.capture.probes import (
     backward,
     checkpoint,
+    collectives,
     collector,
     compiler,
     device,
@@ -29,12 +31,13 @@ from unstall.capture.probes import (
     trace,
 )
 from unstall.capture.recorder import Recorder
+from unstall.store.folders import CLOSED
 
 PROBES = (
     *(processes, loader, fetch, handoff),
     trace,  # before `layers`, which skips the steps that are traced
     *(backward, layers, modules),  # in this order, since each wraps what the one before has made
-    *(optimizer, checkpoint, collector, compiler),
+    *(optimizer, collectives, checkpoint, collector, compiler),
     *(device, memory),
 )
 
@@ -59,6 +62,34 @@ def install_from_environment() -> Recorder | None:
         return switch.manual.recorder
     options = Options.from_variables(os.environ)
     return install(options) if options else None
+
+
+@contextlib.contextmanager
+def recording(options: Options) -> Iterator[None]:
+    """Records this process, and the workers that it starts, for the length of the block."""
+    with _environment(options.variables(os.environ)):
+        recorder = install(options)
+        try:
+            yield
+        finally:
+            recorder.remove()
+            with contextlib.suppress(OSError):
+                open(os.path.join(options.folder, CLOSED), "w").close()
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """So that spawned workers record too."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def _install_probes(recorder: Recorder, torch: Any) -> None:

@@ -24,6 +24,8 @@ class _Identity:
     lines: tuple[Line, ...]
     # Loaders made on one line before any is used (a comprehension over splits) are different loaders.
     holder: weakref.ref[Any] | None = None
+    used: weakref.ref[Any] | None = None
+    is_rebuilt: bool = False
     noted: tuple[Writer, notes.Loader] | None = None
 
 
@@ -49,7 +51,8 @@ class LoaderRegistry:
 
     def number(self, loader: Any) -> int:
         identity = self._by_loader[id(loader)]
-        identity.holder = None
+        identity.is_rebuilt |= identity.used is not None and identity.used() is not loader
+        identity.holder, identity.used = None, weakref.ref(loader)
         self._note(identity, self._describe(identity, loader))
         return identity.number
 
@@ -107,6 +110,7 @@ class LoaderRegistry:
             sampler=None if iterable else type(sampler).__name__,
             dataset_has_set_epoch=hasattr(type(loader.dataset), "set_epoch"),
             shards_itself=iterable and shards_itself(loader.dataset),
+            is_rebuilt=identity.is_rebuilt,
             overrides=self._overrides.applied_to(loader),
         )
 

@@ -22,6 +22,8 @@ class Options:
     seconds: float | None = None
     settings: list[str] = field(default_factory=list)
     force: bool = False
+    hang_after: float | None = None  # seconds
+    is_launched: bool = False  # by `unstall run`, which watches for hangs
     no_model: bool = False  # each pull is a step, even if the script has made an optimizer
     memory: bool = False  # at every step
     trace: bool = False

@@ -32,6 +32,7 @@ class Sampler:
     def __init__(self, probe: Probe, writer: Writer, stacks: StackTable, tracks: Callable[[], Iterable[Track]]) -> None:
         self.ticker = Ticker(self._pause, probe.guarded(self._sample_all))
         self.own_cpu_ns = 0
+        self.on_blocked_fetch: Callable[[ThreadHandle, bool], object] = lambda *_: None
         self._timer = CpuTimer(probe.guarded(self._sample_on_cpu))
         self._writer = writer
         self._stacks = stacks
@@ -91,6 +92,8 @@ class Sampler:
         asleep = thread.is_asleep()
         if asleep is not False and (late_ns < ON_TIME_NS or not cpu > BUSY_SHARE * elapsed):
             self._add(thread, frame, elapsed, ThreadState.BLOCKED, stage)
+            if stage == Stage.FETCH:
+                self.on_blocked_fetch(thread, track.is_worker)
         elif cpu > 0 and not (track is self._main and self._timer.is_running):
             self._add(thread, frame, elapsed, ThreadState.ON_CPU, stage)
 

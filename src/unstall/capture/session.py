@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import platform
 import sys
 import threading
 import time
@@ -10,16 +12,19 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Protocol
 
 from unstall.capture import identity
+from unstall.capture.guard import say
 from unstall.capture.limits import Limit
 from unstall.capture.names import NameTable
+from unstall.capture.reading import Reading
 from unstall.capture.sampler import Sampler
 from unstall.capture.stacks import StackTable
+from unstall.capture.standstill import Standstill
 from unstall.capture.tallies import Tallies
 from unstall.capture.ticker import Ticker
 from unstall.capture.totals import Totals
 from unstall.capture.track import Track
 from unstall.store import notes
-from unstall.store.folders import CLOSED
+from unstall.store.folders import CLOSED, STALLED
 from unstall.store.tables import STEPS, USAGE
 from unstall.store.writer import Writer
 
@@ -68,6 +73,13 @@ class Session:
         self._note_usage = probe("usage").guarded(self._add_usage)
         self._note_tallies = probe("tallies").guarded(self.tallies.write)
         self._poll_limit = probe("limits").guarded(self._check_limit)
+        reading = Reading(self.writer)
+        self.sampler.on_blocked_fetch = probe("storage").guarded(reading.found_blocked)
+        self._note_reads = probe("storage").guarded(reading.write_totals)
+        self._standstill = Standstill(self.stacks, options.hang_after)
+        self._note_standstill = probe("hangs").guarded(self._check_standstill)
+        self._has_stalled = False
+        self._environment: notes.Environment | None = None
         self._flusher = Ticker(until_next_flush, self._tick)
         self._recorder = recorder
         self._on_step: list[Callable[[Track, bool], object]] | None = None
@@ -135,10 +147,17 @@ class Session:
             self._recorder.end_job()
 
     def note_rank(self) -> None:
-        rank = identity.this_rank()
-        if rank is not None and rank != self._rank and not self.is_worker:
+        if self.is_worker:
+            return
+        rank, environment = identity.this_rank(), identity.this_environment()
+        if rank is not None and rank != self._rank:
             self._rank = rank
             self.writer.note(rank)
+        if environment != self._environment:
+            self._environment = environment
+            self.writer.note(environment)
+        if rank is not None and rank.world_size > 1 and self.trainer is not None and self.trainer.device is None:
+            self.trainer.sample_useful_work()  # to find the line on which one rank is slower than the others
 
     def pause(self) -> None:
         """From Python 3.12 on, forking beside other threads gives a warning."""
@@ -186,6 +205,7 @@ class Session:
         self._note_usage()
         self._note_tallies()
         self._poll_limit()
+        self._note_standstill()
         self._flush()
 
     def _finish(self) -> None:
@@ -202,6 +222,18 @@ class Session:
         if self.limit is not None and track is not None and not self.is_worker:
             self.limit.poll(track.steps.so_far, self._rank.world_size if self._rank else 1)
 
+    def _check_standstill(self) -> None:
+        track = self.main_track()
+        if track is None or (standing := self._standstill.check(track)) is None:
+            return
+        self.writer.note(standing)
+        if standing.is_stalled and not self._has_stalled:
+            self._has_stalled = True
+            if not self.options.is_launched:
+                say(f"no step has finished for much longer than usual; see: unstall report {self.options.folder}")
+            with contextlib.suppress(OSError):
+                open(os.path.join(self.options.folder, STALLED + platform.node()), "w").close()
+
     def main_track(self) -> Track | None:
         return self.trainer or next(iter(self._live_tracks()), None)
 
@@ -213,6 +245,7 @@ class Session:
         own_cpu = self.sampler.own_cpu_ns + (0 if threading.get_ident() == thread.ident else time.thread_time_ns())
         usage = (time.monotonic_ns(), time.process_time_ns(), thread.cpu_ns(), thread.run_queue_ns(), own_cpu)
         self.writer.stream(thread.native_id).add(USAGE, *usage)
+        self._note_reads()
         affinity = thread.affinity()
         if affinity is not None and affinity != self._affinity:
             self._affinity = affinity

@@ -56,9 +56,13 @@ class ThreadHandle:
         state = self._read_once("stat").rpartition(b") ")[2][:1]
         return state in b"SD" if state else None
 
+    def system_call(self) -> list[bytes]:
+        """The number of the call that the thread is blocked in, then its arguments."""
+        return self._read_once("syscall").split()
+
     def is_waiting_for_gil(self) -> bool:
         """The GIL is the only futex inside the interpreter's static state; Python's locks are on the heap."""
-        call = self._read_once("syscall").split()
+        call = self.system_call()
         if len(call) < 4:
             return False
         info = _SYMBOL_INFO()

@@ -47,12 +47,16 @@ class Track:
         self.since = monotonic_ns()
         self.spent = [0] * Activity.COUNT  # nanoseconds on the host, by activity
         self.device_spent: list[int] | None = None
+        self._not_sampled = _NOT_SAMPLED
         self._marks = self.stream.marks
         self._origin = writer.origin
 
     @property
     def is_worth_sampling(self) -> bool:
-        return self.stage != Stage.NONE if self.is_worker else self.activity not in _NOT_SAMPLED
+        return self.stage != Stage.NONE if self.is_worker else self.activity not in self._not_sampled
+
+    def sample_useful_work(self) -> None:
+        self._not_sampled = _NOT_SAMPLED - USEFUL
 
     def enter(self, activity: int) -> tuple[Track, int]:
         """Begin an activity, and return what `leave` needs to end it."""

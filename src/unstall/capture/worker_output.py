@@ -13,6 +13,10 @@ class WorkerOutput:
         self._made = 0
         self._unsent: deque[tuple[int, int, int]] = deque(maxlen=_MAX_UNSENT)
 
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.generation, self._made
+
     def begin_generation(self) -> None:
         self.generation += 1
         self._made = 0

@@ -1,15 +1,20 @@
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 import shlex
 import sys
 from pathlib import Path
+from time import sleep
 from typing import Annotated, Any
 
 import typer
 
 from unstall.cli.options import Settings, check_positive, parse_time
 from unstall.errors import UnstallError
+
+_PEERS_FINISH_S = 2
 
 
 def run(
@@ -22,6 +27,9 @@ def run(
     steps: Annotated[int | None, typer.Option(metavar="N", help="End the job after this many steps.")] = None,
     time: Annotated[
         str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
+    ] = None,
+    hang_after: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The shortest pause that can count as a hang (15s).")
     ] = None,
     memory: Annotated[bool, typer.Option("--memory", help="Read memory at every step, not once a second.")] = False,
     layers: Annotated[bool, typer.Option("--layers", help="Time each module, on some of the steps.")] = False,
@@ -67,6 +75,7 @@ def run(
     schedule: dict[str, Any] = {f"trace_{name}": value for name, value in window.items() if value is not None}
     options = Options(
         *("", steps, seconds, changes, force),
+        hang_after=parse_time(hang_after, "--hang-after") if hang_after else None,
         memory=memory or is_set(MEMORY_SWITCH),
         layers=layers or is_set(LAYERS_SWITCH),
         layers_every=layers_every,
@@ -78,9 +87,10 @@ def run(
     )
     folder = folders.claim(out)
     tell(f"recording to {folder}")
-    code = launch(command, dataclasses.replace(options, folder=str(folder.absolute())))
+    code = launch(command, dataclasses.replace(options, folder=str(folder.absolute())), lambda: _print_hang(folder))
     try:
-        _print_verdict(folder)
+        if _speaks_for_the_job(folder):
+            _print_verdict(folder)
     except UnstallError as error:
         tell(str(error))
     except OSError:
@@ -89,6 +99,30 @@ def run(
         if sys.exc_info()[0] is not None:
             sys.excepthook(*sys.exc_info())
         exit_like(code)
+
+
+def _print_hang(folder: Path) -> None:
+    from unstall.analysis.job import analyse
+    from unstall.diagnosis.hang import find_hang
+    from unstall.render.console import plain, show
+    from unstall.render.hang import hang_text
+    from unstall.store.reader import read_run
+
+    with contextlib.suppress(UnstallError, OSError):
+        if hang := find_hang(analyse(read_run(folder))):
+            show(sys.stderr, ["", *hang_text(hang), "", plain("unstall says this once, and the job goes on.", "dim")])
+
+
+def _speaks_for_the_job(folder: Path) -> bool:
+    """Of the launchers that share a run the first does, once the others have had a moment to finish."""
+    from unstall.store.scheduler import task_in
+
+    task = task_in(os.environ)
+    if task is None or len(list(folder.glob("task-*"))) < 2:
+        return True
+    if task.number == "0":
+        sleep(_PEERS_FINISH_S)
+    return task.number == "0"
 
 
 def _print_verdict(folder: Path) -> None:

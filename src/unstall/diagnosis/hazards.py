@@ -36,7 +36,7 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
             for worker, prints in _first_fingerprints(loader):
                 if len(set(prints)) >= FEWEST_MATCHING_BATCHES:
                     # Every rank may well evaluate on all the data.
-                    rank = trainer.rank if _trains(trainer, loader) else job.trainers[0].rank
+                    rank = trainer.rank if trainer.trains_on(loader) else job.trainers[0].rank
                     holders[loader.name, loader.settings.iterable, prints].add((rank, worker))
     said = set()
     for (name, is_iterable, _), same in holders.items():
@@ -68,11 +68,6 @@ def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]
     shortest = min((len(prints) for prints in streams.values() if len(prints) >= FEWEST_MATCHING_BATCHES), default=0)
     for worker, prints in streams.items():
         yield worker, tuple(prints[:shortest])
-
-
-def _trains(trainer: Trainer, loader: Loader) -> bool:
-    steps = loader.pulls.step[loader.pulls.step >= 0]
-    return not trainer.steps.is_eval[steps].all()
 
 
 def memory_growth(job: Job) -> Iterator[Hazard]:

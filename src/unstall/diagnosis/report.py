@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from unstall.analysis.job import Job
+from unstall.analysis.rank_summary import RankDifference, RankSummary, rank_differences, summarise_ranks
+from unstall.analysis.storage import Storage, storage_of, waits_for_storage
 from unstall.analysis.summary import Summary, summarise
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.findings import find_causes
+from unstall.diagnosis.hang import Hang, find_hang, uneven_ranks
 from unstall.diagnosis.hazards import find_hazards
 from unstall.wording import duration
 
@@ -24,20 +27,37 @@ class Report(Summary):
     findings: list[Finding]
     minor: list[Finding]
     hazards: list[Hazard]
+    hang: Hang | None
+    by_rank: list[RankSummary]
+    rank_differences: list[RankDifference]
+    storage: list[Storage]
 
 
 def make_report(job: Job, threshold: float = FINDING_SHARE) -> Report:
     """`threshold` is the share of the loop that a cause must lose to be a finding."""
     smallest = max(SMALLEST_LOSS_S, min(threshold, MINOR_SHARE) * job.loop_s)
-    causes = [found for found in find_causes(job, job.ranks_in_detail) if found.lost_s >= smallest]
-    summary = summarise(job)
+    causes = [found for found in find_causes(job) if found.lost_s >= smallest]
+    summary, hang = summarise(job), find_hang(job)
     summary.notes.extend(_paid_once(job, summary, causes, threshold * job.loop_s))
+    if len(job.trainers) > 1 and (talking := job.rounds.communication_s) >= threshold * job.loop_s:
+        summary.notes.append(
+            f"Even the last rank to arrive spent {duration(talking)} in collectives: that is the network."
+        )
     return Report(
         **vars(summary),
         threshold=threshold,
         findings=[found for found in causes if found.lost_s >= threshold * job.loop_s],
         minor=[found for found in causes if found.lost_s < threshold * job.loop_s],
-        hazards=find_hazards(job),
+        hazards=[*([hang.as_hazard()] if hang else []), *uneven_ranks(job), *find_hazards(job)],
+        hang=hang,
+        by_rank=summarise_ranks(job) if len(job.trainers) > 1 else [],
+        rank_differences=rank_differences(job),
+        storage=[
+            storage_of(trainer, loader)
+            for trainer in job.ranks_in_detail
+            for loader in trainer.loaders
+            if waits_for_storage(loader)
+        ],
     )
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 
 from unstall.analysis.job import Job
+from unstall.analysis.storage import waits_for_storage
 from unstall.diagnosis.effects import SETTING_OF, side_effects
 from unstall.diagnosis.replay.costs import Costs
 from unstall.diagnosis.replay.gain import seconds_range, why_unreliable
@@ -128,6 +130,12 @@ def _setup_of(costs: Costs, settings: list[Setting], notes: list[str]) -> Setup:
         setup = dataclasses.replace(setup, keeps_workers=False)
     if loader.settings.iterable and setup.keeps_workers and not now.keeps_workers:
         notes.append(f"What {loader.name} does before its first batch may be done again each epoch, even then.")
+    if setup.workers > now.workers and waits_for_storage(loader) and costs.lanes != math.inf:
+        notes.append(
+            "The store is taken to serve more workers as fast as these, which this run cannot show."
+            if costs.lanes is None
+            else "The store is saturated: more workers only share its speed."
+        )
     notes += side_effects(costs, setup)
     return setup
 

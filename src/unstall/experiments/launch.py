@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
+import platform
 import shutil
 import subprocess
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any
 
 import psutil
 
@@ -22,6 +24,7 @@ from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
 
 POLL_S = 0.05
+STALL_POLL_S = 1.0
 # After the limit, a job has this long to unwind; then it is terminated, and later killed.
 UNWIND_S = 30.0
 TERMINATE_S = 10.0
@@ -51,20 +54,21 @@ def check_command(words: Sequence[str]) -> list[str]:
     return list(words)
 
 
-def launch(command: Sequence[str], options: Options, output: IO[Any] | int | None = None) -> int:
+def launch(command: Sequence[str], options: Options, on_stall: Callable[[], object] = bool) -> int:
     """Returns the exit code, negative for a signal.
 
-    The job shares our streams, terminal and process group, unless `output` takes its standard output.
+    The job shares our streams, terminal and process group. `on_stall` is called once, if a trainer on this host stalls.
     """
-    monitor = Monitor(options.folder)
+    options, monitor = dataclasses.replace(options, is_launched=True), Monitor(options.folder)
     monitor.writer.note(notes.Launch(mask_command(command), options.settings))
     environment = {**os.environ, **options.variables(os.environ)}
     with SignalRelay() as signals:
         try:
-            job = subprocess.Popen(command, env=environment, stdout=output, close_fds=False)
+            job = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
             raise UnstallError(f"The command {command[0]} could not be started ({error.strerror}).") from None
         monitor.start(job.pid)
+        threading.Thread(target=_watch_for_stall, args=(options.folder, job, on_stall), daemon=True).start()
         stop = Path(options.folder, folders.STOP)
         while _is_running(job) and not (options.is_limited and stop.exists()):
             signals.relay(job.send_signal)
@@ -75,6 +79,15 @@ def launch(command: Sequence[str], options: Options, output: IO[Any] | int | Non
     monitor.writer.note(notes.Exit(code, time.monotonic_ns()))
     monitor.stop()
     return code
+
+
+def _watch_for_stall(folder: str, job: subprocess.Popen[bytes], on_stall: Callable[[], object]) -> None:
+    while job.returncode is None:
+        has_stalled = os.path.exists(os.path.join(folder, folders.STALLED + platform.node()))
+        time.sleep(STALL_POLL_S)  # after the sign too, for every process to write where it stands
+        if has_stalled and job.returncode is None:
+            on_stall()
+            return
 
 
 def _is_running(job: subprocess.Popen[bytes]) -> bool:

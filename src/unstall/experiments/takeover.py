@@ -73,6 +73,9 @@ class Takeover:
         self, pick: str | None, on_taken: Callable[[Taken], NoReturn], on_failure: Callable[[str], NoReturn]
     ) -> None:
         self.loaders: list[SeenLoader] = []
+        # May make the script's own pull, and give its batch, to put the take-over off.
+        self.let_pull: Callable[[Callable[[], Any]], tuple[Any] | None] = lambda _: None
+        self._put_off: SeenLoader | None = None
         self._pick = pick
         self._on_taken = on_taken
         self._on_failure = on_failure
@@ -96,10 +99,23 @@ class Takeover:
 
     def script_ended(self, how: str) -> NoReturn:
         self._decided.acquire()  # Waits for good if another thread is running the task.
-        picked = self._picked()
+        picked = self._picked() or self._put_off
         if picked is not None:
             self._hand_over(picked)
         self._give_up(how)
+
+    def end_at(self, owner: object, name: str) -> None:
+        """Once a pull was let through, a call of this function takes that loader over instead."""
+
+        def end(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if self._put_off is not None and self._watching() and not self._open_calls:
+                self.script_ended(f"The script called {name}")
+            return call(*args, **kwargs)
+
+        _wrap(owner, name, end)
+
+    def refuse(self, owner: object, name: str, why: str) -> None:
+        _wrap(owner, name, lambda *_, **__: self._on_failure(why))
 
     def stop_workers(self) -> None:
         for iterator, seen in list(self._loader_of.items()):
@@ -132,9 +148,15 @@ class Takeover:
             return pull(iterator)
         if not self._open_calls:
             wanted = self._wanted(self._loader_of[iterator])
+            if wanted is not None and (batch := self._let_pull(wanted, pull, iterator)):
+                return batch[0]
             if wanted is not None and self._decided.acquire(blocking=False):
                 self._hand_over(wanted)
         return self._as_loader_call(pull, iterator)
+
+    def _let_pull(self, wanted: SeenLoader, pull: Callable[[Any], Any], iterator: Any) -> tuple[Any] | None:
+        self._put_off = wanted
+        return self.let_pull(lambda: self._as_loader_call(pull, iterator))
 
     def _as_loader_call(self, call: Callable[[Any], Any], subject: Any) -> Any:
         self._open_calls.append(None)

@@ -82,7 +82,7 @@ def run_task(
 
     Options, progress and the result travel as JSON. The task's module can count on torch and numpy only. `pick` is
     what the user gave as `--loader`, and `env` replaces our environment. All that the target prints goes to stderr.
-    `prepare(options)`, named as `task` is, runs before the target does. `on_start` gets the child's process id.
+    `prepare(options, takeover)`, named as `task` is, runs before the target. `on_start` gets the child's process id.
     """
     if pick is not None and target.script is None:
         raise UnstallError("--loader picks among a script's loaders; a factory returns only one.")

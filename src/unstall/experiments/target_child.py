@@ -91,7 +91,7 @@ def main() -> NoReturn:
         session.fail(f"{sys.executable} has no torch. Activate the environment that you train in.")
     session.takeover.install()
     if request["prepare"] is not None:
-        pkgutil.resolve_name(request["prepare"])(request["options"])
+        pkgutil.resolve_name(request["prepare"])(request["options"], session.takeover)
     if target["factory"] is not None:
         with session.reporting(f"{target['factory']} failed"):
             session.run_task(_call_factory(target["factory"], target["keywords"], session.takeover))

@@ -15,6 +15,7 @@ from unstall.render.device_details import device_details
 from unstall.render.layer_details import layer_details, top_layers
 from unstall.render.lines import code_of, place_of
 from unstall.render.loader_details import loader_details
+from unstall.render.rank_details import rank_details
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
 
 PROCESSES_SHOWN = 8
@@ -26,6 +27,7 @@ def details(report: Report) -> Iterator[RenderableType]:
     yield from _ledger(report)
     yield from _steps(report)
     yield from _hottest_lines(report)
+    yield from rank_details(report)
     yield from device_details(report)
     if report.layer_profile:
         yield from top_layers(report.layer_profile)

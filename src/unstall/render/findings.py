@@ -12,7 +12,7 @@ from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain, unbroken
 from unstall.render.lines import code_of, place_of
-from unstall.wording import duration, listed, percent, speedup
+from unstall.wording import duration, percent, ranks_named, speedup
 
 CALLERS_SHOWN = 3
 
@@ -33,7 +33,7 @@ def findings(report: Report, in_full: bool) -> Iterator[RenderableType]:
         if in_full:
             yield from _finding(finding, report, in_full)
     for hazard in report.hazards:
-        yield from _hazard(hazard)
+        yield from _hazard(hazard) if hazard.cause != "hang" else ()
 
 
 def nothing_found(report: Report) -> str:
@@ -41,7 +41,7 @@ def nothing_found(report: Report) -> str:
 
 
 def loss_of(finding: Finding, report: Report) -> str:
-    ranks = f", rank{'s' * (len(finding.ranks) > 1)} {listed(finding.ranks)}" if report.ranks > 1 else ""
+    ranks = f", {ranks_named(finding.ranks)}" if report.ranks > 1 else ""
     return f"{duration(finding.lost_s)} lost ({percent(finding.lost_s / report.loop_s)}{ranks})"
 
 

@@ -31,9 +31,9 @@ _HEADERS = ["", *("median" if name == "p50" else name for name in _FIGURES)]
 
 
 @contextlib.contextmanager
-def progress_bar(file: IO[str]) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(file: IO[str], label: str = "Loading") -> Iterator[Callable[[int, int], None]]:
     """Shown on a terminal only, and from the first batch on: until then the target's own output has the screen."""
-    columns = "Loading", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=make_console(file), transient=True, refresh_per_second=_REDRAWS_A_SECOND)
     task = bar.add_task("")
 

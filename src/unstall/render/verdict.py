@@ -10,6 +10,7 @@ from unstall.analysis.ledger import USEFUL
 from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain
 from unstall.render.findings import findings
+from unstall.render.hang import hang_text
 from unstall.wording import counted, duration, figure, percent
 
 BAR_WIDTH = 34
@@ -23,6 +24,8 @@ def bucket_label(bucket: str) -> str:
 
 
 def verdict(report: Report, ascii_only: bool, in_full: bool) -> Iterator[RenderableType]:
+    if report.hang:
+        yield from (*hang_text(report.hang), "")
     yield _headline(report)
     yield plain(_throughput(report), "dim")
     yield ""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from unstall.errors import UnstallError
 from unstall.store import format as fmt
+from unstall.store.scheduler import Task, task_in
 
 HOME = Path(".unstall")
 CLAIM = "run.json"
@@ -17,13 +18,17 @@ CLAIM = "run.json"
 STOP = "stop"
 # Written when an in-process recording ends, for the workers that outlive it.
 CLOSED = "closed"
+# With a host's name after it: a trainer there has stalled.
+STALLED = "stalled-"
 TRACES = "traces"
+_TRIES_TO_READ_A_CLAIM = 10
 
 
 def claim(out: Path | None) -> Path:
-    """A folder for a new run. No existing run is ever reused."""
+    """A folder for a new run. Only the launchers of one scheduler's job ever share one."""
+    task = task_in(os.environ)
     try:
-        return _claim_default() if out is None else _claim_named(out)
+        return _claim_default(task) if out is None else _claim_named(out, task)
     except OSError as error:
         raise _unwritable(out or HOME, error) from None
 
@@ -32,7 +37,7 @@ def join(job: str) -> Path:
     """The folder that all processes of one job share."""
     try:
         _make_home()
-        _try_claim(HOME / job)
+        _try_claim(HOME / job, None)
     except OSError as error:
         raise _unwritable(HOME, error) from None
     return HOME / job
@@ -61,8 +66,8 @@ def check_is_run(folder: Path) -> None:
         raise UnstallError(f"{folder} is not a run (it has no {fmt.SUFFIX} file): name one that `unstall run` wrote.")
 
 
-def _claim_named(folder: Path) -> Path:
-    if not _try_claim(folder):
+def _claim_named(folder: Path, task: Task | None) -> Path:
+    if not _try_claim(folder, task):
         raise UnstallError(f"{folder} already holds another job's run: choose a new folder with --out.")
     return folder
 
@@ -73,22 +78,38 @@ def _make_home() -> None:
         (HOME / ".gitignore").write_text("*\n")
 
 
-def _claim_default() -> Path:
+def _claim_default(task: Task | None) -> Path:
     _make_home()
-    name = time.strftime("%Y-%m-%dT%H-%M-%S")
+    task = task if task and task.has_peers else None
+    name = f"job-{task.job}" if task else time.strftime("%Y-%m-%dT%H-%M-%S")
     candidates = itertools.chain([HOME / name], (HOME / f"{name}-{number}" for number in itertools.count(2)))
-    return next(filter(_try_claim, candidates))
+    return next(folder for folder in candidates if _try_claim(folder, task))
 
 
-def _try_claim(folder: Path) -> bool:
+def _try_claim(folder: Path, task: Task | None) -> bool:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(0, "it is a file")
     folder.mkdir(parents=True, exist_ok=True)
-    if is_run(folder):
-        return False
+    is_new = not is_run(folder) and _create(folder / CLAIM, {"format": fmt.VERSION, "job": task and task.job})
+    if task is None:
+        return is_new
+    # A task that finds its own seat taken is a later command of the same job, and no peer.
+    return (is_new or _job_of(folder) == task.job) and (task.seat is None or _create(folder / f"task-{task.seat}", {}))
+
+
+def _create(path: Path, contents: object) -> bool:
     try:
-        with open(folder / CLAIM, "x") as file:
-            json.dump({"format": fmt.VERSION, "launcher": os.getpid()}, file)
+        with open(path, "x") as file:
+            json.dump(contents, file)
     except FileExistsError:
         return False
     return True
+
+
+def _job_of(folder: Path) -> object:
+    for _ in range(_TRIES_TO_READ_A_CLAIM):
+        try:
+            return dict(json.loads((folder / CLAIM).read_text())).get("job")
+        except (OSError, ValueError, TypeError):
+            time.sleep(0.1)  # a peer is writing it just now
+    return None

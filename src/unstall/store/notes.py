@@ -65,6 +65,37 @@ class Worker(Note):
 class Rank(Note):
     rank: int
     world_size: int
+    attempt: int = 0  # higher after each restart or requeue
+    in_group: bool = False  # a process group ties it to the other ranks
+
+
+@dataclass(frozen=True)
+class Environment(Note):
+    launcher: str | None
+    variables: dict[str, str]  # only those on the allow-list
+    torch_threads: int | None
+
+
+@dataclass(frozen=True)
+class Blocker(Note):
+    """What a thread can be blocked on. They are numbered from 0 in the order that they are written."""
+
+    kind: str  # disk, network, fuse, socket, pipe, mapped, process, lock or sleep
+    mount: str = ""
+
+
+@dataclass(frozen=True)
+class Standing(Note):
+    """The process has not got on `since`. It is written again each time that the wait doubles."""
+
+    time: int
+    since: int
+    is_stalled: bool  # for much longer than this job is used to
+    activity: int
+    stage: int
+    stack: int
+    blocked_on: str | None
+    other_threads: list[int]  # their stacks
 
 
 @dataclass(frozen=True)
@@ -175,6 +206,7 @@ class Loader(Note):
     dataset_has_set_epoch: bool = False
     shards_itself: bool = False
     overrides: dict[str, Setting] = field(default_factory=dict)
+    is_rebuilt: bool = False  # its lines made it anew after it had been used
     is_dataloader: bool = True  # False for an iterable given to `unstall.batches`, which has none of the settings
 
 

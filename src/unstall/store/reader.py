@@ -101,10 +101,12 @@ class Recording:
     damage: list[str] = field(default_factory=list)
 
 
-def read_run(folder: Path) -> Recording:
-    check_is_run(folder)
-    paths = sorted(folder.glob(f"*{fmt.SUFFIX}"))
-    logs = [_read_file(path) for path in paths]
+def read_run(folder: Path, *of_other_hosts: Path) -> Recording:
+    paths: dict[str, Path] = {}  # by name, since a file may have been copied from one folder to another
+    for each in (folder, *of_other_hosts):
+        check_is_run(each)
+        paths = {path.name: path for path in each.glob(f"*{fmt.SUFFIX}")} | paths
+    logs = [_read_file(paths[name]) for name in sorted(paths)]
     damage = [log.damage for log in logs if log.damage]
     usable = [log for log in logs if log.notes(notes.Process)]
     if damage and not usable:

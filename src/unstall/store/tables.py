@@ -184,3 +184,7 @@ LAYER_STEPS = Table(
 )
 # `probe` is a place in PROBE_NAMES.
 LAYER_PROBES = Table(44, step="I", probe="B", forward=DURATION, backward=DURATION)
+# What a sample found a fetch blocked on: the number of a Blocker note.
+BLOCKED_ON = Table(45, time=INSTANT, blocker="H")
+# The process's totals. `opens` are its fetching thread's, from when counting began.
+READS = Table(46, time=INSTANT, read="q", disk_read="q", opens="q")

@@ -12,8 +12,15 @@ from unstall.store.tables import DEVICE_PROGRESS, Activity
 
 _PASSES = frozenset({Activity.FORWARD, Activity.COMPILED, Activity.BACKWARD})
 # An event before a wait also covers what the loop's own code queued.
-_EVENT_BEFORE = _PASSES | {Activity.PULL, Activity.ITER, Activity.SYNC, Activity.TRANSFER, Activity.CHECKPOINT}
-_EVENT_AFTER = USEFUL | {Activity.TRANSFER}
+_EVENT_BEFORE = _PASSES | {
+    Activity.PULL,
+    Activity.ITER,
+    Activity.SYNC,
+    Activity.TRANSFER,
+    Activity.CHECKPOINT,
+    Activity.PEERS,
+}
+_EVENT_AFTER = USEFUL | {Activity.TRANSFER, Activity.PEERS}
 COLLECT_EVERY = 256
 MAX_PENDING = 4096
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from unstall.analysis.arrays import mean
 from unstall.analysis.stacks import Profile
+from unstall.analysis.storage import storage_of
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.replay.gain import with_best_workers
+from unstall.diagnosis.storage import storage_evidence
 from unstall.diagnosis.suspect import Suspect
 from unstall.store.tables import ThreadState
 from unstall.wording import counted, duration, percent
@@ -120,7 +122,10 @@ def _sample_io(suspect: Suspect, lost: float, amount: str) -> Claim:
         f"Samples of the {suspect.loader.name} loader wait for I/O",
         lost,
         profile,
-        [f"Reading samples is blocked, not computing, for {amount}."],
+        [
+            f"Reading samples is blocked, not computing, for {amount}.",
+            *storage_evidence(storage_of(suspect.trainer, suspect.loader)),
+        ],
         _workers_or(
             suspect,
             profile,

@@ -9,6 +9,7 @@ import numpy as np
 from unstall.analysis.arrays import max_by, median, ratio, sum_by
 from unstall.analysis.batches import batch_key
 from unstall.analysis.loaders import Loader
+from unstall.analysis.storage import crowding_of
 from unstall.diagnosis.replay.crossing import Handoff, Lifecycle
 from unstall.diagnosis.replay.scenario import Setup
 from unstall.store.columns import Array, Columns
@@ -36,6 +37,7 @@ class Costs:
     threads: float  # that work while a batch is on CPU
     share_without_pool: float  # of a batch's time that might be left with one thread; 1 if there is no pool
     is_uneven: bool  # some workers of an iterable dataset run out long before others
+    lanes: float | None  # as in storage.Crowding
     sampler_on_cpu: bool
     lifecycle: Lifecycle
     handoff: Handoff
@@ -51,7 +53,8 @@ class Costs:
     @property
     def is_rebuilt(self) -> bool:
         """The DataLoader itself is made anew for each epoch, so no setting can keep its workers."""
-        return self.loader.settings.persistent_workers and not self.recorded.keeps_workers
+        settings = self.loader.settings
+        return (settings.is_rebuilt or settings.persistent_workers) and not self.recorded.keeps_workers
 
     def mean(self, *parts: str) -> float:
         """For a delivered batch."""
@@ -62,6 +65,10 @@ class Costs:
 def costs_of(loader: Loader, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
     rows, epochs, settings = loader.batches, loader.epochs, loader.settings
     batches, tail, threads = _split(loader, handoff.sharing)
+    crowding = crowding_of(loader)
+    batches = batches.replace(
+        sample_blocked=batches.sample_blocked / (crowding.company / (crowding.lanes or np.inf)).clip(min=1)
+    )
     is_made, is_first = rows.outcome == Outcome.BATCH, rows.seq == 0
     later = is_made & ~is_first
     typical = {part: float(np.median(getattr(batches, part)[later if later.any() else is_made])) for part in _PARTS}
@@ -100,6 +107,7 @@ def costs_of(loader: Loader, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
         share_without_pool=_share_without_pool(loader),
         is_uneven=_is_uneven(loader),
         sampler_on_cpu=bool(np.minimum(pulls.cpu, pulls.sampler).sum() >= pulls.sampler.sum() / 2),
+        lanes=crowding.lanes,
         lifecycle=lifecycle,
         handoff=handoff,
     )

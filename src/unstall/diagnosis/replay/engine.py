@@ -28,10 +28,20 @@ Process = Iterator[Need]
 class Engine:
     def __init__(self, cores: Cores) -> None:
         self.now = 0.0
-        self.sleep, self.trainer_cpu, self.worker_cpu = self._resources = Resource(), Resource(), Resource()
+        self.sleep, self.trainer_cpu, self.worker_cpu = Resource(), Resource(), Resource()
+        self._resources = [self.sleep, self.trainer_cpu, self.worker_cpu]
+        self._stores: dict[float, Resource] = {}
         self._cores = cores
         self._order = itertools.count()
         self._runnable: list[Process] = []
+
+    def store(self, lanes: float | None) -> Resource:
+        """Storage that serves this many readers at full speed, and shares that speed among any more."""
+        if lanes is None or math.isinf(lanes):
+            return self.sleep
+        if lanes not in self._stores:
+            self._resources.append(self._stores.setdefault(lanes, Resource()))
+        return self._stores[lanes]
 
     def wake(self, process: Process) -> None:
         self._runnable.append(process)
@@ -57,6 +67,8 @@ class Engine:
 
     def _advance(self) -> None:
         self._share_cores()
+        for lanes, store in self._stores.items():
+            store.rate = lanes / max(lanes, store.load)
         soonest, delay = self.sleep, math.inf
         for resource in self._resources:
             if resource.users and (left := (resource.users[0][0] - resource.clock) / resource.rate) < delay:

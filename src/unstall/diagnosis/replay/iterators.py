@@ -153,7 +153,7 @@ class WithWorkers(InProcess):
 
     def _work(self, worker: _Worker) -> Process:
         engine, lifecycle, setup, plan = self._engine, self._costs.lifecycle, self._setup, self._plan
-        threads = 1 if setup.single_threaded else self._costs.threads
+        threads, store = 1 if setup.single_threaded else self._costs.threads, engine.store(self._costs.lanes)
         booting = setup.start * (plan.has_new_workers and plan.is_opened_here)
         yield engine.worker_cpu, lifecycle.boot_cpu * booting, 1
         yield engine.sleep, lifecycle.boot_blocked * booting, 0
@@ -166,8 +166,9 @@ class WithWorkers(InProcess):
                 continue
             task = worker.todo.popleft()
             has_ended = task is None
-            cpu, blocked = task or (0.0, plan.tail)
-            yield engine.sleep, blocked + extra_blocked * (not has_ended), 0
+            cpu, blocked = task or (0.0, 0.0)
+            yield engine.sleep, plan.tail if has_ended else extra_blocked, 0
+            yield store, blocked, 1
             yield engine.worker_cpu, cpu + extra_cpu * (not has_ended), threads
             extra_cpu = extra_blocked = 0
             worker.done.append(not has_ended)

@@ -54,8 +54,7 @@ class Replay:
     @functools.cached_property
     def own_s(self) -> float:
         """The recorded loop without its waits for other ranks, which is what a replay covers."""
-        timeline = self.trainer.timeline
-        return self.trainer.loop_s - float((timeline.end - timeline.start)[timeline.bucket == Bucket.peers].sum())
+        return self.trainer.loop_s - self.trainer.lost_s + self.trainer.own_lost_s
 
     @property
     def error(self) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among, last_where, next_where, take
+from unstall.analysis.arrays import is_among, last_where, next_where, ratio, take
 from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.analysis.loaders import Loader
 from unstall.analysis.trainer import Trainer
@@ -132,8 +132,11 @@ def _work_between(trainer: Trainer, start: Array, end: Array, paused: Array) -> 
     edges = np.append(timeline.start, timeline.end[-1])
     is_useful, is_sync = is_among(timeline.bucket, USEFUL), timeline.bucket == Bucket.sync
 
-    def time_in(mask: Array, start: Array, end: Array) -> Array:
-        so_far = np.append(0, np.cumsum((timeline.end - timeline.start) * mask))
+    if trainer.device != "cpu" and last >= len(trainer.timeline):  # the loop ends with a wait for the device
+        is_sync |= next_where(timeline.bucket != Bucket.other) == len(timeline)
+
+    def time_in(share: Array, start: Array, end: Array) -> Array:
+        so_far = np.append(0, np.cumsum((timeline.end - timeline.start) * share))
         return np.asarray(np.interp(end, edges, so_far) - np.interp(start, edges, so_far))
 
     def segment_at(time: Array) -> Array:
@@ -147,7 +150,10 @@ def _work_between(trainer: Trainer, start: Array, end: Array, paused: Array) -> 
         useful = time_in(is_useful, start, end)
         other = time_in(~is_useful & ~is_sync & (timeline.bucket != Bucket.peers), start, end) + extra
         begins = take(timeline.start, next_where(is_useful)[segment_at(start)], np.inf).clip(start, end)
-        device = (device_free_at(end) - np.maximum(device_free_at(start), begins)).clip(min=0)
+        for_peers = time_in(
+            ratio(timeline.lost, timeline.end - timeline.start) * (timeline.bucket == Bucket.peers), start, end
+        )
+        device = (device_free_at(end) - np.maximum(device_free_at(start), begins) - for_peers).clip(min=0)
         device *= (useful > 0) & (trainer.device != "cpu")
         return list(map(Work, *(column.tolist() for column in (useful, other, begins - start, device, syncs))))
 

@@ -33,7 +33,7 @@ class AfterTakeover:
         self._watcher.close()
 
 
-def prepare(options: dict[str, Any]) -> None:
+def prepare(options: dict[str, Any], _takeover: object) -> None:
     """numpy and torch are left for the target to import: scripts set their thread counts first."""
     for name in ("loader", "fetch", "indices", "transforms"):
         metered(recorder().probe(name))

@@ -1,0 +1,98 @@
+"""Where every rank and worker stood, in a job that has stopped getting on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.job import Job
+from unstall.analysis.stacks import TRAINER, Line, where
+from unstall.analysis.trainer import Trainer
+from unstall.store import notes
+from unstall.store.reader import NANOSECOND, ProcessLog
+from unstall.store.tables import BATCHES, USAGE, Activity, Stage
+
+# Every live process writes twice a second.
+SILENT_S = 2.5
+_DOING = {
+    Activity.PULL: "waiting for a batch",
+    Activity.ITER: "starting a loader",
+    Activity.TEARDOWN: "ending a loader's workers",
+    Activity.FORWARD: "in forward",
+    Activity.LOSS: "in forward",
+    Activity.COMPILED: "in forward",
+    Activity.BACKWARD: "in backward",
+    Activity.UPDATE: "in the optimizer",
+    Activity.CHECKPOINT: "saving",
+    Activity.SYNC: "waiting for the device",
+    Activity.PEERS: "waiting for other ranks",
+}
+_WORKING = {Stage.FETCH: "reading a sample", Stage.COLLATE: "collating", Stage.START: "starting", Stage.EXIT: "exiting"}
+IN_LOOP_CODE, IDLE, SILENT, ENDED, MOVING = "in the script's own code", "idle", "silent", "ended", "getting on"
+
+
+@dataclass(frozen=True)
+class Standstill:
+    rank: int
+    pid: int
+    loader: str | None  # for a worker
+    doing: str
+    for_s: float | None = None
+    blocked_on: str | None = None  # as in notes.Blocker
+    where: Line | None = None
+    stack: list[Line] | None = None
+    other_threads: list[list[Line]] | None = None
+    batches_made: int | None = None
+
+
+def stalled_for(trainer: Trainer) -> float | None:
+    """Seconds, if it stalled and took no step afterwards."""
+    note = _current(trainer)
+    return _last_word(trainer.log) - note.since * NANOSECOND if note and note.is_stalled else None
+
+
+def standstills(job: Job) -> list[Standstill]:
+    """Each rank, followed by its workers."""
+    found = []
+    for trainer in job.trainers:
+        now = max(_last_word(each.log) for each in job.trainers if each.log.process.host == trainer.log.process.host)
+        found.append(_standstill(trainer, TRAINER, None, _current(trainer), now))
+        for loader in trainer.loaders:
+            workers = loader.workers[loader.workers.epoch == len(loader.epochs) - 1]
+            for process in workers.process[workers.process > TRAINER].tolist():
+                log = trainer.logs[process]
+                note, made_until = log.last(notes.Standing), log.rows(BATCHES).end.max(initial=-np.inf)
+                is_current = note is not None and note.time * NANOSECOND > made_until
+                found.append(_standstill(trainer, process, loader.name, note if is_current else None, now))
+    return found
+
+
+def _current(trainer: Trainer) -> notes.Standing | None:
+    note = trainer.log.last(notes.Standing)
+    return note if note and note.time * NANOSECOND > trainer.steps.time.max(initial=-np.inf) else None
+
+
+def _last_word(log: ProcessLog) -> float:
+    return float(log.rows(USAGE).time.max(initial=log.origin))
+
+
+def _standstill(
+    trainer: Trainer, process: int, loader: str | None, note: notes.Standing | None, now: float
+) -> Standstill:
+    log = trainer.logs[process]
+    who, quiet_s = (trainer.rank, log.process.pid, loader), now - _last_word(log)
+    if quiet_s > SILENT_S or note is None:
+        doing = ENDED if log.ended else SILENT if quiet_s > SILENT_S else MOVING
+        return Standstill(*who, doing, None if doing == MOVING else quiet_s)
+    stack = trainer.stacks.stack(note.stack, process)
+    return Standstill(
+        *who,
+        _DOING.get(note.activity, IN_LOOP_CODE) if loader is None else _WORKING.get(note.stage, IDLE),
+        now - note.since * NANOSECOND,
+        note.blocked_on,
+        where(stack),
+        list(stack),
+        [list(trainer.stacks.stack(number, process)) for number in note.other_threads],
+        None if loader is None else len(log.rows(BATCHES)),
+    )

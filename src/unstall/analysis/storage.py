@@ -1,0 +1,157 @@
+"""Where a loader's data lives, how much is read, and whether the store is slow to answer or has no more to give."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.arrays import growth, ratio
+from unstall.analysis.loaders import Loader
+from unstall.analysis.trainer import Trainer
+from unstall.store import notes
+from unstall.store.columns import Array, Columns
+from unstall.store.tables import BLOCKED_ON, READS
+
+MAX_EPOCHS_LISTED = 100
+MAX_PROCESSES_READ = 512
+# A read with less company than this share of the usual says something about what company costs.
+_LESS_COMPANY = 0.75
+# And it shows a shared limit if it was this much faster, and faster than all but the odd usual read.
+_FASTER = 0.75
+_ODD_READS_PERCENT = 5
+_FEWEST_READS = 8
+_SMALLEST_BLOCKED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Place:
+    kind: str  # as in notes.Blocker
+    mount: str
+    share: float  # of the time blocked
+
+
+@dataclass(frozen=True)
+class EpochReads:
+    number: int
+    read_bytes: float  # through read(), from any source but a socket's recv()
+    disk_bytes: float  # fetched from a local disk, and so not from the page cache
+
+
+@dataclass(frozen=True)
+class Storage:
+    loader: str
+    rank: int
+    places: list[Place]
+    read_bytes_per_s: float | None
+    read_per_byte_delivered: float | None
+    opens_per_sample: float | None
+    epochs: list[EpochReads]
+    limit: str  # "latency", "bandwidth" or "unknown"
+
+
+@dataclass(frozen=True)
+class Crowding:
+    company: Array  # for each fetch, the mean number of workers that were blocked while it was
+    lanes: float | None  # how many readers the store serves at full speed: infinite if it kept up, None if unknown
+
+    @property
+    def limit(self) -> str:
+        return "unknown" if self.lanes is None else "latency" if np.isinf(self.lanes) else "bandwidth"
+
+
+def waits_for_storage(loader: Loader) -> bool:
+    made = loader.made
+    return bool(np.nansum(made.blocked) > _SMALLEST_BLOCKED_SHARE * (made.end - made.start).sum())
+
+
+def storage_of(trainer: Trainer, loader: Loader) -> Storage:
+    made = loader.made
+    processes = np.unique(made.process).tolist()[:MAX_PROCESSES_READ]
+    reads = {process: trainer.logs[process].rows(READS).sorted_by("time") for process in processes}
+    epochs = [
+        _reads_in(number + 1, made[made.epoch == number], reads)
+        for number in np.unique(made.epoch).tolist()[:MAX_EPOCHS_LISTED]
+    ]
+    covered = made[np.isin(made.epoch, [each.number - 1 for each in epochs]) & np.isin(made.process, processes)]
+    is_known, total = (
+        len(covered) and all(len(rows) > 1 for rows in reads.values()),
+        sum(each.read_bytes for each in epochs),
+    )
+    return Storage(
+        loader.name,
+        trainer.rank,
+        _places(trainer, made, processes),
+        total * len(made) / len(covered) / trainer.loop_s if is_known else None,
+        total / float(covered.nbytes.sum()) if is_known and covered.nbytes.sum() else None,
+        _opens_per_sample(made, reads),
+        epochs if is_known else [],
+        crowding_of(loader).limit,
+    )
+
+
+def _reads_in(number: int, made: Columns, reads: dict[int, Columns]) -> EpochReads:
+    read = disk = 0.0
+    for process in reads.keys() & set(made.process.tolist()):
+        rows, own = reads[process], made[made.process == process]
+        start, end = float(own.start.min()), float(own.end.max())
+        read += growth(rows.time, rows.read, start, end) or 0
+        disk += growth(rows.time, rows.disk_read, start, end) or 0
+    return EpochReads(number, read, disk)
+
+
+def _places(trainer: Trainer, made: Columns, processes: list[int]) -> list[Place]:
+    counts: Counter[notes.Blocker] = Counter()
+    for process in processes:
+        log, own = trainer.logs[process], made[made.process == process]
+        rows, blockers = log.rows(BLOCKED_ON), log.notes(notes.Blocker)
+        during = rows.time <= own.end[np.searchsorted(own.start, rows.time) - 1]
+        counts.update(blockers[number] for number in rows.blocker[during].tolist() if number < len(blockers))
+    return [Place(blocker.kind, blocker.mount, count / counts.total()) for blocker, count in counts.most_common(3)]
+
+
+def _opens_per_sample(made: Columns, reads: dict[int, Columns]) -> float | None:
+    opens = samples = 0.0
+    for process, rows in reads.items():
+        rows, own = rows[rows.opens >= 0], made[made.process == process]
+        if len(rows) > 1:
+            opens += rows.opens[-1] - rows.opens[0]
+            inside = np.minimum(own.end, rows.time[-1]) - np.maximum(own.start, rows.time[0])
+            samples += float((own.samples * ratio(inside.clip(min=0), own.end - own.start)).sum())
+    return float(opens / samples) if samples >= 1 else None
+
+
+def crowding_of(loader: Loader) -> Crowding:
+    """A saturated store answers faster whenever fewer workers ask: at an epoch's very first read, and at its end."""
+    rows = loader.batches
+    wall, company = rows.end - rows.start, _company(rows)
+    is_read = (rows.samples > 0) & (rows.blocked > wall / 2)
+    usual = float(np.median(company[is_read])) if is_read.sum() >= _FEWEST_READS else 0
+    if usual < 1.5:
+        return Crowding(company, None)
+    order = np.lexsort((rows.start, rows.epoch))
+    is_earliest = np.zeros(len(rows), dtype=bool)
+    is_earliest[order[np.diff(rows.epoch[order], prepend=-1) > 0]] = True
+    tests = (
+        (ratio(rows.blocked, rows.samples.astype(float)), is_read & (company <= _LESS_COMPANY * usual)),
+        (rows.first, is_read & is_earliest & ~np.isnan(rows.first)),
+    )
+    shares = []
+    for seconds, is_alone in tests:
+        crowded = seconds[is_read & ~is_alone & (rows.seq > 0) & ~np.isnan(seconds)]
+        if is_alone.any() and len(crowded) >= _FEWEST_READS:
+            alone = float(np.median(seconds[is_alone]))
+            shares.append(alone / np.median(crowded) if alone < np.percentile(crowded, _ODD_READS_PERCENT) else 1.0)
+    if not shares:
+        return Crowding(company, None)
+    return Crowding(company, max(1.0, usual * float(min(shares))) if min(shares) < _FASTER else np.inf)
+
+
+def _company(rows: Columns) -> Array:
+    share = ratio(np.nan_to_num(rows.blocked), rows.end - rows.start)
+    edges, changes = np.concatenate([rows.start, rows.end]), np.concatenate([share, -share])
+    order = np.argsort(edges, kind="stable")
+    so_far = np.append(0, np.cumsum(np.cumsum(changes[order])[:-1] * np.diff(edges[order])))
+    before, after = (np.interp(times, edges[order], so_far) for times in (rows.start, rows.end))
+    return np.asarray(ratio(after - before, rows.end - rows.start) - share + 1)

@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unstall.cli.loader import Pick
+from unstall.cli.options import AsJson, check_positive, parse_time
+from unstall.errors import UnstallError
+
+
+def tune(
+    target: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | MODULE:FACTORY", show_default=False)],
+    earlier: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Take the step from this run.")] = None,
+    step_ms: Annotated[
+        float | None, typer.Option(metavar="MS", help="The step's length. By default, a few real steps are timed.")
+    ] = None,
+    budget: Annotated[str, typer.Option(metavar="TIME", help="About how long to measure for.")] = "60s",
+    batches: Annotated[int, typer.Option(metavar="N", help="Batches to measure for each setting.")] = 100,
+    keep_order: Annotated[bool, typer.Option("--keep-order", help="Do not try in_order=False.")] = False,
+    pick: Pick = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search a loader's settings, and measure the winner.
+
+    \b
+    Examples:
+      unstall tune train.py --config small.yaml
+      unstall tune --step-ms 40 --budget 2m data:make_loader
+    """
+    from unstall.experiments.tune import launch
+    from unstall.experiments.tune.real_steps import REAL_STEPS
+    from unstall.experiments.tune.results import Request, Step
+    from unstall.render.console import show, tell
+    from unstall.render.json import to_json
+    from unstall.render.loader_profile import progress_bar
+    from unstall.render.tune import tuning_text
+
+    if earlier is not None and step_ms is not None:
+        raise UnstallError("--from and --step-ms both give the step's length: keep one.")
+    check_positive(step_ms, "--step-ms")
+    check_positive(batches, "--batches")
+    subject, budget_s = launch.tuning_target(target), parse_time(budget, "--budget")
+    step = launch.step_of_run(earlier) if earlier else Step(step_ms) if step_ms else None
+    if subject.script:
+        how_far = "its first training batch" if step else f"{REAL_STEPS} training steps or its first save"
+        tell(f"{subject.name} runs once, up to {how_far}; then only its loader runs, for about {budget} at most.")
+    with progress_bar(sys.stderr, "Measuring") as on_progress:
+        tuning = launch.tune(subject, Request("", step, budget_s, batches, keep_order), on_progress, pick)
+    if as_json:
+        print(to_json(tuning))
+    else:
+        show(sys.stdout, tuning_text(tuning))

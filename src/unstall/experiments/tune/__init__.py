@@ -1,0 +1,1 @@
+"""`unstall tune`: the replay shortlists settings, and the real loader decides."""

@@ -1,0 +1,64 @@
+"""Checks the request, and has the search run on the target's loader."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from unstall.analysis.job import analyse
+from unstall.diagnosis.replay.model import Replay
+from unstall.errors import UnstallError
+from unstall.experiments.target import Target, parse_target, run_task
+from unstall.experiments.tune.results import Request, Step, Trial, Tuning, conclude
+from unstall.monitor.watch import Monitor
+from unstall.store import folders
+from unstall.store.reader import read_run
+
+_LAUNCHERS = frozenset({"torchrun", "accelerate", "deepspeed", "composer", "srun", "mpirun", "mpiexec"})
+_ONE_RANK_ONLY = "tune measures one process: for several ranks, record with `unstall run` and ask `unstall whatif`."
+
+
+def tuning_target(words: Sequence[str]) -> Target:
+    is_launcher = os.path.basename(words[0]) in _LAUNCHERS or "torch.distributed.run" in words[:3]
+    if is_launcher or os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+        raise UnstallError(_ONE_RANK_ONLY)
+    if not os.path.exists(words[0]) and shutil.which(words[0]):
+        raise UnstallError(f"{words[0]} is a program: give tune the script itself, as in `unstall tune train.py`.")
+    return parse_target(words)
+
+
+def step_of_run(folder: Path) -> Step:
+    """All that the trainer did for one batch, outside its loaders."""
+    job = analyse(read_run(folder))
+    if job.trainers[0].world_size > 1:
+        raise UnstallError(f"{folder} has several ranks, and {_ONE_RANK_ONLY}")
+    trainer = job.trainers[0]
+    pulls = sum(len(loader.delivered) for loader in trainer.loaders if not loader.is_inner)
+    seconds = trainer.loop_s - sum(loader.lost_s for loader in trainer.loaders)
+    on_cpu, _, threads = Replay(job, trainer).host
+    return Step(seconds / max(1, pulls or len(trainer.steps)) * 1000, on_cpu, round(threads))
+
+
+def tune(target: Target, request: Request, on_progress: Callable[[int, int], None], pick: str | None = None) -> Tuning:
+    if request.step is None and (target.script is None or pick is not None):
+        what = "A factory has no step to time" if target.script is None else "With --loader no step is run"
+        raise UnstallError(f"{what}: give the step's length with --step-ms or --from.")
+    with tempfile.TemporaryDirectory(prefix="unstall-tune-") as folder:
+        monitor = Monitor(str(folders.claim(Path(folder))))
+        try:
+            found = run_task(
+                target,
+                "unstall.experiments.tune.search:search",
+                {**asdict(request), "folder": folder},
+                lambda counts: on_progress(*counts),
+                pick=pick,
+                prepare="unstall.experiments.tune.real_steps:prepare",
+                on_start=monitor.start,
+            )
+        finally:
+            monitor.stop()
+    return conclude(found["loader"], found["step_ms"], [Trial(**each) for each in found["trials"]], found["notes"])

@@ -1,0 +1,67 @@
+"""The task that runs in the target's process."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from unstall.analysis.job import analyse
+from unstall.capture.install import recording
+from unstall.capture.options import Options
+from unstall.capture.overrides import obstacle
+from unstall.diagnosis.effects import side_effects
+from unstall.diagnosis.replay.model import Replay
+from unstall.errors import UnstallError
+from unstall.experiments.takeover import Taken
+from unstall.experiments.tune.real_steps import real_steps
+from unstall.experiments.tune.results import Request, Step, Trial, as_code
+from unstall.experiments.tune.shortlist import Shortlist
+from unstall.experiments.tune.trial import SimulatedStep, time_loader
+from unstall.store.reader import read_run
+
+MOST_TRIALS = 4
+
+
+def search(taken: Taken, options: dict[str, Any], progress: Callable[[Any], None]) -> dict[str, Any]:
+    request, loader = Request(**options), taken.batches
+    if not isinstance(loader, DataLoader):
+        raise UnstallError(f"{taken.name} is not a DataLoader, so it has no settings to tune: try `unstall bench`.")
+    step = Step(**options["step"]) if options["step"] else real_steps.step()
+    deadline, slice_s = time.monotonic() + request.budget_s, request.budget_s / (MOST_TRIALS + 1)
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    timed = functools.partial(time_loader, loader, step=SimulatedStep(step), batches=request.batches, seconds=slice_s)
+
+    progress([0, MOST_TRIALS])
+    with recording(Options(request.folder)):
+        now = timed({}, reopen=False)
+    job = analyse(read_run(Path(request.folder)))
+    replay = Replay(job, job.trainers[0])
+    if not replay.costs:
+        raise UnstallError(f"The workers of the {taken.name} loader left no record, so there is nothing to tune by.")
+    shortlist = Shortlist(job, replay, now.epoch_batches)
+    candidates = shortlist.worth_measuring(lambda settings: obstacle(loader, settings) is None, request.keep_order)
+    if (
+        loader.persistent_workers and now.epoch_batches
+    ):  # the recording holds their first start, which later epochs lack
+        now = timed({})
+    trials, notes = (
+        [Trial(shortlist.now.settings, shortlist.now.predicted_ms, now.ms, now.batches, [])],
+        shortlist.notes,
+    )
+    if replay.costs[0].loader.settings.iterable and not replay.costs[0].loader.settings.shards_itself:
+        notes.append("No workers were added: the dataset is not known to shard itself, so they could repeat data.")
+    for candidate in candidates:
+        if time.monotonic() > deadline:
+            notes.append(f"The time budget ended before {as_code(candidate.settings)} was measured.")
+            continue
+        progress([len(trials), len(candidates) + 1])
+        result, effects = timed(candidate.settings), side_effects(replay.costs[0], candidate.setup)
+        trials.append(Trial(candidate.settings, candidate.predicted_ms, result.ms, result.batches, effects))
+    return {"loader": taken.name, "step_ms": step.ms, "trials": list(map(dataclasses.asdict, trials)), "notes": notes}

@@ -1,0 +1,111 @@
+"""Replays one short recording under many settings, and keeps the few that are worth measuring."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from unstall.analysis.job import Job
+from unstall.analysis.machine import process_use
+from unstall.diagnosis.effects import SETTING_OF, batch_bytes
+from unstall.diagnosis.replay.gain import most_workers
+from unstall.diagnosis.replay.model import Replay
+from unstall.diagnosis.replay.scenario import Setup
+from unstall.experiments.tune.results import NOISE, Settings, cost_of
+from unstall.wording import size
+
+WORKERS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+PREFETCH = (2, 4, 8, 16)
+# With fewer batches than this for each worker, a recording says little of the steady state.
+_BATCHES_A_WORKER = 4
+_USABLE_SHARE = 0.8
+# Of the trainer's memory, for a worker that was not seen.
+_COPIED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Candidate:
+    setup: Setup
+    predicted_ms: float
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.setup)
+
+
+def settings_of(setup: Setup) -> Settings:
+    return {name: getattr(setup, field) for field, name in SETTING_OF.items() if setup.workers or field == "workers"}
+
+
+class Shortlist:
+    """`epoch_batches` is the length of a whole epoch, where it is known."""
+
+    def __init__(self, job: Job, replay: Replay, epoch_batches: int | None) -> None:
+        self.notes: list[str] = []
+        self._job, self._replay, self._costs, self._epoch_batches = job, replay, replay.costs[0], epoch_batches
+        self._worker_bytes = self._bytes_a_worker()
+        self.now = self.predict(self._costs.recorded)
+
+    def predict(self, setup: Setup) -> Candidate:
+        replay, batches = self._replay, len(self._costs.loader.delivered)
+        warm = dataclasses.replace(setup, start=0, keeps_workers=True)
+        filling = self._costs.typical_s * bool(setup.workers)
+        steady = replay.play(replay.recorded.with_setup(0, warm)).seconds
+        boundary = filling
+        if setup.workers and not setup.keeps_workers:
+            boundary += replay.play(replay.recorded.with_setup(0, setup)).seconds - steady
+        seconds = (steady - filling) / batches + (boundary / self._epoch_batches if self._epoch_batches else 0)
+        return Candidate(setup, seconds * 1000)
+
+    def worth_measuring(self, can_apply: Callable[[Settings], bool], keep_order: bool) -> list[Candidate]:
+        """The most promising first."""
+        setups = [setup for setup in self._setups(keep_order) if can_apply(settings_of(setup)) and self._fits(setup)]
+        candidates = sorted(map(self.predict, setups), key=lambda each: cost_of(each.settings))
+        if not candidates:
+            return []
+        fastest = min(each.predicted_ms for each in candidates)
+
+        def cheapest(within: float, fewest_workers: int = 0) -> list[Candidate]:
+            good = (each for each in candidates if each.predicted_ms <= fastest * (1 + within))
+            return list(itertools.islice((each for each in good if each.setup.workers >= fewest_workers), 1))
+
+        (likely,) = cheapest(NOISE / 2)
+        # The replay may be wrong either way, so one setting on each side of its choice is measured too.
+        chosen = [likely, *cheapest(3 * NOISE, likely.setup.workers + 1), *cheapest(3 * NOISE)]
+        return [each for each in dict.fromkeys(chosen) if each.settings != self.now.settings]
+
+    def _setups(self, keep_order: bool) -> list[Setup]:
+        now, batches = self._costs.recorded, len(self._costs.loader.delivered)
+        most = min(most_workers(self._costs, self._replay.recorded.cores), max(2, batches // _BATCHES_A_WORKER))
+        orders = {now.in_order} if keep_order or self._costs.loader.settings.in_order is None else {True, False}
+        return [
+            Setup(workers, prefetch, keeps, in_order)
+            for workers in WORKERS
+            if workers <= most
+            for prefetch in (PREFETCH if workers else PREFETCH[:1])
+            for keeps in ({now.keeps_workers, True} if workers else {False})
+            for in_order in (orders if workers > 1 else {True})
+        ]
+
+    def _fits(self, setup: Setup) -> bool:
+        host, now = self._replay.processors.host, self._costs.recorded
+        queued = (setup.workers * setup.prefetch - now.workers * now.prefetch) * batch_bytes(self._costs)
+        needs = {
+            "/dev/shm": (queued, host.shm_free_bytes),
+            "memory": (queued + (setup.workers - now.workers) * self._worker_bytes, host.memory_free_bytes),
+        }
+        for name, (more, free) in needs.items():
+            if free is not None and more > _USABLE_SHARE * free:
+                note = (
+                    f"Some settings were left out, since they would not fit in the {size(free)} of {name} that is free."
+                )
+                self.notes += [note] * (note not in self.notes)
+                return False
+        return True
+
+    def _bytes_a_worker(self) -> float:
+        uses = process_use(self._job, self._replay.trainer)
+        of_workers = [float(use.memory_bytes) for use in uses if use.role == "worker" and use.memory_bytes]
+        return max(of_workers or [_COPIED_SHARE * (use.memory_bytes or 0) for use in uses] or [0])

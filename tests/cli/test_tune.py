@@ -1,0 +1,78 @@
+import json
+
+import pytest
+from support.cli import assert_one_sentence, unstall, write_script
+from support.jobs import Loading, add_monitor
+from support.recordings import job_of, save
+
+from unstall.diagnosis.replay.model import Replay
+from unstall.experiments.tune.results import Trial, conclude
+from unstall.experiments.tune.shortlist import Shortlist
+from unstall.store import tables
+
+SCRIPT = """
+    import sys, time, torch
+    from torch.utils.data import DataLoader
+
+    class Remote:
+        def __len__(self):
+            return 4000
+
+        def __getitem__(self, index):
+            time.sleep(float(sys.argv[1]))
+            return torch.ones(1)
+
+    print("started", file=open("log", "a"))
+    model = torch.nn.Linear(1, 1)
+    for step, batch in enumerate(DataLoader(Remote(), batch_size=4)):
+        time.sleep(0.03)
+        model(batch).sum().backward()
+        if step == 4:
+            torch.save(model, "checkpoint")
+    print("finished", file=open("log", "a"))
+"""
+
+
+def test_real_steps_are_timed_and_the_script_stops_before_it_saves(tmp_path):
+    done = unstall("tune", "--batches", 16, write_script(tmp_path, SCRIPT), 0.02, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "8 training steps or its first save" in done.stderr
+    assert "DataLoader(..., num_workers=" in done.stdout
+    assert "predicted" in done.stdout
+    assert ((tmp_path / "log").read_text(), (tmp_path / "checkpoint").exists()) == ("started\n", False)
+
+
+def test_a_loader_that_keeps_up_is_kept_and_the_step_can_come_from_a_run(tmp_path):
+    save(tmp_path / "run", Loading([1] * 20, step_ms=80).build())
+    done = unstall("tune", "--from", "run", "--batches", 10, "--json", write_script(tmp_path, SCRIPT), 0, cwd=tmp_path)
+    tuning = json.loads(done.stdout)
+    assert (tuning["keep"], tuning["best"], tuning["step_ms"]) == (
+        True,
+        {"num_workers": 0},
+        pytest.approx(80, rel=0.01),
+    )
+
+
+def test_several_ranks_are_declined(tmp_path):
+    assert_one_sentence(unstall("tune", "torchrun", "train.py", cwd=tmp_path), "several ranks")
+    script = write_script(tmp_path, "import torch\ntorch.distributed.init_process_group('gloo')")
+    done = unstall("tune", script, cwd=tmp_path)
+    assert (done.returncode, "several ranks" in done.stderr.splitlines()[-1]) == (2, True)
+
+
+def test_the_cheapest_setting_within_noise_of_the_best_wins():
+    def best(*times):
+        return conclude("Rows", 10, [Trial({"num_workers": n}, ms, ms, 50, []) for n, ms in times], []).best
+
+    assert best((1, 40), (8, 10), (4, 10.2), (2, 20)) == {"num_workers": 4}
+    assert best((8, 10.1), (4, 10)) == {"num_workers": 8}
+
+
+@pytest.mark.parametrize(("shm_free", "most_workers"), [(1 << 40, range(6, 17)), (500_000_000, range(3, 5))])
+def test_the_shortlist_stays_within_shared_memory(shm_free, most_workers):
+    trainer = Loading([60] * 100, batch={"nbytes": 100_000_000}).build()
+    add_monitor(trainer).add(tables.HOST, time=1100, shm_free=shm_free, memory_free=1 << 40)
+    job = job_of(trainer)
+    shortlist = Shortlist(job, Replay(job, job.trainers[0]), 1000)
+    assert max(each.setup.workers for each in shortlist.worth_measuring(lambda _: True, False)) in most_workers
+    assert bool(shortlist.notes) == (shm_free < 1 << 40)

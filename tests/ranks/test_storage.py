@@ -1,0 +1,78 @@
+import multiprocessing
+import socket
+import socketserver
+import threading
+import time
+
+import pytest
+from scenarios.kit import Samples, train
+from torch.utils.data import DataLoader
+
+import unstall
+from unstall.capture.blockers import on_mount, parse_mounts
+
+MOUNTS = """\
+1 0 8:1 / / rw - ext4 /dev/sda1 rw
+2 1 0:50 / /mnt/my\\040bucket rw shared:1 - fuse.gcsfuse bucket rw
+3 1 0:51 / /mnt/home rw - nfs4 server:/home rw
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "kind", "mount"),
+    [
+        ("/mnt/my bucket/a.jpg", "fuse", "/mnt/my bucket (fuse.gcsfuse)"),
+        ("/mnt/home/a.jpg", "network", "/mnt/home (nfs4)"),
+        ("/mnt/homework/a.jpg", "disk", "/ (ext4)"),
+    ],
+)
+def test_a_path_is_placed_on_its_mount(path, kind, mount):
+    blocker = on_mount(path, parse_mounts(MOUNTS))
+    assert (blocker.kind, blocker.mount) == (kind, mount)
+
+
+def record(tmp_path, read, samples=160):
+    with unstall.record(tmp_path / "run") as run:
+        train(DataLoader(Samples(samples, read), batch_size=4, num_workers=2), step_ms=2)
+    report = run.report()
+    assert report.findings[0].cause == "sample_io"
+    return run, report.storage[0], report.findings[0]
+
+
+def test_a_slow_server_is_latency_and_files_read_are_counted(tmp_path):
+    class Slow(socketserver.BaseRequestHandler):
+        def handle(self):
+            time.sleep(0.025)
+            self.request.sendall(b"x")
+
+    def read(_):
+        with socket.create_connection(server.server_address, timeout=60) as connection:
+            connection.recv(1)
+        for _ in range(3):
+            (tmp_path / "sample").read_bytes()
+
+    (tmp_path / "sample").write_bytes(bytes(160_000))
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Slow) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            run, storage, found = record(tmp_path, read)
+        finally:
+            server.shutdown()
+    assert (storage.places[0].kind, storage.limit) == ("socket", "latency")
+    assert storage.opens_per_sample == pytest.approx(3, rel=0.2)
+    assert storage.read_per_byte_delivered == pytest.approx(3 * 160_000 / 16, rel=0.3)
+    assert found.settings[0].startswith("num_workers")
+    assert run.whatif("num_workers=4").speedup > 1.5
+
+
+def test_a_store_that_serves_one_at_a_time_is_saturated(tmp_path):
+    turn = multiprocessing.get_context("fork").Lock()
+
+    def read(_):
+        with turn:
+            time.sleep(0.025)
+        time.sleep(0.001)
+
+    run, storage, found = record(tmp_path, read, samples=96)
+    assert (storage.limit, found.settings) == ("bandwidth", [])
+    assert run.whatif("num_workers=8").speedup < 1.3

@@ -1,0 +1,76 @@
+"""A data-parallel job with one fault, for two gloo ranks. As a script: two_ranks.py FAULT, with RANK etc. set."""
+
+import datetime
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+STEPS, STEP_S, LATE_S = 25, 0.03, 0.04
+
+
+class Rows(Dataset):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def __len__(self):
+        return STEPS * 8
+
+    def __getitem__(self, index):
+        time.sleep(self.seconds)  # loader
+        return torch.full((4,), float(index))
+
+
+class Network(nn.Module):
+    def __init__(self, batch_norm, backward_s):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4) if batch_norm else nn.ReLU(), nn.Linear(4, 1))
+        self.backward_s = backward_s
+
+    def forward(self, x):
+        time.sleep(STEP_S)
+        out = self.layers(x)
+        out.register_hook(lambda _: time.sleep(self.backward_s))  # backward
+        return out
+
+
+def train(fault, batch_norm=False, sharded=False):
+    """Rank 1 has the fault, except that it is rank 0 which logs. Returns the parameters."""
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    rank = dist.get_rank()
+    model = Network(batch_norm, LATE_S * (fault == "backward" and rank == 1))
+    if sharded:
+        from torch.distributed.fsdp import fully_shard
+
+        fully_shard(model, mesh=dist.init_device_mesh("cpu", (2,)))
+    else:
+        model = nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+    rows = Rows((LATE_S + STEP_S) / 4 * (fault == "loader" and rank == 1))
+    loader = DataLoader(rows, batch_size=4, sampler=DistributedSampler(rows), num_workers=1)
+    dist.barrier()
+    for number, batch in enumerate(loader):
+        model(batch).sum().backward()
+        optimizer.step()
+        if fault == "logging" and rank == 0:
+            time.sleep(LATE_S)  # logging
+        if number % 5 == 0:
+            dist.all_reduce(torch.ones(1))
+    dist.barrier()
+    return [] if sharded else [parameter.tolist() for parameter in model.parameters()]
+
+
+def in_group(function, *arguments, **group):
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120), **group)
+    result = function(*arguments)
+    dist.barrier()
+    dist.destroy_process_group()
+    return result
+
+
+if __name__ == "__main__":
+    in_group(train, sys.argv[1])
