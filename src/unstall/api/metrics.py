@@ -1,0 +1,54 @@
+"""`unstall.metrics`: how this process's training is doing now, for logging beside the loss."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from unstall.analysis.recent import recent_job
+from unstall.analysis.summary import summarise
+from unstall.capture import switch
+from unstall.errors import UnstallError
+from unstall.render.metrics import PREFIX, flat_metrics
+from unstall.store.follow import Follower
+
+WINDOW_S = 30
+SHORTEST_REUSE_S = 1.0
+# A result is reused for this many times what it took, so calling at every step costs half a percent at most.
+REUSE = 200
+
+
+def metrics(prefix: str = PREFIX) -> dict[str, float]:
+    """This rank's last half minute as flat numbers, as in `wandb.log(unstall.metrics())`.
+
+    It is empty while nothing records, and until the first steps have been written.
+    """
+    if switch.manual is None:
+        return {}
+    latest = _meter(switch.manual.recorder.session.writer.path).read()
+    return {prefix + name: value for name, value in latest.items()}
+
+
+class Meter:
+    """Reads back one trainer's own file, so that its figures are the report's."""
+
+    def __init__(self, file: Path, clock: Callable[[], float] = time.monotonic) -> None:
+        self._follower = Follower(file.parent, WINDOW_S, only=file.name)
+        self._clock, self._due = clock, clock()
+        self._latest: dict[str, float] = {}
+
+    def read(self) -> dict[str, float]:
+        if (began := self._clock()) >= self._due:
+            self._latest = {}
+            with contextlib.suppress(UnstallError):  # no step is written yet, or the folder is gone
+                self._latest = flat_metrics(summarise(recent_job(self._follower.poll())), prefix="")
+            self._due = began + max(SHORTEST_REUSE_S, REUSE * (self._clock() - began))
+        return self._latest
+
+
+@functools.lru_cache(maxsize=1)
+def _meter(file: str) -> Meter:
+    return Meter(Path(file))

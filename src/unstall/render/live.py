@@ -1,0 +1,76 @@
+"""Shows a job's moments one after another, until it ends."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
+
+from rich.console import Group
+from rich.live import Live
+
+from unstall.analysis.job import NothingRecorded
+from unstall.analysis.recent import has_ended, recent_job
+from unstall.diagnosis.report import make_report
+from unstall.render.console import make_console, show, unbroken
+from unstall.render.watch import Moment, finding_line, screen, status_line
+from unstall.store.follow import Follower
+from unstall.wording import duration
+
+# Recorded processes write twice a second, even when they hang.
+SILENT_S = 10
+# The watcher often shares a host with the job, so it rests this many times longer than it works.
+REST = 9
+
+
+def moments(
+    follower: Follower,
+    every_s: float,
+    clock: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], None] = time.sleep,
+) -> Iterator[Moment]:
+    heard_at, bytes_read = clock(), 0
+    while True:
+        began, recording = clock(), follower.poll()
+        if follower.bytes_read > bytes_read:
+            heard_at, bytes_read = began, follower.bytes_read
+        ended, silence = has_ended(recording), began - heard_at
+        is_silent = silence >= SILENT_S and not ended
+        state = f"nothing written for {duration(silence)}: it may have been killed" if is_silent else "running"
+        try:
+            job = recent_job(recording)
+        except NothingRecorded:
+            if ended or (recording.damage and not recording.logs):
+                raise
+            moment = Moment(f"{follower.folder}: no step yet; {state}")
+        else:
+            moment = Moment("ended" if ended else state, ended, job, make_report(job))
+        worked = clock() - began
+        yield moment
+        if ended:
+            return
+        sleep(max(every_s - worked, REST * worked))
+
+
+def show_once(moment: Moment, file: IO[str]) -> None:
+    show(file, screen(moment, make_console(file).options.ascii_only))
+
+
+def show_live(series: Iterable[Moment], file: IO[str]) -> None:
+    console = make_console(file)
+    with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
+        for moment in series:
+            live.update(Group(*screen(moment, console.options.ascii_only, console.height)), refresh=True)
+
+
+def show_lines(series: Iterable[Moment], file: IO[str]) -> None:
+    """A line for each moment, and one more whenever the finding changes."""
+    said: object = None
+    for moment in series:
+        lines = [status_line(moment)]
+        if moment.report is not None:
+            found = [(each.cause, each.loader) for each in moment.report.findings[:1]]
+            lines += [finding_line(moment.report)] * (found != said)
+            said = found
+        stamp = time.strftime("%H:%M:%S")
+        show(file, [unbroken(f"{stamp} {' '.join(line.splitlines())}") for line in lines])

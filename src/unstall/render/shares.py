@@ -1,0 +1,43 @@
+"""The loop as the device spent it: on the model, or on each kind of wait."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from unstall.analysis.ledger import USEFUL, Bucket
+from unstall.analysis.summary import Summary
+from unstall.render.verdict import SMALLEST_SHARE_SHOWN, bucket_label
+from unstall.wording import figure
+
+MODEL = "model"
+
+
+@dataclass(frozen=True)
+class Share:
+    bucket: str  # or MODEL
+    label: str
+    seconds: float
+    share: float
+
+
+def shares_of(summary: Summary) -> list[Share]:
+    """The model, then the waits that are large enough to show, the largest first."""
+    waits = [Share(name, bucket_label(name), lost, lost / summary.loop_s) for name, lost in summary.lost.items()]
+    working = max(0.0, 1 - summary.waiting_share)
+    shown = sorted((wait for wait in waits if wait.share >= SMALLEST_SHARE_SHOWN), key=lambda wait: -wait.share)
+    return [Share(MODEL, MODEL, working * summary.loop_s, working), *shown]
+
+
+def rates_of(summary: Summary) -> dict[str, float]:
+    """What is known of steps, samples and tokens a second."""
+    rates = {"steps": summary.steps_per_s, "samples": summary.samples_per_s, "tokens": summary.tokens_per_s}
+    return {name: rate for name, rate in rates.items() if rate is not None}
+
+
+def throughput(summary: Summary) -> str:
+    return ", ".join(f"{figure(rate)} {name}/s" for name, rate in rates_of(summary).items())
+
+
+def phase_label(bucket: str) -> str:
+    """For the host's time in a bucket; `bucket_label` is for the time lost in it."""
+    return bucket if Bucket[bucket] in USEFUL else bucket_label(bucket)

@@ -1,0 +1,156 @@
+"""A running job at one moment: as a screen, and as plain lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from unstall.analysis.job import Job
+from unstall.analysis.ledger import Bucket, by_bucket
+from unstall.analysis.recent import since_last_step, steps_so_far, worker_paces
+from unstall.analysis.trainer import Trainer
+from unstall.diagnosis.report import Report
+from unstall.render.console import indented, plain, table
+from unstall.render.findings import loss_of, nothing_found
+from unstall.render.lines import code_of, place_of
+from unstall.render.shares import MODEL, shares_of, throughput
+from unstall.render.verdict import BAR_WIDTH, bucket_label
+from unstall.wording import counted, duration, figure, percent, speedup
+
+ROWS_SHOWN = 16
+FEWEST_ROWS = 4
+# A pause is worth a warning when it is this long, and this many usual steps.
+STUCK_S, STUCK_STEPS = 10, 10
+
+
+@dataclass(frozen=True)
+class Moment:
+    """With no job yet, `state` says why."""
+
+    state: str
+    has_ended: bool = False
+    job: Job | None = None
+    report: Report | None = None  # of the window
+
+
+def screen(moment: Moment, ascii_only: bool, height: int | None = None) -> Iterator[RenderableType]:
+    """Tables are cut to their most telling rows, to fit `height` where that can be done."""
+    job, report = moment.job, moment.report
+    if job is None or report is None:
+        yield plain(moment.state)
+        return
+    yield plain(f"{report.run}: {moment.state}", "dim")
+    yield plain(f"Step {_step(job):,}: {throughput(report)}", "bold")
+    yield plain(f"Waiting {percent(report.waiting_share)} of the last {duration(report.loop_s)}", "bold")
+    warnings = (plain(warning, "bold yellow") for warning in _warnings(job, report))
+    above: list[RenderableType] = [*warnings, *_bars(report, ascii_only), "", *_finding(report)]
+    yield from above
+    ranks = sorted(job.trainers, key=_own_waiting, reverse=True) if len(job.trainers) > 1 else []
+    paces = [pace for trainer in job.ranks_in_detail for pace in worker_paces(trainer)]
+    room = 2 * ROWS_SHOWN if height is None else max(2 * FEWEST_ROWS, height - len(above) - 12)
+    rank_rows = min(len(ranks), max(room // 2, room - len(paces)))
+    if ranks:
+        rows = [_rank_cells(trainer) for trainer in sorted(ranks[:rank_rows], key=lambda trainer: trainer.rank)]
+        yield from ("", table(["rank", "host", "step", "steps/s", "waiting", "mostly for"], rows, left=(0, 1, 5)))
+        yield from _more(len(ranks) - rank_rows, "rank", "less waiting of their own")
+    if paces:
+        busiest = set(sorted(paces, key=lambda pace: -pace.busy_share)[: room - rank_rows])
+        rows = [
+            [
+                (f"rank {pace.rank} " if ranks else "") + f"{_cut(pace.loader)} {pace.index}",
+                figure(pace.batches_per_s),
+                *map(percent, (pace.busy_share, pace.on_cpu_share)),
+                "-" if pace.slowest_batch_s is None else duration(pace.slowest_batch_s),
+            ]
+            for pace in paces
+            if pace in busiest
+        ]
+        yield from ("", table(["worker", "batches/s", "busy", "on CPU", "slowest batch"], rows))
+        yield from _more(len(paces) - len(rows), "worker", "less to do")
+
+
+def status_line(moment: Moment) -> str:
+    job, report = moment.job, moment.report
+    if job is None or report is None:
+        return moment.state
+    waits = ", ".join(f"{each.label} {percent(each.share)}" for each in shares_of(report)[1:4])
+    parts = [f"step {_step(job):,}", throughput(report), f"waiting {percent(report.waiting_share)}"]
+    parts[-1] += f" ({waits})" * bool(waits)
+    if len(job.trainers) > 1:
+        worst = max(job.trainers, key=_own_waiting)
+        parts.append(f"rank {worst.rank} waits most for itself ({percent(_own_waiting(worst))})")
+    return "; ".join([*parts, *_warnings(job, report), moment.state])
+
+
+def finding_line(report: Report) -> str:
+    if not report.findings:
+        return nothing_found(report)
+    found = report.findings[0]
+    return f"Finding: {found.title}{f', at {place_of(found.where)}' if found.where else ''}. Fix: {found.fix}"
+
+
+def _step(job: Job) -> int:
+    return max(map(steps_so_far, job.trainers))
+
+
+def _warnings(job: Job, report: Report) -> Iterator[str]:
+    running = [trainer for trainer in job.trainers if not trainer.log.ended]
+    pause = max(map(since_last_step, running), default=0)
+    if pause >= max(STUCK_S, STUCK_STEPS * (report.step_ms.p50 / 1000 if report.step_ms else 0)):
+        yield f"No step for {duration(pause)}"
+    yield from (f"Hazard: {hazard.title}" for hazard in report.hazards)
+    yield from job.recording.damage[:1]
+
+
+def _bars(report: Report, ascii_only: bool) -> Iterator[Text]:
+    full, empty = "#." if ascii_only else "█░"
+    for each in shares_of(report):
+        filled = round(each.share * BAR_WIDTH)
+        bar = plain(full * filled, "cyan" if each.bucket == MODEL else "yellow")
+        yield (
+            plain(f"  {each.label:20}")
+            + bar
+            + plain(empty * (BAR_WIDTH - filled), "dim")
+            + f" {percent(each.share):>4}"
+        )
+
+
+def _finding(report: Report) -> Iterator[RenderableType]:
+    if not report.findings:
+        yield plain(nothing_found(report))
+        return
+    found = report.findings[0]
+    yield plain(f"{found.title}: ", "bold") + plain(loss_of(found, report), "bold yellow")
+    if found.where:
+        yield indented(f"{place_of(found.where)}  {code_of(found.where)}", 2, "cyan")
+    gain = f" Predicted: {speedup(found.speedup, found.low, found.high)}" if found.speedup else ""
+    yield indented(f"Fix: {found.fix.rstrip('.')}.{gain}", 2, "green")
+
+
+def _own_waiting(trainer: Trainer) -> float:
+    timeline = trainer.timeline
+    return float(timeline.lost[timeline.bucket != Bucket.peers].sum()) / trainer.loop_s
+
+
+def _rank_cells(trainer: Trainer) -> list[str]:
+    bucket, lost = max(by_bucket(trainer.timeline, trainer.timeline.lost).items(), key=lambda item: item[1])
+    return [
+        str(trainer.rank),
+        _cut(trainer.log.process.host),
+        f"{steps_so_far(trainer):,}",
+        figure(len(trainer.steps) / trainer.loop_s),
+        percent(trainer.lost_s / trainer.loop_s),
+        bucket_label(bucket) if lost else "-",
+    ]
+
+
+def _more(count: int, noun: str, reason: str) -> Iterator[RenderableType]:
+    if count:
+        yield indented(f"...and {counted(count, 'more ' + noun)}, with {reason}", style="dim")
+
+
+def _cut(name: str, length: int = 18) -> str:
+    return name if len(name) <= length else name[: length - 3] + "..."
