@@ -11,11 +11,17 @@ from unstall.diagnosis import compare as comparing
 from unstall.diagnosis import report as diagnosis
 from unstall.diagnosis.whatif import Change, Prediction, predict
 from unstall.errors import UnstallError
+from unstall.render.files import write_text
 from unstall.render.json import to_dict
+from unstall.render.markdown import report_markdown
+from unstall.render.metrics import PREFIX, flat_metrics
 from unstall.render.report import report_text
 from unstall.settings import parse_settings
 from unstall.store import folders
 from unstall.store.reader import read_run
+
+# A report keeps what it was made from, so that its page shows the same moment of a job that is still running.
+_JOB = "_job"
 
 
 class Report(diagnosis.Report):
@@ -23,6 +29,32 @@ class Report(diagnosis.Report):
 
     def to_dict(self) -> dict[str, Any]:
         return to_dict(self)
+
+    def to_metrics(self, prefix: str = PREFIX) -> dict[str, float]:
+        """The keys of `unstall.metrics()`, for the whole run."""
+        return flat_metrics(self, prefix)
+
+    def to_markdown(self, *, gpu_hour_cost: float | None = None) -> str:
+        """A summary for an issue or a pull request."""
+        return report_markdown(self, gpu_hour_cost)
+
+    def to_html(self, *, gpu_hour_cost: float | None = None) -> str:
+        """The report page, complete in itself. With a price in dollars, it says what the waiting costs."""
+        from unstall.render.html.run import run_page
+
+        return run_page(vars(self).get(_JOB) or _job(Path(self.run)), self, gpu_hour_cost)
+
+    def save_html(self, path: str | os.PathLike[str], *, gpu_hour_cost: float | None = None) -> None:
+        write_text(Path(path), self.to_html(gpu_hour_cost=gpu_hour_cost))
+
+    def _repr_html_(self) -> str:
+        from unstall.render.html.page import in_a_frame
+
+        return in_a_frame(self.to_html())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy reads the run again if it is asked for its page."""
+        return {name: value for name, value in vars(self).items() if name != _JOB}
 
     def __str__(self) -> str:
         return report_text(self, in_full=True)
@@ -44,7 +76,10 @@ class Run:
         """`threshold` is the share of the loop that a cause must lose to be a finding."""
         if not 0 < threshold <= 1:
             raise UnstallError(f"The threshold is a share of the loop above 0% and up to 100%, not {threshold:.0%}.")
-        return Report(**vars(diagnosis.make_report(_job(self.path), threshold)))
+        job = _job(self.path)
+        report = Report(**vars(diagnosis.make_report(job, threshold)))
+        vars(report)[_JOB] = job
+        return report
 
     def whatif(
         self, *settings: str, cores: float | None = None, device_speed: float = 1, free_loading: bool = False

@@ -7,6 +7,7 @@ import typer
 
 from unstall.cli.loader import Pick
 from unstall.cli.options import AsJson
+from unstall.cli.pages import HtmlFile, save_page
 from unstall.errors import UnstallError
 
 
@@ -38,6 +39,7 @@ def bench(
     frames: Annotated[
         int | None, typer.Option(metavar="N", help="Built-in: length in 10 ms frames, by default 300.")
     ] = None,
+    html: HtmlFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Race pipeline strategies on the same data, with no model.
@@ -68,6 +70,10 @@ def bench(
         print(to_json(bench_document(result)))
     else:
         print_bench(result, sys.stdout)
+    if html:
+        from unstall.render.html.bench import bench_page
+
+        save_page(html, bench_page(result))
     if not any(mode.timings for mode in result.modes):
         raise typer.Exit(1)
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from unstall.cli.options import AsJson
+from unstall.cli.pages import AsMarkdown, HtmlFile, check_one_format, save_page
 from unstall.errors import UnstallError
 
 
@@ -17,6 +18,8 @@ def compare(
     fail_slower_than: Annotated[
         float | None, typer.Option(metavar="PERCENT", help="Exit with 1 if AFTER is clearly slower by more than this.")
     ] = None,
+    html: HtmlFile = None,
+    as_markdown: AsMarkdown = False,
     as_json: AsJson = False,
 ) -> None:
     """Set two runs side by side; a regression gate for CI.
@@ -29,14 +32,22 @@ def compare(
     from unstall.render.compare import comparison_text
     from unstall.render.console import show, tell
     from unstall.render.json import to_json
+    from unstall.render.markdown import comparison_markdown
 
     if fail_slower_than is not None and not 0 <= fail_slower_than < math.inf:
         raise UnstallError(f"--fail-slower-than takes a percentage of zero or more, not {fail_slower_than}.")
+    check_one_format(as_json, as_markdown)
     comparison = runs.compare(before, after)
     if as_json:
         print(to_json(comparison))
+    elif as_markdown:
+        sys.stdout.buffer.write(comparison_markdown(comparison).encode())
     else:
         show(sys.stdout, comparison_text(comparison))
+    if html:
+        from unstall.render.html.compare import comparison_page
+
+        save_page(html, comparison_page(comparison))
     if fail_slower_than is not None and comparison.is_slower_than(fail_slower_than / 100):
         tell(f"{after} is {1 / comparison.speedup - 1:.0%} slower than {before}; the limit is {fail_slower_than:g}%.")
         raise typer.Exit(1)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from unstall.cli.options import AsJson, Settings
+from unstall.cli.pages import HtmlFile, save_page
 
 Pick = Annotated[
     str | None,
@@ -34,6 +35,7 @@ def loader(
     trace_warmup: Annotated[int | None, typer.Option(metavar="N", help="Batches to warm it up (2).")] = None,
     trace_active: Annotated[int | None, typer.Option(metavar="N", help="Batches in it (5).")] = None,
     trace_repeat: Annotated[int | None, typer.Option(metavar="N", help="How many traces (1).")] = None,
+    html: HtmlFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Profile a loader alone, with no model.
@@ -62,5 +64,9 @@ def loader(
         print(to_json(profile))
     else:
         print_profile(profile, sys.stdout)
+    if html:
+        from unstall.render.html.loader import loader_page
+
+        save_page(html, loader_page(profile))
     if profile.error is not None:
         raise typer.Exit(1)

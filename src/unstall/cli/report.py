@@ -6,25 +6,44 @@ from typing import Annotated
 import typer
 
 from unstall.cli.options import AsJson, RunFolder
+from unstall.cli.pages import AsMarkdown, GpuHourCost, HtmlFile, check_one_format, save_page
 
 
 def report(
     run: RunFolder = None,
     threshold: Annotated[float, typer.Option(metavar="PERCENT", help="A finding loses this much of the loop.")] = 10,
+    html: HtmlFile = None,
+    gpu_hour_cost: GpuHourCost = None,
+    as_markdown: AsMarkdown = False,
     as_json: AsJson = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of --json, and no report.")] = False,
 ) -> None:
     """Explain a finished, killed or still running run.
 
     \b
-    Example:
+    Examples:
+      unstall report --html report.html --gpu-hour-cost 2.50
       unstall report --json > report.json
     """
     from unstall.api.runs import load
+    from unstall.render.console import plain, show
+    from unstall.render.cost import Cost
     from unstall.render.json import to_json
     from unstall.render.report import print_report
+    from unstall.render.schema import report_schema
 
+    if schema:
+        print(report_schema())
+        return
+    check_one_format(as_json, as_markdown)
     result = load(run).report(threshold / 100)
     if as_json:
         print(to_json(result))
+    elif as_markdown:
+        sys.stdout.buffer.write(result.to_markdown(gpu_hour_cost=gpu_hour_cost).encode())
     else:
         print_report(result, sys.stdout, in_full=True)
+        if gpu_hour_cost:
+            show(sys.stdout, ["", plain(str(Cost(result, gpu_hour_cost)))])
+    if html:
+        save_page(html, result.to_html(gpu_hour_cost=gpu_hour_cost))

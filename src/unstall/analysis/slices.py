@@ -1,0 +1,65 @@
+"""Cuts a run of any length down to what a chart can hold, without losing its spikes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from unstall.analysis.arrays import take
+from unstall.analysis.ledger import Bucket
+from unstall.analysis.trainer import Trainer
+from unstall.store.columns import Array, Columns
+
+FEWEST_STEPS_TO_ALIGN = 20
+
+
+def lost_in_slices(timeline: Columns, edges: Array) -> Array:
+    """Seconds lost between each two edges, by bucket. Queued work covers a wait's start, so its loss is at its end."""
+    begun = np.searchsorted(timeline.start, edges)
+    by_edge = np.repeat(np.arange(len(edges)) * len(Bucket), np.diff(begun, prepend=0))
+    cells = np.bincount(by_edge + timeline.bucket[: begun[-1]], timeline.lost[: begun[-1]], len(edges) * len(Bucket))
+    so_far = np.cumsum(cells.reshape(len(edges), len(Bucket)), axis=0, dtype=float)
+    cut = np.flatnonzero(begun)
+    last = timeline[begun[cut] - 1]
+    so_far[cut, last.bucket] -= (last.end - edges[cut]).clip(0, last.lost)
+    return np.diff(so_far, axis=0).clip(min=0)
+
+
+def covered(trainer: Trainer, edges: Array) -> Array:
+    """How much of each slice lies in the trainer's loop."""
+    return np.diff(edges.clip(trainer.start, trainer.end))
+
+
+def edges_between_steps(step_ends: Array, length: float, slices: int) -> Array:
+    """About even, but never through a step, or each slice would show which part of the step it happened to hit."""
+    even = np.linspace(0, length, slices + 1)
+    if len(step_ends) < FEWEST_STEPS_TO_ALIGN:
+        return even
+    aligned = take(step_ends, np.searchsorted(step_ends, even), length)
+    return np.unique(np.concatenate([[0], aligned.clip(0, length), [length]]))
+
+
+def highest_in_slices(times: Array, values: Array, length: float, slices: int) -> Array:
+    """The row of the highest value in each of the even slices that has any, in order of time."""
+    place = (times * (slices / length)).astype(int).clip(0, slices - 1)
+    highest = np.full(slices, -np.inf)
+    np.fmax.at(highest, place, values)
+    rows = np.flatnonzero(values == highest[place])
+    return rows[np.unique(place[rows], return_index=True)[1]]
+
+
+def extremes_in_slices(times: Array, values: Array, length: float, slices: int) -> Array:
+    """The rows that keep a curve's peaks and its troughs."""
+    return np.union1d(*(highest_in_slices(times, signed, length, slices) for signed in (values, -values)))
+
+
+def stretches(key: Array) -> tuple[Array, Array]:
+    """The first and the last row of each stretch of rows with one key."""
+    first = np.flatnonzero(np.append(True, key[1:] != key[:-1])[: len(key)])
+    return first, np.append(first[1:], len(key))[: len(first)] - 1
+
+
+def phases(timeline: Columns) -> Columns:
+    """The timeline with neighbours of one bucket joined: start, end, bucket and lost."""
+    first, last = stretches(timeline.bucket)
+    lost = np.add.reduceat(timeline.lost, first) if len(first) else timeline.lost
+    return Columns(start=timeline.start[first], end=timeline.end[last], bucket=timeline.bucket[first], lost=lost)

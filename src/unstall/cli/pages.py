@@ -1,0 +1,44 @@
+"""Options of the commands that write a page. They are checked as they are parsed, before any long work."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unstall.cli.options import check_positive
+from unstall.errors import UnstallError
+from unstall.render.console import tell
+from unstall.render.files import check_writable, write_text
+
+
+def _writable(path: Path | None) -> Path | None:
+    if path is not None:
+        check_writable(path)
+    return path
+
+
+def _a_price(dollars: float | None) -> float | None:
+    check_positive(dollars, "--gpu-hour-cost")
+    return dollars
+
+
+HtmlFile = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE", callback=_writable, help="Also write a page that opens offline."),
+]
+GpuHourCost = Annotated[
+    float | None, typer.Option(metavar="DOLLARS", callback=_a_price, help="Say what the waiting costs at this price.")
+]
+AsMarkdown = Annotated[bool, typer.Option("--markdown", help="Print a summary for an issue or a pull request.")]
+
+
+def check_one_format(as_json: bool, as_markdown: bool) -> None:
+    if as_json and as_markdown:
+        raise UnstallError("--json and --markdown both take standard output: choose one.")
+
+
+def save_page(path: Path, page: str) -> None:
+    write_text(path, page)
+    tell(f"wrote {path}")

@@ -1,0 +1,38 @@
+"""What waiting costs in money. Each rank is taken to hold one GPU."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from unstall.diagnosis.report import Report
+from unstall.errors import UnstallError
+from unstall.wording import counted
+
+
+@dataclass(frozen=True)
+class Cost:
+    report: Report
+    gpu_hour: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.gpu_hour < math.inf:
+            raise UnstallError(f"The cost of a GPU-hour must be a number above zero, not {self.gpu_hour}.")
+
+    def a_day(self, share: float) -> str:
+        """Of losing this share of the loop all day."""
+        return dollars(share * 24 * self.report.ranks * self.gpu_hour)
+
+    @property
+    def basis(self) -> str:
+        spent = self.report.waiting_share * self.report.loop_s / 3600 * self.report.ranks * self.gpu_hour
+        return (
+            f"{dollars(spent)} in this run, for {counted(self.report.ranks, 'GPU')} at {dollars(self.gpu_hour)} an hour"
+        )
+
+    def __str__(self) -> str:
+        return f"Waiting costs {self.a_day(self.report.waiting_share)} a day of training: {self.basis}."
+
+
+def dollars(amount: float) -> str:
+    return "under $0.01" if 0 < amount < 0.005 else f"${amount:,.{0 if amount >= 100 else 2}f}"

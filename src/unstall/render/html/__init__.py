@@ -1,0 +1,1 @@
+"""Self-contained HTML pages. Python decides all that is shown; the script only draws it."""

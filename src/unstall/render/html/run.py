@@ -1,0 +1,66 @@
+"""A run's page."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+
+from unstall.analysis.job import Job
+from unstall.analysis.job_clock import JobClock
+from unstall.analysis.stalls import longest_waits, worst_stalls
+from unstall.diagnosis.report import Report
+from unstall.render.blocks import blocks_of
+from unstall.render.cost import Cost
+from unstall.render.details import details
+from unstall.render.html.charts.distributions import distributions
+from unstall.render.html.charts.epochs import epoch_boundaries
+from unstall.render.html.charts.flame import flame_graph
+from unstall.render.html.charts.layers import layer_times
+from unstall.render.html.charts.ranks import rank_heat_map
+from unstall.render.html.charts.resources import resources
+from unstall.render.html.charts.stalls import stall_timelines
+from unstall.render.html.charts.utilisation import SLICES, utilisation
+from unstall.render.html.charts.workers import worker_curve
+from unstall.render.html.page import render_page
+from unstall.render.shares import rates_of, shares_of
+from unstall.wording import percent
+
+STALLS_SHOWN = 6
+
+
+def run_page(job: Job, report: Report, gpu_hour_cost: float | None = None) -> str:
+    cost = None if gpu_hour_cost is None else Cost(report, gpu_hour_cost)
+    clock = JobClock(job)
+    waits = longest_waits(job, clock, SLICES)
+    stalls = worst_stalls(job, clock, waits, STALLS_SHOWN)
+    sections = [
+        utilisation(job, clock, waits, list(stalls)),
+        stall_timelines(list(stalls.values()), clock, report.ranks > 1),
+        rank_heat_map(job, clock),
+        flame_graph(job),
+        epoch_boundaries(report),
+        worker_curve(job, report),
+        distributions(job),
+        layer_times(report),
+        resources(job, clock),
+    ]
+    subject = _subject(report)
+    return render_page(
+        "run.html",
+        f"Waiting {percent(report.waiting_share)}: {subject}",
+        sections,
+        subject=subject,
+        date=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(clock.unix_start)) if clock.unix_start > 1e6 else "",
+        report=report,
+        shares=shares_of(report),
+        rates=rates_of(report),
+        cost=cost,
+        blocks=blocks_of(details(report)),
+    )
+
+
+def _subject(report: Report) -> str:
+    if not report.command:
+        return os.path.basename(report.run)
+    return shlex.join([os.path.basename(report.command[0]), *report.command[1:]])

@@ -1,0 +1,1 @@
+from exports.browser import browser  # noqa: F401

@@ -1,0 +1,220 @@
+"""What goes into a run's page, read without a browser."""
+
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from exports.sample_runs import command, long_run, one_slow_batch, with_everything
+from support.cli import TIMEOUT_S
+from support.cli import unstall as run_unstall
+from support.jobs import Loading, add_monitor
+from support.recordings import Trainer, job_of, report_of, save
+
+import unstall
+from unstall.analysis.job_clock import JobClock
+from unstall.analysis.ledger import Bucket, by_bucket
+from unstall.analysis.slices import extremes_in_slices, lost_in_slices
+from unstall.diagnosis.report import make_report
+from unstall.render.blocks import Grid, blocks_of
+from unstall.render.details import details
+from unstall.render.html.run import run_page
+from unstall.store import notes, tables
+from unstall.store.tables import Activity
+
+LARGEST_PAGE = 10_000_000
+
+
+def page_of(*trainers, **options):
+    job = job_of(*trainers)
+    return run_page(job, make_report(job), **options)
+
+
+def figures_in(page):
+    return json.loads(re.search(r'id="figures">(.*?)</script>', page)[1])
+
+
+def test_a_million_steps_fit_and_keep_their_one_spike():
+    page = page_of(long_run(1_000_000, slow_step=654_321, workers=8))
+    print(f"{len(page.encode()):,} bytes")
+    assert len(page.encode()) <= LARGEST_PAGE
+    spikes = [trace for trace in figures_in(page)["utilisation-0"]["data"] if "customdata" in trace]
+    assert max(max(trace["y"]) for trace in spikes) == pytest.approx(300, abs=0.01)
+    assert "300 ms at step 654,321" in page
+
+
+def test_1024_ranks_fit_and_the_one_that_waits_is_not_lost_among_them():
+    page = page_of(*(long_run(200, 100 * (rank == 777), workers=1, rank=(rank, 1024)) for rank in range(1024)))
+    print(f"{len(page.encode()):,} bytes")
+    assert len(page.encode()) <= LARGEST_PAGE
+    heat = figures_in(page)["ranks-0"]["data"][0]
+    assert set(np.array(heat["customdata"])[np.array(heat["z"]) == 100]) == {777}
+    assert re.search(r"Rank 777, [^<]* at step 100: 300 ms lost to input", page)
+
+
+def test_slices_share_out_lost_time_exactly():
+    trainer = Trainer()
+    trainer.step()
+    trainer.do(Activity.CHECKPOINT, 100)
+    trainer.step()
+    timeline = job_of(trainer).trainers[0].timeline
+    lost = lost_in_slices(timeline, timeline.start[0] + np.array([-1, 0, 0.02, 0.05, 0.115, 1]))
+    assert lost[:, Bucket.checkpoint] == pytest.approx([0, 0.01, 0.03, 0.06, 0], abs=1e-6)
+    assert lost.sum(axis=0) == pytest.approx(list(by_bucket(timeline, timeline.lost).values()), abs=1e-6)
+
+
+def test_a_reduced_curve_keeps_its_peaks_and_troughs():
+    values = np.ones(100_000)
+    values[[123, 77_777]] = 9, -9
+    kept = extremes_in_slices(np.arange(len(values)), values, len(values), 50)
+    assert {123, 77_777} <= set(kept)
+    assert len(kept) <= 100
+
+
+def test_the_graph_adds_up_to_the_headline():
+    trainer = with_everything()
+    job = job_of(trainer)
+    areas = {
+        each.get("name"): each for each in figures_in(run_page(job, make_report(job)))["utilisation-0"]["data"][:5]
+    }
+    widths = np.diff(areas["model"]["x"])
+    assert widths @ areas["model"]["y"][:-1] / widths.sum() == pytest.approx(
+        1 - make_report(job).waiting_share, abs=2e-3
+    )
+    assert widths @ areas["checkpoint"]["y"][:-1] == pytest.approx(0.24, abs=2e-3)
+
+
+def test_hosts_with_different_clocks_share_one_axis():
+    def rank(number, booted_ms):
+        trainer = Trainer(100 + number, started_ms=booted_ms, host=f"host{number}")
+        trainer.writer.note(notes.Rank(number, 2))
+        trainer.now += 500 * number
+        with trainer.inside(Activity.BACKWARD):
+            trainer.add(tables.STEPS, time=trainer.now + booted_ms)
+            trainer.spend(100)
+        return trainer
+
+    job = job_of(rank(0, 0), rank(1, 9e6))
+    clock = JobClock(job)
+    assert [each.start - clock.zero(each.log) for each in job.trainers] == pytest.approx([0, 0.5])
+
+
+def test_a_run_with_next_to_nothing_leaves_sections_out():
+    trainer = Trainer()
+    trainer.step()
+    page = page_of(trainer)
+    assert set(figures_in(page)) == {"utilisation-0", "distributions-0"}
+    assert "No finding" in page
+    assert "a day" not in page.partition("<script type")[0]
+
+
+def test_the_worker_curve_rises_until_loading_keeps_up():
+    page = page_of(Loading([35] * 200, workers=1).build())
+    figure = figures_in(page)["workers-0"]
+    predicted = next(trace["y"] for trace in figure["data"] if trace.get("name") == "predicted")
+    rates = dict(zip(figure["layout"]["xaxis"]["ticktext"], predicted, strict=True))
+    assert [rates[count] for count in "1248"] == pytest.approx([8 / 0.035, 16 / 0.035, 800, 800], rel=0.1)
+    assert "Rows: 4 workers would give 3." in page
+
+
+def test_a_gpu_gets_its_curves_and_a_lane():
+    trainer = Trainer()
+    trainer.writer.note(notes.Device("cuda", 0, "H100", "b", 10**9))
+    monitor = add_monitor(trainer)
+    for number, name in enumerate(["GPU-a", "GPU-b"]):
+        monitor.writer.note(notes.Gpu(number, name, "H100"))
+    for step in range(10):
+        for gpu in (0, 1):
+            monitor.add(tables.GPUS, time=trainer.now + 1, gpu=gpu, utilization=step if gpu else 99, memory=5)
+        trainer.add(tables.MEMORY, time=trainer.now + 1, in_use=100 + step, reserved=200)
+        trainer.step()
+        trainer.add(tables.DEVICE_PROGRESS, queued=trainer.now, done=trainer.now + 5)
+        trainer.spend(20)
+    figures = figures_in(page_of(trainer))
+    assert figures["machine-0"]["data"][0]["y"] == list(range(10))
+    assert [(each["name"], max(each["y"])) for each in figures["machine-1"]["data"]] == [
+        ("in use", 109),
+        ("reserved", 200),
+        ("whole GPU", 5),
+    ]
+    assert figures["stalls-0"]["layout"]["yaxis"]["ticktext"] == ["device", "trainer"]
+
+
+def test_every_table_of_the_terminal_report_is_on_the_page():
+    blocks = blocks_of(details(report_of(with_everything())))
+    page = page_of(with_everything())
+    assert {"Ledger (cpu)", "Steps", "Hottest lines", "Host host"} <= {block.title for block in blocks}
+    rows = [row for block in blocks for part in block.parts if isinstance(part, Grid) for row in part.rows]
+    assert ["checkpoint", "240 ms"] in [row[:2] for row in rows]
+    assert page.count("<tr><td") == len(rows)
+
+
+def test_the_cost_counts_every_rank(tmp_path, monkeypatch, capsys):
+    ranks = [Loading([10] * 20, workers=0, rank=(rank, 4)).build(100 + rank) for rank in range(4)]
+    _, out, _ = command(monkeypatch, capsys, "report", save(tmp_path / "run", *ranks), "--gpu-hour-cost", "5")
+    assert "Waiting costs $240 a day of training: under $0.01 in this run, for 4 GPUs at $5.00 an hour." in out
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--html", "absent/page.html"], "there is no folder absent"),
+        (["--html", "run"], "is a folder"),
+        (["--html", "run/100.rec"], "recording"),
+        (["--gpu-hour-cost", "nan"], "above zero"),
+        (["--json", "--markdown"], "choose one"),
+    ],
+)
+def test_bad_options_get_one_sentence_before_any_output(tmp_path, monkeypatch, capsys, words, said):
+    monkeypatch.chdir(tmp_path)
+    code, out, err = command(monkeypatch, capsys, "report", save(tmp_path / "run", one_slow_batch().build()), *words)
+    assert (code, out, len(err.splitlines())) == (2, "", 1)
+    assert said in err
+
+
+def test_a_pickled_report_still_has_its_page(tmp_path):
+    report = unstall.load(save(tmp_path / "run", one_slow_batch().build())).report()
+    assert pickle.loads(pickle.dumps(report)).to_html() == report.to_html()
+
+
+SOURCES = {
+    "with_bom": (
+        "\ufeffdef wait(time): time.sleep(0.06)  # déjà lu\n".encode(),
+        "def wait(time): time.sleep(0.06)  # déjà lu",
+    ),
+    "with_crlf": (b"def wait(time):\r\n    time.sleep(0.06)  # </script>\r\n", "time.sleep(0.06)  # &lt;/script&gt;"),
+    "in_latin1": ("# coding: latin-1\ndef wait(time):\n    time.sleep(0.06)  # café\n".encode("latin-1"), "# café"),
+}
+SCRIPT = f"""
+import time, unstall, {", ".join(SOURCES)}
+def load():
+    for module in [{", ".join(SOURCES)}] * 3:
+        yield module.wait(time)
+for batch in unstall.batches(load()):
+    unstall.step()
+"""
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from unstall.cli.main import main; main()"
+
+
+def test_odd_sources_and_paths_read_right_on_a_machine_with_neither_them_nor_torch(tmp_path):
+    project = tmp_path / "mon projet é"
+    project.mkdir()
+    (project / "en route.py").write_text(SCRIPT)
+    for name, (source, _) in SOURCES.items():
+        (project / f"{name}.py").write_bytes(source)
+    done = run_unstall("run", "--out", tmp_path / "à part", "--", sys.executable, "en route.py", cwd=project)
+    assert done.returncode == 0, done.stderr
+    project.rename(tmp_path / "gone")
+    moved = (tmp_path / "à part").rename(tmp_path / "copié ici")
+    words = [sys.executable, "-c", WITHOUT_TORCH, "report", moved, "--json", "--html", "là.html"]
+    done = subprocess.run(
+        words, cwd=tmp_path, capture_output=True, timeout=TIMEOUT_S, env={**os.environ, "LC_ALL": "C"}
+    )
+    assert json.loads(done.stdout)["steps"] == 9, done.stderr
+    page = (tmp_path / "là.html").read_text(encoding="utf-8").partition("<script type")[0]
+    assert all(f"{shown}</td>" in page for _, shown in SOURCES.values())
+    assert "mon projet é/with_bom.py:1  def" in page
