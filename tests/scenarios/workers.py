@@ -12,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
+import unstall
 from scenarios.kit import ROW, Samples, Stream, counting, scenario, train
+from unstall.pipeline import Prefetch
 
 
 @scenario("no_workers", whatif=["num_workers=1", "num_workers=4"])
@@ -219,3 +221,24 @@ def slow_logging_and_slower_reads(options):
         time.sleep(0.8 if number % 20 == 0 and not options.fixed else 0)  # planted
 
     train(options.loader(Samples(160, read), num_workers=1), step_ms=15, after_step=log)
+
+
+@scenario("sample_io", whatif=["num_workers=4"])
+def slow_loader_inside_a_packer(options):
+    def read(_):
+        time.sleep(0.008)  # planted
+
+    def packed(batches):
+        yield from zip(*[iter(batches)] * 2, strict=True)
+
+    train(
+        unstall.batches(packed(options.loader(Samples(160, read), num_workers=6 if options.fixed else 1))), step_ms=15
+    )
+
+
+@scenario("sample_io")
+def slow_loader_behind_a_prefetching_thread(options):
+    def read(_):
+        time.sleep(0 if options.fixed else 0.01)  # planted
+
+    train(Prefetch(options.loader(Samples(120, read))), step_ms=10)

@@ -41,7 +41,7 @@ def side_effects(costs: Costs, setup: Setup) -> list[str]:
         effects.append("Batches come in the order in which they finish, so two runs no longer match.")
     queued = (setup.workers * setup.prefetch - now.workers * now.prefetch) * batch_bytes(costs)
     costs_in_memory = [f"up to {size(queued)} of batches in /dev/shm"] * (queued >= _BYTES_WORTH_SAYING)
-    costs_in_memory += ["each new worker's copy of what it touches in the dataset"] * (setup.workers > now.workers)
+    costs_in_memory += ["what each worker copies"] * (setup.workers > now.workers)
     if costs_in_memory:
         effects.append(f"Memory grows by {', and by '.join(costs_in_memory)}.")
     return effects

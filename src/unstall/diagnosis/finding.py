@@ -61,6 +61,7 @@ class Claim:
     evidence: list[str]
     fix: Fix
     loader: str | None = None
+    loader_id: int | None = None  # two loaders may have one name
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 
 from unstall.analysis.job import Job
 from unstall.analysis.trainer import Trainer
-from unstall.diagnosis.causes import boundaries, contention, dealing, device, interpreter, loop, making, ranks
+from unstall.diagnosis.causes import (
+    boundaries,
+    contention,
+    dealing,
+    device,
+    interpreter,
+    loop,
+    making,
+    prefetching,
+    ranks,
+)
 from unstall.diagnosis.finding import Claim, Finding
 from unstall.diagnosis.frameworks import reworded
 from unstall.diagnosis.inquiry import Inquiry
@@ -30,6 +40,7 @@ LOADER_CAUSES = (
 CAUSES: tuple[Callable[[Inquiry], Iterable[Claim]], ...] = (
     interpreter.gil_contention,
     *device.CAUSES,
+    prefetching.behind_a_thread,
     functools.partial(question_loaders, causes=LOADER_CAUSES),
     *interpreter.CAUSES,
     *loop.CAUSES,
@@ -38,10 +49,10 @@ CAUSES: tuple[Callable[[Inquiry], Iterable[Claim]], ...] = (
 
 def find_causes(job: Job) -> list[Finding]:
     """The costliest first."""
-    claims: dict[tuple[str, str | None], list[RankClaim]] = defaultdict(list)
+    claims: dict[tuple[str, int | None], list[RankClaim]] = defaultdict(list)
     for trainer in job.ranks_in_detail:
         for each in _claims_of(job, trainer):
-            claims[each.claim.cause, each.claim.loader].append(each)
+            claims[each.claim.cause, each.claim.loader_id].append(each)
     findings = [merge(job, each) for each in claims.values()]
     if len(job.trainers) > 1:
         findings += [as_finding(job, claim, at_fault) for claim, at_fault in ranks.slow_rank(job)]

@@ -26,6 +26,7 @@ _LIMITS = {
 SMALLEST_PLACE_SHARE = 0.15
 # Less than this is our own reading, and the workers' queues.
 SMALLEST_RATE = 200e3
+FEWEST_OPENS = 0.1
 EPOCHS_NAMED = 3
 
 
@@ -43,7 +44,7 @@ def storage_evidence(storage: Storage) -> Iterator[str]:
         figures.append(f"reads {size(storage.read_bytes_per_s)}/s from files")
         if storage.read_per_byte_delivered:
             figures.append(f"{figure(storage.read_per_byte_delivered)} bytes for each byte delivered")
-    if storage.opens_per_sample:
+    if (storage.opens_per_sample or 0) >= FEWEST_OPENS:
         figures.append(f"opens {figure(storage.opens_per_sample)} files a sample")
     if figures:
         yield f"It {', '.join(figures)}."

@@ -12,7 +12,7 @@ import numpy as np
 from unstall.analysis.arrays import is_among
 from unstall.analysis.ledger import LOADING, Bucket
 from unstall.analysis.lines import wait_profile
-from unstall.analysis.stacks import Profile
+from unstall.analysis.stacks import Profile, where
 from unstall.diagnosis.effects import changed_settings, side_effects
 from unstall.diagnosis.finding import Claim, Fix, Gain
 from unstall.diagnosis.inquiry import Inquiry
@@ -41,6 +41,20 @@ class Suspect:
         self._fixed = fixed
         replayed = max(replay.play(replay.recorded).lost[number], 1e-9)
         self._correction = float(np.clip(self.loader.lost_s / replayed, 1 / _MOST_CORRECTION, _MOST_CORRECTION))
+
+    @property
+    def label(self) -> str:
+        """`Photos loader`, and which of them if there are several."""
+        loader, made_at = self.loader, where(self.loader.created_at)
+        alike = [
+            each for each in self.trainer.loaders if each.name == loader.name and each.settings.id != loader.settings.id
+        ]
+        if not alike:
+            return f"{loader.name} loader"
+        trains = self.trainer.trains_on(loader)
+        if all(self.trainer.trains_on(each) != trains for each in alike):
+            return f"{loader.name} {'training' if trains else 'evaluation'} loader"
+        return f"{loader.name} loader" + (f" made at line {made_at.line}" if made_at else "")
 
     @property
     def setup(self) -> Setup:
@@ -96,7 +110,7 @@ class Suspect:
         )
 
     def claim(self, cause: str, title: str, lost: float, profile: Profile, evidence: list[str], fix: Fix) -> Claim:
-        return Claim(cause, title, lost, profile, evidence, fix, self.loader.name)
+        return Claim(cause, title, lost, profile, evidence, fix, self.loader.name, self.loader.settings.id)
 
 
 def question_loaders(inquiry: Inquiry, causes: Sequence[Callable[[Suspect], Iterator[Claim]]]) -> Iterator[Claim]:

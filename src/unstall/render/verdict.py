@@ -38,8 +38,8 @@ def verdict(report: Report, ascii_only: bool, in_full: bool) -> Iterator[Rendera
 
 def _headline(report: Report) -> RenderableType:
     counts = [counted(report.steps, "step")]
-    if epochs := max((loader.epoch_count for loader in report.loaders if not loader.is_inner), default=0):
-        counts.append(counted(epochs, "epoch"))
+    if report.loaders:
+        counts.append(counted(max(report.loaders, key=lambda loader: loader.batches).epoch_count, "epoch"))
     counts.append(counted(report.ranks, "rank"))
     lost = f"{duration(report.waiting_share * report.loop_s)} of {duration(report.loop_s)}"
     return plain(f"Waiting {percent(report.waiting_share)} of the time: {lost}", "bold") + f"   ({', '.join(counts)})"

@@ -30,7 +30,7 @@ def iterator_per_step(suspect: Suspect) -> Iterator[Claim]:
     repeats = loader.settings.iterable or loader.settings.sampler == "SequentialSampler"
     yield suspect.claim(
         "iterator_per_step",
-        f"A new iterator of the {loader.name} loader is made for almost every batch",
+        f"A new iterator of the {suspect.label} is made for almost every batch",
         lost,
         suspect.trainer.stacks.at_calls(epochs.stack, is_dropped * lost / is_dropped.sum()),
         [f"{counted(len(epochs), 'iterator')} gave {counted(len(loader.delivered), 'batch', 'batches')}; each {work}."],
@@ -65,7 +65,7 @@ def epoch_tail(suspect: Suspect) -> Iterator[Claim]:
         fix = "Make the workers' threads daemons or stop them sooner; persistent_workers=True also avoids the exit."
     yield suspect.claim(
         "epoch_tail",
-        f"Each epoch of the {loader.name} loader is slow to end",
+        f"Each epoch of the {suspect.label} is slow to end",
         lost,
         profile,
         [evidence],
@@ -96,7 +96,7 @@ def worker_startup(suspect: Suspect) -> Iterator[Claim]:
         fix = Fix(
             "Make the DataLoader once, before the epochs, with persistent_workers=True.", fix.gain, [], fix.side_effects
         )
-    title = f"Workers of the {loader.name} loader start again at every epoch"
+    title = f"Workers of the {suspect.label} start again at every epoch"
     yield suspect.claim("worker_startup", title, lost, _startup_profile(suspect), evidence, fix)
 
 
@@ -147,7 +147,7 @@ def epoch_refill(suspect: Suspect) -> Iterator[Claim]:
         profile = Profile(
             [profile, suspect.trainer.stacks.spread(loader.epochs.start, loader.epochs.end, loader.epochs.lost)]
         )
-    title = f"The {loader.name} loader fills from empty at every epoch"
+    title = f"The {suspect.label} fills from empty at every epoch"
     yield suspect.claim("epoch_refill", title, lost, profile, evidence, fix)
 
 

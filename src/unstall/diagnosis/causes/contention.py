@@ -34,7 +34,7 @@ def cpu_contention(suspect: Suspect) -> Iterator[Claim]:
         gain = Gain(gain.speedup, min(1.0, gain.low), gain.high)
     yield suspect.claim(
         "cpu_contention",
-        f"The {suspect.loader.name} loader waits for a core",
+        f"The {suspect.label} waits for a core",
         lost,
         suspect.waits_in("sampling", "collating"),
         [

@@ -37,7 +37,7 @@ def sampler(suspect: Suspect) -> Iterator[Claim]:
     at_start = suspect.trainer.stacks.spread(epochs.start, epochs.end, starting, TRAINER, (Stage.SAMPLER,))
     yield suspect.claim(
         "sampler",
-        f"The sampler of the {loader.name} loader is slow",
+        f"The sampler of the {suspect.label} is slow",
         lost,
         Profile([suspect.waits_in("sampler"), at_start]),
         [
@@ -60,7 +60,7 @@ def idle_workers(suspect: Suspect) -> Iterator[Claim]:
     counts = ", ".join(f"{count:,.0f}" for count in made[:WORKERS_NAMED]) + (", ..." if workers > WORKERS_NAMED else "")
     yield suspect.claim(
         "idle_workers",
-        f"Some workers of the {loader.name} loader have little or nothing to read",
+        f"Some workers of the {suspect.label} have little or nothing to read",
         lost,
         suspect.waits_in("sampling"),
         [
@@ -108,7 +108,7 @@ def slow_outliers(suspect: Suspect) -> Iterator[Claim]:
         evidence.append(f"Slowest samples, by index: {', '.join(named)}.")
     yield suspect.claim(
         "slow_outliers",
-        f"Rare slow batches of the {loader.name} loader hold back the rest",
+        f"Rare slow batches of the {suspect.label} hold back the rest",
         lost,
         suspect.waits_in("sampling", "collating", pulls=is_slow),
         evidence,
@@ -140,7 +140,7 @@ def handoff(suspect: Suspect) -> Iterator[Claim]:
         fix = suspect.fix_by_settings(suspect.alone(workers=0), f"; or: {text}")
     yield suspect.claim(
         "handoff",
-        f"Batches of the {loader.name} loader are slow to cross from workers to the trainer",
+        f"Batches of the {suspect.label} are slow to cross from workers to the trainer",
         lost + freeing,
         suspect.waits_in("handoff", *["collating"] * (crossing.sharing > 0)),
         [

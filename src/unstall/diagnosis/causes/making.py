@@ -7,14 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.analysis.arrays import mean
+from unstall.analysis.batches import tag_counts
 from unstall.analysis.stacks import Profile
 from unstall.analysis.storage import storage_of
+from unstall.analysis.tags import tag_costs
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.replay.gain import with_best_workers
 from unstall.diagnosis.storage import storage_evidence
 from unstall.diagnosis.suspect import Suspect
 from unstall.store.tables import ThreadState
-from unstall.wording import counted, duration, percent
+from unstall.wording import counted, duration, milliseconds, percent
 
 # A sample this cheap does no real work. In a large batch, a row of a DataFrame or an Arrow table is one too.
 CHEAP_ROW_S, CHEAP_ROW_IN_A_LARGE_BATCH_S = 40e-6, 200e-6
@@ -22,6 +24,7 @@ SMALL_BATCH, LARGE_BATCH = 8, 128
 LEFT_AFTER_BATCHING = 0.05
 # Adding workers is offered first if it gives this much of what making the line free would.
 WORKERS_GOOD_ENOUGH = 0.5
+COSTLY_TAG_SHARE = 0.4
 CACHE = "unstall.pipeline.DecodeCache(dataset, folder, key=...)"
 
 
@@ -43,7 +46,7 @@ def row_overhead(suspect: Suspect) -> Iterator[Claim]:
     )
     yield suspect.claim(
         "row_overhead",
-        f"The {loader.name} loader indexes and stacks its rows one at a time",
+        f"The {suspect.label} indexes and stacks its rows one at a time",
         lost,
         suspect.waits_in("sampling", "collating"),
         [f"A row takes only {duration(cpu / rows)}, with no I/O, but a batch's {rows:,.0f} take {duration(cpu)}."],
@@ -76,10 +79,13 @@ def no_workers(suspect: Suspect) -> Iterator[Claim]:
     )
     yield suspect.claim(
         "no_workers",
-        f"The {loader.name} loader makes its batches in the training process",
+        f"The {suspect.label} makes its batches in the training process",
         lost,
         suspect.waits_in("sampling", "collating"),
-        [f"A batch takes {duration(cpu + blocked)} ({percent(cpu / (cpu + blocked))} on CPU); the model waits."],
+        [
+            f"A batch takes {duration(cpu + blocked)} ({percent(cpu / (cpu + blocked))} on CPU); the model waits.",
+            *_about_tags(suspect),
+        ],
         fix,
     )
 
@@ -104,7 +110,7 @@ def slow_making(suspect: Suspect) -> Iterator[Claim]:
 def _collate(suspect: Suspect, lost: float, amount: str) -> Claim:
     return suspect.claim(
         "collate",
-        f"Collating batches of the {suspect.loader.name} loader is slow",
+        f"Collating batches of the {suspect.label} is slow",
         lost,
         suspect.waits_in("collating"),
         [f"Collation is {amount}.", *_about_workers(suspect)],
@@ -119,11 +125,12 @@ def _sample_io(suspect: Suspect, lost: float, amount: str) -> Claim:
     profile = suspect.waits_in("sampling", states=(ThreadState.BLOCKED,))
     return suspect.claim(
         "sample_io",
-        f"Samples of the {suspect.loader.name} loader wait for I/O",
+        f"Samples of the {suspect.label} wait for I/O",
         lost,
         profile,
         [
             f"Reading samples is blocked, not computing, for {amount}.",
+            *_about_tags(suspect),
             *storage_evidence(storage_of(suspect.trainer, suspect.loader)),
         ],
         _workers_or(
@@ -139,15 +146,29 @@ def _sample_cpu(suspect: Suspect, lost: float, amount: str) -> Claim:
     profile = suspect.waits_in("sampling", states=(ThreadState.ON_CPU,))
     return suspect.claim(
         "sample_cpu",
-        f"Samples of the {suspect.loader.name} loader cost too much CPU",
+        f"Samples of the {suspect.label} cost too much CPU",
         lost,
         profile,
         [
             f"Sample code is on CPU for {amount}; this line is {percent(_top_share(profile))} of that.",
+            *_about_tags(suspect),
             *_about_workers(suspect),
         ],
-        _workers_or(suspect, profile, "sample_cpu", f"Make this line cheaper, or cache what is not random: {CACHE}"),
+        _workers_or(
+            suspect,
+            profile,
+            "sample_cpu",
+            f"Make this line cheaper (a smaller input, or on the device), or cache it if it is not random: {CACHE}",
+        ),
     )
+
+
+def _about_tags(suspect: Suspect) -> Iterator[str]:
+    loader = suspect.loader
+    costs = tag_costs(tag_counts(suspect.trainer.logs, loader.epochs, loader.made), loader.made)
+    if costs and (costs[0].share or 0) >= COSTLY_TAG_SHARE:
+        own = milliseconds(costs[0].own_ms)
+        yield f"What is tagged {costs[0].name!r} takes {own} each, {percent(costs[0].share)} of that time."
 
 
 def _about_workers(suspect: Suspect) -> Iterator[str]:
@@ -161,7 +182,8 @@ def _workers_or(suspect: Suspect, profile: Profile, part: str, advice: str) -> F
     replay, costs = suspect.replay, suspect.costs
     removed = _top_share(profile) * costs.mean(part) / costs.mean("sample_cpu", "sample_blocked")
     without_line = suspect.alone(sampling=1 - removed)
-    more_workers = with_best_workers(replay, replay.recorded, suspect.number)
+    was_offered = suspect.setup.workers != costs.recorded.workers
+    more_workers = replay.recorded if was_offered else with_best_workers(replay, replay.recorded, suspect.number)
     now, by_line, by_workers = (replay.play(each).seconds for each in (replay.recorded, without_line, more_workers))
     if (
         costs.loader.settings.is_dataloader
@@ -169,7 +191,7 @@ def _workers_or(suspect: Suspect, profile: Profile, part: str, advice: str) -> F
         and now - by_workers >= WORKERS_GOOD_ENOUGH * (now - by_line)
     ):
         return suspect.fix_by_settings(more_workers, f"; or: {advice}")
-    return Fix(f"{advice} (the prediction is for a line that costs nothing)", suspect.gain(without_line))
+    return Fix(advice, suspect.gain(without_line), side_effects=["The prediction is for a line that costs nothing."])
 
 
 def _top_share(profile: Profile) -> float:

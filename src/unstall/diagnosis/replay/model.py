@@ -17,6 +17,7 @@ from unstall.diagnosis.replay.player import Player
 from unstall.diagnosis.replay.processors import processors_of
 from unstall.diagnosis.replay.scenario import Scenario
 from unstall.diagnosis.replay.script import stretches_of
+from unstall.diagnosis.wrappers import loaders_at_fault
 from unstall.store import notes
 from unstall.store.columns import Array
 
@@ -44,7 +45,7 @@ class Replay:
                 lifecycle_of(loader, machine, self.processors.cores.for_workers, startup_s),
                 handoff_of(loader, machine, self.processors.use.queueing, _after_pulls(trainer, loader)),
             )
-            for loader in trainer.loaders
+            for loader in loaders_at_fault(trainer)
             if _can_be_replayed(loader)
         ]
         self.recorded = Scenario(tuple(costs.recorded for costs in self.costs), self.processors.cores)
@@ -99,6 +100,6 @@ def _after_pulls(trainer: Trainer, loader: Loader) -> Array:
 
 def _can_be_replayed(loader: Loader) -> bool:
     pulls = loader.delivered
-    if loader.is_inner or not len(loader.made) or not len(pulls):
+    if not len(loader.made) or not len(pulls):
         return False
     return float(np.mean(pulls.batch < 0)) <= _MOST_UNKNOWN_SHARE
