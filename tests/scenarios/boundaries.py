@@ -88,3 +88,30 @@ def loop_that_breaks_after_one_batch(options):
             step(batch)
             if number == (40 if options.fixed else 1):
                 break
+
+
+@scenario("worker_startup")
+def stream_that_connects_once_in_each_worker(options):
+    @functools.cache
+    def connection():
+        time.sleep(0.3)  # planted
+
+    def read(worker, workers):
+        connection()
+        yield from [ROW] * (60 // workers)
+
+    train(options.loader(Stream(read), num_workers=1, persistent_workers=options.fixed), step_ms=8, epochs=4)
+
+
+@scenario("epoch_refill", whatif=["persistent_workers=True"])
+def shuffle_buffer_in_workers_that_do_not_persist(options):
+    def read(worker, workers):
+        buffer = []
+        for _ in range(120):
+            time.sleep(0.003)  # planted
+            buffer.append(ROW)
+            if len(buffer) > (2 if options.fixed else 100):
+                yield buffer.pop()
+        yield from buffer
+
+    train(options.loader(Stream(read), num_workers=1), step_ms=12, epochs=3)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
-
-import numpy as np
 
 from unstall.analysis.arrays import sum_by, take
 from unstall.analysis.lines import starting_profile, teardown_profile
@@ -78,12 +77,14 @@ def worker_startup(suspect: Suspect) -> Iterator[Claim]:
     restarts = int((loader.epochs.generation[1:] == 0).sum())
     if not setup.workers or setup.keeps_workers or setup.one_iterator or not restarts:
         return
-    lost = suspect.take(suspect.then(keeps_workers=True))
+    opens_once = _head_looks_like_set_up(suspect)
+    lost = suspect.take(suspect.then(keeps_workers=True, head_is_kept=opens_once))
     life, kept = costs.lifecycle, suspect.alone(keeps_workers=True)
+    first_use = costs.first_use_cpu + costs.first_use_blocked + costs.head_s * opens_once
     parts = {
         f"to launch ({loader.settings.start_method})": life.launch,
         "to get ready": life.boot_cpu + life.boot_blocked,
-        "more for its first sample": costs.first_use_cpu + costs.first_use_blocked,
+        "more for its first sample": first_use,
         "to exit": life.exit_cpu,
     }
     each = ", ".join(
@@ -91,20 +92,38 @@ def worker_startup(suspect: Suspect) -> Iterator[Claim]:
     )
     evidence = [f"New workers were started {counted(restarts, 'time')} after the first; each takes {each}."]
     fix = suspect.fix_by_settings(kept)
+    if opens_once:
+        evidence.append("No worker outlived an epoch, so this may be done for each epoch: persistence may not help.")
+        hoped, feared = suspect.gain(suspect.alone(keeps_workers=True, head_is_kept=True)), fix.gain
+        gain = hoped and feared and dataclasses.replace(hoped, low=feared.low)
+        fix = dataclasses.replace(fix, text=f"{fix.text}, and keep what this line makes between epochs.", gain=gain)
     if costs.is_rebuilt:
         evidence.append("The DataLoader itself is made anew each time, so persistent_workers alone cannot help.")
         fix = Fix(
             "Make the DataLoader once, before the epochs, with persistent_workers=True.", fix.gain, [], fix.side_effects
         )
     title = f"Workers of the {suspect.label} start again at every epoch"
-    yield suspect.claim("worker_startup", title, lost, _startup_profile(suspect), evidence, fix)
+    yield suspect.claim("worker_startup", title, lost, _startup_profile(suspect, first_use), evidence, fix)
 
 
-def _startup_profile(suspect: Suspect) -> Profile:
+def _head_looks_like_set_up(suspect: Suspect) -> bool:
+    """A buffer fills on the line that later batches run too; set-up is on a line of its own."""
+    costs, batches = suspect.costs, suspect.loader.batches
+    is_large = suspect.is_worth_saying(costs.head_s * len(suspect.loader.epochs)) and costs.head_s > costs.typical_s
+    if not suspect.loader.settings.iterable or not is_large:
+        return False
+    heads = Profile(
+        [suspect.waits_in("starting"), suspect.waits_in("sampling", pulls=suspect.loader.pulls.at_boundary)]
+    )
+    later = batches[batches.seq > 0]
+    lines = suspect.trainer.stacks.spread(later.start, later.end, later.end - later.start, later.process).hottest()
+    return all(hot.where not in [line.where for line in lines] for hot in heads.hottest()[:1])
+
+
+def _startup_profile(suspect: Suspect, first_use: float) -> Profile:
     loader, trainer, costs = suspect.loader, suspect.trainer, suspect.costs
     pulls, epochs = loader.pulls, loader.epochs
     is_first = take(loader.batches.seq, pulls.batch, -1) == 0
-    first_use = costs.first_use_cpu + costs.first_use_blocked
     parts = [
         suspect.waits_in("starting"),
         suspect.waits_in("sampling", pulls=is_first).scaled(first_use / (first_use + costs.typical_s + 1e-9)),
@@ -120,12 +139,12 @@ def epoch_refill(suspect: Suspect) -> Iterator[Claim]:
     loader, costs = suspect.loader, suspect.costs
     if len(loader.epochs) < 2 or suspect.setup.one_iterator:
         return
-    lost = suspect.take(suspect.then(across_epochs=True, head=0))
+    lost = suspect.take(suspect.then(across_epochs=True, head=float(suspect.setup.head_is_kept)))
     if not suspect.is_worth_saying(lost):
         return
-    head = float(np.median(costs.head_cpu + costs.head_blocked))
+    head = costs.head_s
     prefetch = "unstall.pipeline.Prefetch(loader, across_epochs=True)"
-    if head > costs.typical_s:
+    if head > costs.typical_s and not suspect.setup.head_is_kept:
         evidence = [
             f"The first batch of an epoch takes {duration(head)} longer than the others, which take "
             f"{duration(costs.typical_s)}: something fills or opens before anything is given."

@@ -51,6 +51,10 @@ class Costs:
         return float(self.seconds[-1])
 
     @property
+    def head_s(self) -> float:
+        return float(np.median(self.head_cpu + self.head_blocked))
+
+    @property
     def is_rebuilt(self) -> bool:
         """The DataLoader itself is made anew for each epoch, so no setting can keep its workers."""
         settings = self.loader.settings

@@ -10,6 +10,8 @@ from unstall.analysis.arrays import max_by, mean, take
 from unstall.analysis.loaders import Loader
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
+from unstall.store.reader import ProcessLog
+from unstall.store.tables import USAGE
 
 # For what a recording did not show. They were measured where an empty Python loop took _BYTECODE_S a turn, and are
 # scaled by what it takes on the recorded machine.
@@ -52,7 +54,9 @@ class Handoff:
     unmapping: float = 0.0  # in the loop, when the batch before is let go
 
 
-def lifecycle_of(loader: Loader, machine: notes.Machine | None, cores: float, startup_s: float) -> Lifecycle:
+def lifecycle_of(
+    loader: Loader, logs: list[ProcessLog], machine: notes.Machine | None, cores: float, startup_s: float
+) -> Lifecycle:
     pace, epochs = _pace(machine), loader.epochs
     workers = loader.workers[loader.workers.is_new & ~np.isnan(loader.workers.opening)]
     in_iter = (epochs.end - epochs.start - epochs.sampler - epochs.paused).clip(min=0)
@@ -67,21 +71,28 @@ def lifecycle_of(loader: Loader, machine: notes.Machine | None, cores: float, st
     blocked = (booting - cpu - np.nan_to_num(workers.run_queue)).clip(min=0)
     slowest = max_by(workers.epoch, blocked, len(epochs))
     launch = float(each.mean())
-    exit_cpu, linger = _exit(loader, cores, min(launch, _FORK_S * pace * 10), _EXIT_S * pace)
+    exit_cpu, linger = _exit(loader, logs, cores, min(launch, _FORK_S * pace * 10), _EXIT_S * pace)
     return Lifecycle(launch, _or(mean(cpu), 0), _or(mean(slowest), 0), resume, exit_cpu, linger)
 
 
-def _exit(loader: Loader, cores: float, launch: float, otherwise: float) -> tuple[float, float]:
+def _exit(loader: Loader, logs: list[ProcessLog], cores: float, launch: float, otherwise: float) -> tuple[float, float]:
     teardowns, epochs, batches = loader.teardowns, loader.epochs, loader.batches
     if not len(teardowns):
         return otherwise, 0.0
     # After a `break`, workers first finish the batch in hand, which the replay plays by itself.
     busy_until = max_by(batches.epoch, batches.end, len(epochs))[teardowns.epoch]
-    seconds = (teardowns.end - np.fmax(teardowns.start, busy_until)).clip(min=0)
+    start = np.fmax(teardowns.start, busy_until)
+    seconds = (teardowns.end - start).clip(min=0)
     rounds = np.maximum(epochs.workers[teardowns.epoch] / cores, 1)
-    is_slow = seconds > rounds * max(_LONGEST_EXIT_S, _LAUNCHES_AN_EXIT * launch)
-    ordinary = _or(mean((seconds / rounds)[~is_slow]), otherwise)
-    return ordinary, float(np.where(is_slow, seconds - ordinary * rounds, 0).mean())
+    slow = rounds * max(_LONGEST_EXIT_S, _LAUNCHES_AN_EXIT * launch)
+    lingering = np.zeros(len(seconds))
+    if (seconds > slow).any():
+        # What follows a worker's last record is Python's own shutdown, which is long in a spawned one.
+        workers = loader.workers[loader.workers.process >= 0]
+        last_words = np.array([logs[process].rows(USAGE).time.max(initial=0) for process in workers.process])
+        lingering = np.nan_to_num(max_by(workers.epoch, last_words, len(epochs))[teardowns.epoch] - start)
+        lingering = np.where(lingering > slow, np.minimum(lingering, seconds), 0)
+    return float(((seconds - lingering) / rounds).mean()), float(lingering.mean())
 
 
 def handoff_of(loader: Loader, machine: notes.Machine | None, queueing: float, after_pulls: Array) -> Handoff:

@@ -42,7 +42,7 @@ class Replay:
         self.costs: list[Costs] = [
             costs_of(
                 loader,
-                lifecycle_of(loader, machine, self.processors.cores.for_workers, startup_s),
+                lifecycle_of(loader, trainer.logs, machine, self.processors.cores.for_workers, startup_s),
                 handoff_of(loader, machine, self.processors.use.queueing, _after_pulls(trainer, loader)),
             )
             for loader in loaders_at_fault(trainer)
