@@ -11,6 +11,7 @@ from unstall.errors import UnstallError
 
 TYPE_CHECKING = False  # importing `typing` for this would cost more than the rest of the module
 if TYPE_CHECKING:
+    from unstall.api.metrics import metrics
     from unstall.api.recording import record
     from unstall.api.runs import Report, Run, load
     from unstall.api.totals import Snapshot, reset, snapshot
@@ -23,6 +24,7 @@ __all__ = [
     "batches",
     "count",
     "load",
+    "metrics",
     "record",
     "reset",
     "snapshot",
@@ -32,6 +34,7 @@ __all__ = [
 ]
 
 _LAZY = {
+    "metrics": "metrics",
     "record": "recording",
     **dict.fromkeys(("load", "Report", "Run"), "runs"),
     **dict.fromkeys(("snapshot", "reset", "Snapshot"), "totals"),

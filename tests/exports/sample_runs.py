@@ -84,12 +84,14 @@ def long_run(steps, slow_step, slow_ms=300, workers=2, rank=None):
     phases = [(-wait, Activity.PULL), (0, Activity.FORWARD), (4, Activity.BACKWARD), (9, Activity.UPDATE), (9.99, 0)]
     marks = [((got + offset) * 1e6).astype(np.uint64) << np.uint64(8) | np.uint64(code) for offset, code in phases]
     trainer.extend(fmt.MARKS, np.column_stack(marks).ravel())
-    trainer.rows(tables.STEPS, time=got)
+    trainer.rows(tables.STEPS, time=got - 0.001)
     trainer.rows(tables.PULLS, start=got - wait, end=got, worker=number % workers, seq=number // workers)
     for index in range(workers):
         worker, own = _Bulk(pid + 1 + index, started_ms=1000.001), slice(index, None, workers)
         worker.writer.note(notes.Worker())
-        worker.rows(tables.BATCHES, start=(got - wait - 5)[own], end=got[own], seq=number[own] // workers, samples=8)
+        worker.rows(
+            tables.BATCHES, start=(got - wait - 5)[own], end=got[own], seq=number[own] // workers, samples=8, tokens=-1
+        )
         trainer.add(tables.EPOCH_WORKERS, epoch=epoch, index=index, pid=worker.pid)
         trainer.others.append(worker)
     return trainer

@@ -15,7 +15,7 @@ from support.cli import unstall as run_unstall
 from support.jobs import Loading
 from support.recordings import Trainer, report_of, save
 
-from unstall.api.metrics import metrics
+from unstall import metrics
 from unstall.render.json import to_dict
 from unstall.render.markdown import escaped, report_markdown
 from unstall.render.schema import report_schema
@@ -80,8 +80,7 @@ def test_reports_fit_the_schema_and_a_wrong_one_does_not():
 
 LOGS_METRICS = """
 import json, time
-from unstall import step
-from unstall.api.metrics import metrics
+from unstall import metrics, step
 while "train/steps_per_s" not in (found := metrics("train/")):
     time.sleep(0.01)
     step()

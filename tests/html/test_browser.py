@@ -12,7 +12,9 @@ import unstall
 from unstall.analysis.statistics import distribution
 from unstall.experiments.bench.advice import advise
 from unstall.experiments.bench.results import BenchResult, Data, Mode, Settings, Timing
+from unstall.experiments.tune.results import Trial, conclude
 from unstall.render.html.bench import bench_page
+from unstall.render.html.tune import tuning_page
 
 DRAWN = "html[data-drawn]"
 
@@ -149,7 +151,7 @@ def test_users_text_stays_text(browser, tmp_path):
         for place in ("header", "#stalls figcaption", "#details"):
             assert SPELLED_OUT[:40] in page.text_content(place), place
         assert "%{x}&amp;@me" in page.text_content("#flame svg")
-        assert SPELLED_OUT[-30:] in page.text_content("#layers .yaxislayer-above")
+        assert SPELLED_OUT[-25:] in page.text_content("#layers .yaxislayer-above")
         bar = page.locator("#layers .point").nth(1)
         bar.scroll_into_view_if_needed()
         box = bar.bounding_box()
@@ -179,6 +181,18 @@ def test_a_comparison_has_a_page(browser, tmp_path, monkeypatch, capsys):
         assert page.inner_text("h1").startswith("Faster: 1.")
         assert page.locator("#ledgers g.ytick").all_text_contents() == ["before", "after"]
         assert "gone" in page.inner_text("#details")
+
+
+def test_a_tuning_has_a_page(browser, tmp_path):
+    trials = [
+        Trial({"num_workers": count}, ms * 1.1 if count else None, ms, 100, []) for count, ms in ((0, 40), (4, 10))
+    ]
+    (tmp_path / "page.html").write_text(tuning_page(conclude(HOSTILE, 10, trials, [])), encoding="utf-8")
+    with opened(browser, tmp_path / "page.html") as page:
+        page.wait_for_selector(DRAWN)
+        assert page.inner_text("h1") == f"Measured 4.00x for the {SPELLED_OUT} loader with:"
+        assert page.inner_text("#summary") == "DataLoader(..., num_workers=4)"
+        assert page.locator("#trials g.ytick").all_text_contents() == ["best: workers 4", "now: workers 0"]
 
 
 def test_a_bench_has_a_page(browser, tmp_path):

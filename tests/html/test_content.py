@@ -1,5 +1,6 @@
 """What goes into a run's page, read without a browser."""
 
+import dataclasses
 import json
 import os
 import pickle
@@ -16,9 +17,9 @@ from support.jobs import Loading, add_monitor
 from support.recordings import Trainer, job_of, report_of, save
 
 import unstall
-from unstall.analysis.job_clock import JobClock
 from unstall.analysis.ledger import Bucket, by_bucket
 from unstall.analysis.slices import extremes_in_slices, lost_in_slices
+from unstall.diagnosis.hang import Hang
 from unstall.diagnosis.report import make_report
 from unstall.render.blocks import Grid, blocks_of
 from unstall.render.details import details
@@ -88,19 +89,19 @@ def test_the_graph_adds_up_to_the_headline():
     assert widths @ areas["checkpoint"]["y"][:-1] == pytest.approx(0.24, abs=2e-3)
 
 
-def test_hosts_with_different_clocks_share_one_axis():
-    def rank(number, booted_ms):
-        trainer = Trainer(100 + number, started_ms=booted_ms, host=f"host{number}")
-        trainer.writer.note(notes.Rank(number, 2))
+@pytest.mark.parametrize(("in_group", "starts"), [(False, [0, 0.5]), (True, [0, 0])])
+def test_hosts_share_one_axis_by_their_wall_clocks_or_better_by_their_steps(tmp_path, in_group, starts):
+    def folder_of(number, clock_ms):
+        trainer = Trainer(100 + number, started_ms=clock_ms, host=f"host{number}")
+        trainer.writer.note(notes.Rank(number, 2, in_group=in_group))
         trainer.now += 500 * number
         with trainer.inside(Activity.BACKWARD):
-            trainer.add(tables.STEPS, time=trainer.now + booted_ms)
+            trainer.add(tables.STEPS, time=trainer.now + clock_ms)
             trainer.spend(100)
-        return trainer
+        return save(tmp_path / str(number), trainer)
 
-    job = job_of(rank(0, 0), rank(1, 9e6))
-    clock = JobClock(job)
-    assert [each.start - clock.zero(each.log) for each in job.trainers] == pytest.approx([0, 0.5])
+    unstall.load(folder_of(0, 0), folder_of(1, 9e6)).export("csv", tmp_path / "steps.csv")
+    assert np.genfromtxt(tmp_path / "steps.csv", delimiter=",", names=True)["start_s"] == pytest.approx(starts)
 
 
 def test_a_run_with_next_to_nothing_leaves_sections_out():
@@ -176,6 +177,41 @@ def test_bad_options_get_one_sentence_before_any_output(tmp_path, monkeypatch, c
     assert said in err
 
 
+@pytest.mark.parametrize("words", [["--html", "absent/page.html"], ["--html", "page.html", "--no-html"]])
+def test_a_job_is_not_started_if_its_page_cannot_be_written(tmp_path, monkeypatch, capsys, words):
+    monkeypatch.chdir(tmp_path)
+    code, _, err = command(monkeypatch, capsys, "run", *words, "--", "touch", "started")
+    assert (code, len(err.splitlines()), os.listdir()) == (2, 1, [])
+
+
+FACTORY = """
+import time, unstall
+def make():
+    for _ in range(12):
+        unstall.tag("<flac>")
+        time.sleep(0.02)
+        yield [0]
+"""
+
+
+def test_a_loader_profile_has_a_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data.py").write_text(FACTORY)
+    words = "loader", "--batches", 10, "--warmup", 1, "--step-ms", 1, "--html", "page.html", "--json", "data:make"
+    assert json.loads(command(monkeypatch, capsys, *words)[1])["batches"] == 10
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    labels = [figure["layout"]["yaxis"]["ticktext"] for figure in figures_in(page).values()]
+    assert {"p99", "data.py:6", "&lt;flac&gt;"} <= {label for each in labels for label in each}
+    assert "Fix: " in page.partition('class="sections"')[0]
+
+
+def test_a_hang_comes_first():
+    trainer = Loading([1] * 20, workers=0).build()
+    job = job_of(trainer)
+    report = dataclasses.replace(make_report(job), hang=Hang(75, "A <worker> is silent.", "Look.", [0], []))
+    assert re.search(r'id="hang".*for 75.0 s.*A &lt;worker&gt; is silent.*id="verdict"', run_page(job, report), re.S)
+
+
 def test_a_pickled_report_still_has_its_page(tmp_path):
     report = unstall.load(save(tmp_path / "run", one_slow_batch().build())).report()
     assert pickle.loads(pickle.dumps(report)).to_html() == report.to_html()
@@ -208,6 +244,8 @@ def test_odd_sources_and_paths_read_right_on_a_machine_with_neither_them_nor_tor
         (project / f"{name}.py").write_bytes(source)
     done = run_unstall("run", "--out", tmp_path / "à part", "--", sys.executable, "en route.py", cwd=project)
     assert done.returncode == 0, done.stderr
+    assert f"Full report: {tmp_path}/à part/report.html" in done.stderr
+    assert "<h1>Waiting" in (tmp_path / "à part" / "report.html").read_text(encoding="utf-8")
     project.rename(tmp_path / "gone")
     moved = (tmp_path / "à part").rename(tmp_path / "copié ici")
     words = [sys.executable, "-c", WITHOUT_TORCH, "report", moved, "--json", "--html", "là.html"]

@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from unstall.analysis.job import Job
+from unstall.analysis.trainer import Trainer
 from unstall.store.reader import ProcessLog
 
 
 class JobClock:
-    """Seconds since the first rank began its loop. Hosts are aligned as well as their wall clocks were."""
+    """Seconds since the first rank began its loop."""
 
     def __init__(self, job: Job) -> None:
-        self._booted: dict[str, float] = {}
-        for log in sorted(job.recording.logs, key=lambda log: log.origin):
-            self._booted.setdefault(log.process.host, log.process.unix_time - log.origin)
-        first = min(job.trainers, key=lambda trainer: self._booted[trainer.log.process.host] + trainer.start)
-        self._first_booted, self._first_start = self._booted[first.log.process.host], first.start
-        self.unix_start = self._first_booted + first.start
+        first = job.trainers[0]
+        self._ahead: dict[str, float] = {}  # of the first rank's host
+        for trainer in job.trainers:
+            if trainer.log.process.host not in self._ahead:
+                self._ahead[trainer.log.process.host] = _clock_ahead(trainer, first)
+        self._start = min(trainer.start - self._ahead[trainer.log.process.host] for trainer in job.trainers)
+        self.unix_start = _booted(first.log) + self._start
         self.length = max(trainer.end - self.zero(trainer.log) for trainer in job.trainers)
 
     def zero(self, log: ProcessLog) -> float:
-        """The axis's start, on this process's clock."""
-        return self._first_booted - self._booted[log.process.host] + self._first_start
+        """The axis's start, on the clock of a trainer or one of its workers."""
+        return self._start + self._ahead[log.process.host]
+
+
+def _clock_ahead(trainer: Trainer, of: Trainer) -> float:
+    """Ranks of a group end their steps together, which is surer than their hosts' wall clocks."""
+    shared = min(len(trainer.steps), len(of.steps))
+    if shared and trainer.is_in_group:
+        return float(np.median(trainer.steps.end[:shared] - of.steps.end[:shared]))
+    return _booted(of.log) - _booted(trainer.log)
+
+
+def _booted(log: ProcessLog) -> float:
+    return log.process.unix_time - log.origin

@@ -101,4 +101,7 @@ def _joined_midway(loader: Loader, timeline: Columns, start: float) -> Loader:
         inside = (timeline.end > begin) & (timeline.start < end) & (timeline.bucket == Bucket.epoch_boundary)
         timeline.bucket[inside] = Bucket.input
     place = pulls.place + np.isin(pulls.epoch, pulls.epoch[mistaken]) * loader.epochs.workers[pulls.epoch].clip(min=1)
-    return dataclasses.replace(loader, pulls=pulls.replace(at_boundary=pulls.at_boundary & ~mistaken, place=place))
+    pulls = pulls.replace(at_boundary=pulls.at_boundary & ~mistaken, place=place)
+    # Ranks keep different parts of it, which must not read as epochs of different lengths.
+    epochs = loader.epochs.replace(ran_out=loader.epochs.ran_out & (loader.epochs.start >= start))
+    return dataclasses.replace(loader, pulls=pulls, epochs=epochs)

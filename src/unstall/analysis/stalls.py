@@ -16,6 +16,7 @@ from unstall.store.columns import Columns
 
 # A bucket's own worst wait is shown only if it is this share of the worst of all.
 _NOTABLE_SHARE = 0.1
+_SMALLEST_SHARE = 0.02  # and no wait shorter than this is
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,7 @@ def worst_stalls(job: Job, clock: JobClock, waits: Columns, count: int) -> dict[
     order = np.argsort(-waits.lost, kind="stable")
     of_each_kind = order[np.sort(np.unique(waits.bucket[order], return_index=True)[1])]
     notable = of_each_kind[waits.lost[of_each_kind] >= _NOTABLE_SHARE * waits.lost.max(initial=0)]
+    order = order[waits.lost[order] >= _SMALLEST_SHARE * waits.lost.max(initial=0)]
     stalls = {}
     for row in sorted(list(dict.fromkeys([*notable.tolist(), *order.tolist()]))[:count], key=lambda n: -waits.lost[n]):
         trainer = job.trainers[waits.trainer[row]]

@@ -11,6 +11,7 @@ from unstall.diagnosis import compare as comparing
 from unstall.diagnosis import report as diagnosis
 from unstall.diagnosis.whatif import Change, Prediction, predict
 from unstall.errors import UnstallError
+from unstall.render.exports import check_format, write_export
 from unstall.render.files import write_text
 from unstall.render.json import to_dict
 from unstall.render.markdown import report_markdown
@@ -21,7 +22,7 @@ from unstall.store import folders
 from unstall.store.reader import read_run
 
 # A report keeps what it was made from, so that its page shows the same moment of a job that is still running.
-_JOB = "_job"
+_JOB, _FOLDERS = "_job", "_folders"
 
 
 class Report(diagnosis.Report):
@@ -42,7 +43,7 @@ class Report(diagnosis.Report):
         """The report page, complete in itself. With a price in dollars, it says what the waiting costs."""
         from unstall.render.html.run import run_page
 
-        return run_page(vars(self).get(_JOB) or _job(Path(self.run)), self, gpu_hour_cost)
+        return run_page(vars(self).get(_JOB) or _job(*vars(self)[_FOLDERS]), self, gpu_hour_cost)
 
     def save_html(self, path: str | os.PathLike[str], *, gpu_hour_cost: float | None = None) -> None:
         write_text(Path(path), self.to_html(gpu_hour_cost=gpu_hour_cost))
@@ -66,19 +67,20 @@ class Report(diagnosis.Report):
 class Run:
     """A run's folder. Each call reads it afresh, so it also serves a job that is still running."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *of_other_hosts: Path) -> None:
         self.path = path
+        self._folders = (path, *of_other_hosts)
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
+        return f"Run({', '.join(repr(str(folder)) for folder in self._folders)})"
 
     def report(self, threshold: float = diagnosis.FINDING_SHARE) -> Report:
         """`threshold` is the share of the loop that a cause must lose to be a finding."""
         if not 0 < threshold <= 1:
             raise UnstallError(f"The threshold is a share of the loop above 0% and up to 100%, not {threshold:.0%}.")
-        job = _job(self.path)
+        job = _job(*self._folders)
         report = Report(**vars(diagnosis.make_report(job, threshold)))
-        vars(report)[_JOB] = job
+        vars(report).update({_JOB: job, _FOLDERS: self._folders})
         return report
 
     def whatif(
@@ -89,14 +91,20 @@ class Run:
             if value is not None and not 1e-3 <= value <= 1e6:
                 raise UnstallError(f"The {name} must be a number from 0.001 to a million, not {value}.")
         change = Change(parse_settings(settings), cores, device_speed, free_loading)
-        return predict(_job(self.path), change)
+        return predict(_job(*self._folders), change)
+
+    def export(self, format: str, out: str | os.PathLike[str], *, steps: str | None = None) -> list[Path]:
+        """Write another tool's format, as `unstall export` does, and give the files. `steps` is such as "100-200"."""
+        check_format(format, steps)
+        return write_export(_job(*self._folders), format, Path(out), steps)
 
 
-def load(path: str | os.PathLike[str] | None = None) -> Run:
-    """Open a stored run; by default, the latest under `.unstall/`."""
-    folder = folders.latest() if path is None else Path(path)
-    folders.check_is_run(folder)
-    return Run(folder)
+def load(path: str | os.PathLike[str] | None = None, *of_other_hosts: str | os.PathLike[str]) -> Run:
+    """Open a stored run; by default, the latest under `.unstall/`. Name each host's folder if they differ."""
+    paths = [folders.latest() if path is None else Path(path), *map(Path, of_other_hosts)]
+    for folder in paths:
+        folders.check_is_run(folder)
+    return Run(*paths)
 
 
 def compare(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> comparing.Comparison:
@@ -109,5 +117,5 @@ def _runs_in(folder: Path) -> list[Path]:
     return inside or [folder]
 
 
-def _job(folder: Path) -> Job:
-    return analyse(read_run(folder))
+def _job(*paths: Path) -> Job:
+    return analyse(read_run(*paths))

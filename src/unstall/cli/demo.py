@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from unstall.cli.pages import PAGE_NAME
 from unstall.errors import UnstallError
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def demo(
     from unstall.api.runs import compare
     from unstall.experiments.demo.workload import write_project
     from unstall.render.compare import comparison_text
-    from unstall.render.console import plain, show
+    from unstall.render.console import plain, show, unbroken
     from unstall.render.report import print_report
     from unstall.render.whatif import prediction_text
     from unstall.store import folders
@@ -40,6 +41,8 @@ def demo(
     report = run.report()
     show(sys.stdout, [""])
     print_report(report, sys.stdout, in_full=False)
+    report.save_html(before / PAGE_NAME)
+    show(sys.stdout, ["", unbroken(f"Full report: {before / PAGE_NAME}", "dim")])
     settings = next((found.settings for found in report.findings if found.settings), None)
     if settings is None:
         show(sys.stdout, ["", plain("No setting of the loader would help on this machine, so the demo ends here.")])

@@ -5,28 +5,29 @@ from typing import Annotated
 
 import typer
 
-from unstall.cli.options import RunFolder
-from unstall.render.exports import FORMATS, check_format, write_export
+from unstall.cli.report import RunFolders
+from unstall.render.exports import FORMATS
 
-_FORMAT_HELP = " ".join(f"{name}: {what}." for name, what in FORMATS.items())
+_FORMAT_HELP = " ".join(f"{name}: {each.what}." for name, each in FORMATS.items())
 
 
 def export(
     name: Annotated[str, typer.Option("--format", metavar="|".join(FORMATS), help=_FORMAT_HELP, show_default=False)],
-    out: Annotated[Path, typer.Option(metavar="PATH", help="Where to write it.", show_default=False)],
-    run: RunFolder = None,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The file; for tables, also a folder.", show_default=False)],
+    run: RunFolders = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="FIRST-LAST", help="Only these steps, counted from 1: 100-200, 100- or -200.")
+    ] = None,
 ) -> None:
     """Write a run in another tool's format.
 
     \b
-    Example:
-      unstall export --format graph --out graph.txt
+    Examples:
+      unstall export --format trace --steps 100-200 --out trace.json
+      unstall export --format csv --out tables
     """
-    from unstall.analysis.job import analyse
     from unstall.api.runs import load
     from unstall.render.console import tell
-    from unstall.store.reader import read_run
 
-    check_format(name)
-    write_export(analyse(read_run(load(run).path)), name, out)
-    tell(f"wrote {out}")
+    for path in load(*run or ()).export(name, out, steps=steps):
+        tell(f"wrote {path}")

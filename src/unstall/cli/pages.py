@@ -12,6 +12,8 @@ from unstall.errors import UnstallError
 from unstall.render.console import tell
 from unstall.render.files import check_writable, write_text
 
+PAGE_NAME = "report.html"  # in a run's folder
+
 
 def _writable(path: Path | None) -> Path | None:
     if path is not None:

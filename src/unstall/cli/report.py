@@ -1,16 +1,22 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from unstall.cli.options import AsJson, RunFolder
+from unstall.cli.options import AsJson
 from unstall.cli.pages import AsMarkdown, GpuHourCost, HtmlFile, check_one_format, save_page
+
+RunFolders = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[RUN]...", help="A run's folder, or one from each host. By default, the latest run."),
+]
 
 
 def report(
-    run: RunFolder = None,
+    run: RunFolders = None,
     threshold: Annotated[float, typer.Option(metavar="PERCENT", help="A finding loses this much of the loop.")] = 10,
     html: HtmlFile = None,
     gpu_hour_cost: GpuHourCost = None,
@@ -36,7 +42,7 @@ def report(
         print(report_schema())
         return
     check_one_format(as_json, as_markdown)
-    result = load(run).report(threshold / 100)
+    result = load(*run or ()).report(threshold / 100)
     if as_json:
         print(to_json(result))
     elif as_markdown:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from unstall.cli.options import Settings, check_positive, parse_time
+from unstall.cli.pages import PAGE_NAME, GpuHourCost
 from unstall.errors import UnstallError
 
 _PEERS_FINISH_S = 2
@@ -31,6 +32,11 @@ def run(
     hang_after: Annotated[
         str | None, typer.Option(metavar="TIME", help="The shortest pause that can count as a hang (15s).")
     ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Where the page goes. By default, {PAGE_NAME} in the run.")
+    ] = None,
+    no_html: Annotated[bool, typer.Option("--no-html", help="Write no page.")] = False,
+    gpu_hour_cost: GpuHourCost = None,
     memory: Annotated[bool, typer.Option("--memory", help="Read memory at every step, not once a second.")] = False,
     layers: Annotated[bool, typer.Option("--layers", help="Time each module, on some of the steps.")] = False,
     layers_every: Annotated[
@@ -63,6 +69,7 @@ def run(
     from unstall.experiments.launch import check_command, launch, script_command
     from unstall.experiments.signals import exit_like
     from unstall.render.console import tell
+    from unstall.render.files import check_writable
     from unstall.settings import parse_settings
     from unstall.store import folders
 
@@ -85,12 +92,16 @@ def run(
         trace=trace or bool(schedule),
         **schedule,
     )
+    if html and no_html:
+        raise UnstallError("--html and --no-html contradict each other: keep one.")
+    if html and html.parent != out:  # the run's own folder is still to be made
+        check_writable(html)
     folder = folders.claim(out)
     tell(f"recording to {folder}")
     code = launch(command, dataclasses.replace(options, folder=str(folder.absolute())), lambda: _print_hang(folder))
     try:
         if _speaks_for_the_job(folder):
-            _print_verdict(folder)
+            _print_verdict(folder, None if no_html else html or folder / PAGE_NAME, gpu_hour_cost)
     except UnstallError as error:
         tell(str(error))
     except OSError:
@@ -125,9 +136,10 @@ def _speaks_for_the_job(folder: Path) -> bool:
     return task.number == "0"
 
 
-def _print_verdict(folder: Path) -> None:
+def _print_verdict(folder: Path, page: Path | None, gpu_hour_cost: float | None) -> None:
     from unstall.api.runs import Run
-    from unstall.render.console import plain, show
+    from unstall.render.console import plain, show, unbroken
+    from unstall.render.cost import Cost
     from unstall.render.device_details import trace_details
     from unstall.render.layer_details import top_layers
     from unstall.render.report import print_report
@@ -139,4 +151,9 @@ def _print_verdict(folder: Path) -> None:
         show(sys.stderr, top_layers(report.layer_profile))
     if report.trace:
         show(sys.stderr, trace_details(report.trace, str(folder)))
-    show(sys.stderr, ["", plain(f"Full report: unstall report {shlex.quote(str(folder))}", "dim")])
+    if gpu_hour_cost:
+        show(sys.stderr, ["", plain(str(Cost(report, gpu_hour_cost)))])
+    in_the_terminal = f"unstall report {shlex.quote(str(folder))}"
+    if page:
+        report.save_html(page, gpu_hour_cost=gpu_hour_cost)
+    show(sys.stderr, ["", unbroken(f"Full report: {f'{page}, or ' if page else ''}{in_the_terminal}", "dim")])

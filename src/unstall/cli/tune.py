@@ -8,6 +8,7 @@ import typer
 
 from unstall.cli.loader import Pick
 from unstall.cli.options import AsJson, check_positive, parse_time
+from unstall.cli.pages import HtmlFile, save_page
 from unstall.errors import UnstallError
 
 
@@ -21,6 +22,7 @@ def tune(
     batches: Annotated[int, typer.Option(metavar="N", help="Batches to measure for each setting.")] = 100,
     keep_order: Annotated[bool, typer.Option("--keep-order", help="Do not try in_order=False.")] = False,
     pick: Pick = None,
+    html: HtmlFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Search a loader's settings, and measure the winner.
@@ -53,3 +55,7 @@ def tune(
         print(to_json(tuning))
     else:
         show(sys.stdout, tuning_text(tuning))
+    if html:
+        from unstall.render.html.tune import tuning_page
+
+        save_page(html, tuning_page(tuning))

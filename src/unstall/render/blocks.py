@@ -37,7 +37,7 @@ def blocks_of(output: Iterable[RenderableType]) -> list[Block]:
     for item in _flattened(output):
         if isinstance(item, Table):
             blocks[-1].parts.append(_grid(item))
-        elif follows_blank and item.plain and str(item.style) == "bold":
+        elif follows_blank and item.plain and str(item.style).startswith("bold"):
             blocks.append(Block(item.plain))
         elif item.plain:
             is_code = bool(item.no_wrap) or "\n" in item.plain

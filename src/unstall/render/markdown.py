@@ -14,6 +14,7 @@ from unstall.render.console import plain
 from unstall.render.cost import Cost
 from unstall.render.details import details
 from unstall.render.findings import loss_of, nothing_found, trial_command
+from unstall.render.hang import hang_text
 from unstall.render.lines import code_of, place_of
 from unstall.render.shares import shares_of, throughput
 from unstall.wording import counted, duration, percent, speedup
@@ -31,10 +32,11 @@ def report_markdown(report: Report, gpu_hour_cost: float | None = None) -> str:
     parts = [f"## Waiting {percent(report.waiting_share)} of the time", escaped(f"{lost} on {report.device}; {counts}")]
     parts += [escaped(str(Cost(report, gpu_hour_cost)))] if gpu_hour_cost is not None else []
     parts.append(_table(Grid(["", "time", "share"], [False, True, True], rows)))
+    parts += [_block(block, "###") for block in blocks_of(hang_text(report.hang))] if report.hang else []
     for number, finding in enumerate(report.findings, 1):
         parts += [f"### {number}. {escaped(finding.title)}", *_finding(finding, report)]
     parts += [] if report.findings else [nothing_found(report)]
-    for hazard in report.hazards:
+    for hazard in (each for each in report.hazards if each.cause != "hang"):
         parts += [f"### Hazard: {escaped(hazard.title)}", escaped(" ".join(hazard.evidence)), _fix(hazard.fix)]
     parts += [escaped(f"Minor: {finding.title}: {loss_of(finding, report)}") for finding in report.minor]
     parts += [escaped(f"Note: {note}") for note in report.notes]

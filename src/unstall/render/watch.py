@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from unstall.analysis.job import Job
-from unstall.analysis.ledger import Bucket, by_bucket
+from unstall.analysis.ledger import by_bucket
 from unstall.analysis.recent import since_last_step, steps_so_far, worker_paces
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.report import Report
@@ -99,9 +99,11 @@ def _step(job: Job) -> int:
 def _warnings(job: Job, report: Report) -> Iterator[str]:
     running = [trainer for trainer in job.trainers if not trainer.log.ended]
     pause = max(map(since_last_step, running), default=0)
-    if pause >= max(STUCK_S, STUCK_STEPS * (report.step_ms.p50 / 1000 if report.step_ms else 0)):
+    if report.hang:
+        yield f"No step for {duration(report.hang.stalled_s)}: {report.hang.likely_cause}"
+    elif pause >= max(STUCK_S, STUCK_STEPS * (report.step_ms.p50 / 1000 if report.step_ms else 0)):
         yield f"No step for {duration(pause)}"
-    yield from (f"Hazard: {hazard.title}" for hazard in report.hazards)
+    yield from (f"Hazard: {hazard.title}" for hazard in report.hazards if hazard.cause != "hang")
     yield from job.recording.damage[:1]
 
 
@@ -131,8 +133,7 @@ def _finding(report: Report) -> Iterator[RenderableType]:
 
 
 def _own_waiting(trainer: Trainer) -> float:
-    timeline = trainer.timeline
-    return float(timeline.lost[timeline.bucket != Bucket.peers].sum()) / trainer.loop_s
+    return trainer.own_lost_s / trainer.loop_s
 
 
 def _rank_cells(trainer: Trainer) -> list[str]:

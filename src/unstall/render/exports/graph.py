@@ -8,9 +8,11 @@ from pathlib import Path
 from unstall.analysis.job import Job
 from unstall.analysis.layer_graph import GraphNode, layer_graph
 from unstall.errors import UnstallError
+from unstall.render.console import plain
+from unstall.render.files import write_text
 
 
-def write(job: Job, out: Path) -> None:
+def write(job: Job, out: Path) -> list[Path]:
     nodes = next(filter(None, map(layer_graph, job.trainers)), None)
     if nodes is None:
         raise UnstallError(
@@ -19,7 +21,8 @@ def write(job: Job, out: Path) -> None:
         )
     lines = [_node(number, node) for number, node in enumerate(nodes)]
     lines += [f"\t{_id(source)} -- {_id(number)}" for number, node in enumerate(nodes) for source in node.inputs]
-    out.write_text("\n".join(lines), encoding="utf-8", errors="backslashreplace")  # its readers take no blank line
+    write_text(out, plain("\n".join(lines)).plain)  # its readers take no blank line
+    return [out]
 
 
 def _id(number: int) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unstall.render.bench import _blocks
-from unstall.render.blocks import blocks_of
+from unstall.render.blocks import Paragraph, blocks_of
 from unstall.render.html.figures import Chart, Section, figure_of, hovering, numbers, stacked_rows, text
 from unstall.render.html.page import result_page
 from unstall.wording import figure, percent
@@ -27,6 +27,8 @@ def bench_page(result: BenchResult) -> str:
         title = "No mode can be recommended"
     else:
         title = f"Use {advice.mode}: {percent(advice.utilization)} utilisation with a {advice.step_ms:g} ms step"
+    if advice is not None and advice.code:
+        blocks[0].parts.append(Paragraph(advice.code, "", is_code=True))
     sections = [_race(result, measured), _sweep(result, measured)] if measured else []
     return result_page(title, result.data.name, blocks[:1], sections, blocks[1:])
 

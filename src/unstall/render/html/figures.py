@@ -122,5 +122,5 @@ def ranking(rows: Sequence[tuple[str, float]], colour: str, word: Callable[[floa
     return stacked_rows(labels, [("", colour, np.array(values))], hover, ticksuffix=suffix)
 
 
-def _shortened(label: str, length: int = 40) -> str:
+def _shortened(label: str, length: int = 52) -> str:
     return label if len(label) <= length else "..." + label[-length:]

@@ -31,7 +31,10 @@ def loader_page(profile: LoaderProfile) -> str:
         Section("batches", "Time for a batch", "From the quickest batch to the slowest.", times),
         Section("costs", "Where the making goes", "For one batch.", costs),
     ]
-    return result_page(first.title, profile.target, [first], sections, rest)
+    titles = [each.title for each in profile.hazards] + [each.title for each in profile.findings or ()]
+    verdict = [block for block in rest if any(title in block.title for title in titles)]
+    details = [block for block in rest if block not in verdict]
+    return result_page(first.title, profile.target, [first, *verdict], sections, details)
 
 
 def _percentiles(title: str, spread: Distribution, colour: str) -> Chart:

@@ -40,6 +40,7 @@ def result_page(
     title: str, subject: str, summary: list[Block], sections: Sequence[Section | None], details: list[Block]
 ) -> str:
     """For a command whose text is shown whole, with charts between its summary and the rest."""
+    summary = [Block("", block.parts) if block.title == title else block for block in summary]
     return render_page("result.html", title, sections, subject=subject, summary=summary, blocks=details)
 
 

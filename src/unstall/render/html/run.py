@@ -13,6 +13,7 @@ from unstall.diagnosis.report import Report
 from unstall.render.blocks import blocks_of
 from unstall.render.cost import Cost
 from unstall.render.details import details
+from unstall.render.hang import hang_text
 from unstall.render.html.charts.distributions import distributions
 from unstall.render.html.charts.epochs import epoch_boundaries
 from unstall.render.html.charts.flame import flame_graph
@@ -56,6 +57,7 @@ def run_page(job: Job, report: Report, gpu_hour_cost: float | None = None) -> st
         shares=shares_of(report),
         rates=rates_of(report),
         cost=cost,
+        hang=blocks_of(hang_text(report.hang)) if report.hang else [],
         blocks=blocks_of(details(report)),
     )
 

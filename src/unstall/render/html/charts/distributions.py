@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from unstall.analysis.job import Job
+from unstall.analysis.loop import usual_steps
 from unstall.render.html.figures import Chart, Section, figure_of, hovering, numbers, paint
-from unstall.store.columns import Array
+from unstall.store.columns import Array, Columns
 from unstall.wording import counted, duration, percent
 
 BINS = 48
@@ -16,18 +17,16 @@ SHORTEST_S = 1e-6
 
 
 def distributions(job: Job) -> Section:
-    steps = [trainer.steps for trainer in job.ranks_in_detail]
-    lengths, lost = (
-        np.concatenate([each.end - each.start for each in steps]),
-        np.concatenate([each.lost for each in steps]),
-    )
-    charts = [histogram("Step time", lengths, "model", "step"), histogram("Lost in a step", lost, "waiting", "step")]
+    steps = Columns.join(usual_steps(trainer.steps) for trainer in job.ranks_in_detail)
+    charts = [
+        _histogram("Step time", steps.end - steps.start - steps.profiling, "model"),
+        _histogram("Lost in a step", steps.lost, "waiting"),
+    ]
     lead = "Both scales are logarithmic, so that a rare slow step shows beside the usual ones."
     return Section("distributions", "Steps and waits", lead, list(filter(None, charts)))
 
 
-def histogram(title: str, seconds: Array, colour: str, noun: str, plural: str | None = None) -> Chart | None:
-    seconds = seconds[~np.isnan(seconds)]
+def _histogram(title: str, seconds: Array, colour: str) -> Chart | None:
     powers = np.log10(seconds[seconds >= SHORTEST_S])
     if not len(powers):
         return None
@@ -35,7 +34,7 @@ def histogram(title: str, seconds: Array, colour: str, noun: str, plural: str | 
     counts, edges = np.histogram(powers, BINS, (low, high))
     bins = np.flatnonzero(counts)
     hover = [
-        f"<b>{counted(counts[n], noun, plural)}</b> ({percent(counts[n] / len(seconds))})<br>"
+        f"<b>{counted(counts[n], 'step')}</b> ({percent(counts[n] / len(seconds))})<br>"
         f"{duration(10 ** edges[n])} to {duration(10 ** edges[n + 1])}"
         for n in bins.tolist()
     ]
@@ -50,8 +49,8 @@ def histogram(title: str, seconds: Array, colour: str, noun: str, plural: str | 
         220,
         xaxis={"range": [low, high], "tickvals": numbers(np.log10(ticks)), "ticktext": labels},
         yaxis={"type": "log", "range": [-0.3, math.log10(counts.max()) + 0.2], "dtick": 1, "fixedrange": True}
-        | {"title": {"text": plural or f"{noun}s"}},
+        | {"title": {"text": "steps"}},
     )
     median, p99, longest = map(duration, np.percentile(seconds, [50, 99, 100]))
-    zeros = f" None in {percent(1 - len(powers) / len(seconds))} of them." if len(powers) < len(seconds) else ""
+    zeros = f" Nothing in {percent(1 - len(powers) / len(seconds))} of them." if len(powers) < len(seconds) else ""
     return Chart(title, figure, f"Median {median}, p99 {p99}, longest {longest}.{zeros}")

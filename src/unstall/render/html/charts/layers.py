@@ -21,12 +21,16 @@ def layer_times(report: Report) -> Section | None:
     slowest = sorted(report.layers, key=lambda layer: -layer.forward_ms - (layer.backward_ms or 0))[:MOST_ROWS]
     types = profile.types[:MOST_ROWS]
     about_layers = [
-        (each.name, each.type, f"{size(each.activation_bytes)} of output, {size(each.parameter_bytes)} of parameters")
+        (
+            f"{each.name} {each.type}",
+            f"{size(each.activation_bytes)} of output, {size(each.parameter_bytes)} of parameters",
+        )
         for each in slowest
     ]
     about_types = [(each.type, counted(each.modules, "module")) for each in types]
+    cut = f", the slowest {MOST_ROWS} of {len(report.layers):,}" * (len(report.layers) > MOST_ROWS)
     charts = [
-        Chart(f"The slowest {len(slowest)} of {len(report.layers):,}", _passes(slowest, about_layers)),
+        Chart("By layer" + cut, _passes(slowest, about_layers)),
         Chart("By type", _passes(types, about_types)),
     ]
     return Section("layers", "Layers", f"Time in a typical step, from {counted(profile.steps, 'probed step')}.", charts)

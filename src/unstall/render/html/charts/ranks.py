@@ -16,6 +16,7 @@ from unstall.wording import percent
 SLICES = 160
 MOST_ROWS = 128
 MOST_LABELS = 16
+SMALLEST_SCALE = 30  # percent, so that a healthy job looks it
 
 
 def rank_heat_map(job: Job, clock: JobClock) -> Section | None:
@@ -52,14 +53,15 @@ def _heat_map(shares: Array, sign: int, ranks: Array, group: int, edges: Array) 
     firsts = range(0, len(ranks), group)
     shown = np.array([first + np.argmax(sign * shares[first : first + group], axis=0) for first in firsts])
     axis = TimeAxis.spanning(edges[-1])
+    percents = np.rint(100 * np.take_along_axis(shares, shown, axis=0)).clip(max=100).astype(int)
     trace = {
         "type": "heatmap",
         "x": axis.values(edges),
-        "z": np.rint(100 * np.take_along_axis(shares, shown, axis=0)).astype(int).tolist(),
+        "z": percents.tolist(),
         "customdata": ranks[shown].tolist(),
         "hovertemplate": "<b>Rank %{customdata}</b><br>%{z}% lost<extra></extra>",
         "zmin": 0,
-        "zmax": 100,
+        "zmax": max(SMALLEST_SCALE, int(percents.max())),
         "colorscale": [[0, "--heat-0"], [0.4, "--heat-1"], [1, "--heat-2"]],
         "colorbar": {"ticksuffix": "%", "thickness": 10, "outlinewidth": 0},
         "ygap": 2 * (len(firsts) <= MOST_LABELS),

@@ -30,10 +30,10 @@ class _Panel:
 
 
 def resources(job: Job, clock: JobClock) -> Section:
-    trainer = max(job.ranks_in_detail, key=lambda each: each.lost_s)
+    trainer = max(job.ranks_in_detail, key=lambda each: each.own_lost_s)
     panels = (*_of_the_device(job, trainer), *_of_the_host(job, trainer))
     charts = [chart for panel in panels if (chart := _chart(panel, trainer, clock))]
-    whose = f"The host of rank {trainer.rank}, which lost the most," if len(job.trainers) > 1 else "The host"
+    whose = f"The host of rank {trainer.rank}, which lost the most by itself," if len(job.trainers) > 1 else "The host"
     return Section(
         "machine", "Machine", f"{whose} during the loop. CPU, GPU and reads include other programs'.", charts
     )

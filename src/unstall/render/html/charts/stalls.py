@@ -54,6 +54,7 @@ class _Lanes:
 
     zero: float
     axis: TimeAxis
+    trainer_lane: int = 0
     labels: list[str] = field(default_factory=list)
     bars: dict[tuple[str, str], list[tuple[int, float, float, str]]] = field(default_factory=lambda: defaultdict(list))
 
@@ -70,7 +71,7 @@ class _Lanes:
         for (kind, colour), bars in self.bars.items():
             lanes, starts, lengths, texts = zip(*bars, strict=True)
             outline = {"line": {"color": "--accent", "width": int(colour == "batch")}}  # however short, a batch shows
-            is_named = colour == "awaited" or float(sum(lengths)) >= SMALLEST_SHARE_NAMED * view_s
+            is_named = lanes[0] > self.trainer_lane or float(sum(lengths)) >= SMALLEST_SHARE_NAMED * view_s
             traces.append(
                 {"type": "bar", "orientation": "h", "name": kind, "marker": paint(colour) | outline, "width": 0.62}
                 | {"showlegend": is_named}
@@ -99,14 +100,14 @@ def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
     view = max(start, begins), min(end, stall.end + margin)
 
     lanes = _Lanes(stall.start, TimeAxis.spanning((view[1] - view[0]) / 4))
-    trainer_lane = _add_trainer(lanes, stall, segments)
+    _add_trainer(lanes, stall, segments)
     arrows = []
     for loader in sorted(trainer.loaders, key=lambda loader: not awaited or loader is not awaited[0]):
         own = batch if awaited and loader is awaited[0] else None
         if (lane := _add_workers(lanes, loader, own, (start, end), stall, len(trainer.loaders) > 1)) is not None:
             assert own is not None and awaited is not None
             tail, head = lanes.axis.values([own.end[0] - stall.start, awaited[1].end[0] - stall.start])
-            arrow = {"ax": tail, "ay": lane, "axref": "x", "ayref": "y", "x": head, "y": trainer_lane + 0.3}
+            arrow = {"ax": tail, "ay": lane, "axref": "x", "ayref": "y", "x": head, "y": lanes.trainer_lane + 0.3}
             arrows.append({**arrow, "text": "", "arrowhead": 2, "arrowwidth": 1.5, "arrowcolor": "--ink"})
     x0, x1 = lanes.axis.values([0, stall.end - stall.start])
     band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "x0": x0, "x1": x1, "layer": "below"}
@@ -126,10 +127,10 @@ def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
     return Chart(f"{duration(stall.lost_s)} at step {stall.step:,}", figure, caption, colour_name(stall.bucket.name))
 
 
-def _add_trainer(lanes: _Lanes, stall: Stall, segments: Columns) -> int:
+def _add_trainer(lanes: _Lanes, stall: Stall, segments: Columns) -> None:
     trainer = stall.trainer
     device = lanes.lane("device") if trainer.device != "cpu" else None
-    lane = lanes.lane("trainer")
+    lane = lanes.trainer_lane = lanes.lane("trainer")
     steps = np.searchsorted(trainer.steps.end, segments.start, side="right") + 1
     columns = (segments.start, segments.end, segments.bucket, segments.lost, steps)
     for start, end, code, lost, step in zip(*(column.tolist() for column in columns), strict=True):
@@ -141,7 +142,6 @@ def _add_trainer(lanes: _Lanes, stall: Stall, segments: Columns) -> int:
         )
         if device is not None:
             lanes.add(device, "device busy", "model", start, end - lost, "device busy")
-    return lane
 
 
 def _add_workers(

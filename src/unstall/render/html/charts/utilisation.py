@@ -34,7 +34,7 @@ MOST_MARKS = 80
 MOST_EPOCH_LINES = 40
 SMALLEST_SHARE_NAMED = 0.02
 # A wait this many typical steps long is drawn as the full hole that it is.
-HOLE_STEPS = 2
+HOLE_STEPS = 1.5
 
 
 def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]) -> Section:
