@@ -18,7 +18,7 @@ from unstall.store.columns import Array
 
 BLOCKS = 10
 # How much runs of one script are assumed to differ: when they only wait, and more when they keep a core busy.
-_NOISE_ASLEEP, _NOISE_ON_CPU = 0.012, 0.045
+_NOISE_ASLEEP, _NOISE_ON_CPU = 0.015, 0.045
 _NOISE_OF_A_WAIT = 0.10
 # An interval inside this much either way means that nothing changed.
 SAME_WITHIN = 0.06

@@ -83,7 +83,7 @@ def no_workers(suspect: Suspect) -> Iterator[Claim]:
         lost,
         suspect.waits_in("sampling", "collating"),
         [
-            f"A batch takes {duration(cpu + blocked)} ({percent(cpu / (cpu + blocked))} on CPU); the model waits.",
+            f"A batch takes {duration(cpu + blocked)} ({percent(cpu / max(cpu + blocked, 1e-9))} on CPU).",
             *_about_tags(suspect),
         ],
         fix,
@@ -173,8 +173,11 @@ def _about_tags(suspect: Suspect) -> Iterator[str]:
 
 def _about_workers(suspect: Suspect) -> Iterator[str]:
     replay = suspect.replay
-    if with_best_workers(replay, replay.recorded, suspect.number) == replay.recorded:
+    best = with_best_workers(replay, replay.recorded, suspect.number)
+    if best == replay.recorded:
         yield f"More workers would not help on {counted(replay.recorded.cores.for_workers, 'core')}."
+    elif suspect.setup.workers == suspect.costs.recorded.workers and (gain := suspect.gain(best)):
+        yield f"The most that workers can give here is {gain.speedup:.2f}x, with {best.setups[suspect.number].workers}."
 
 
 def _workers_or(suspect: Suspect, profile: Profile, part: str, advice: str) -> Fix:

@@ -78,6 +78,7 @@ def costs_of(loader: Loader, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
     typical = {part: float(np.median(getattr(batches, part)[later if later.any() else is_made])) for part in _PARTS}
     excess_cpu, excess_blocked = _first_batch_excess(loader, batches, typical, is_made & is_first)
     is_new = (epochs.generation == 0) & ((epochs.workers > 0) | (np.arange(len(epochs)) == 0))
+    # Each pair is on CPU, and blocked. A first batch's excess moves to the worker's start, or to the epoch's head.
     first_use = [
         _first_use(excess, rows, is_made & is_first, is_new, settings.iterable)
         for excess in (excess_cpu, excess_blocked)
