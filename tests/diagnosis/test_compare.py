@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -33,6 +34,12 @@ def test_one_hiccup_is_not_a_regression_but_a_steady_slowdown_is():
     assert compare([job()], [job(after_step=hiccup)]).verdict == "inconclusive"
     slower = compare([job()], [job(step_ms=11.5)])
     assert (slower.verdict, slower.is_slower_than(0.1), slower.is_slower_than(0.2)) == ("slower", True, False)
+
+
+def test_removing_saves_that_fell_in_only_some_blocks_is_clearly_faster():
+    steps = itertools.count(1)
+    saving = job(batches=32, after_step=lambda trainer: trainer.spend(30 * (next(steps) % 5 == 0)))
+    assert compare([saving], [job(batches=32)]).low > 1.2
 
 
 def test_runs_that_scatter_widen_the_interval_and_more_of_them_narrow_it():

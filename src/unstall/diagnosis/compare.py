@@ -12,7 +12,7 @@ from unstall.analysis.job import Job
 from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.analysis.machine import cores_used
 from unstall.diagnosis.finding import Finding
-from unstall.diagnosis.noise import uncertainty
+from unstall.diagnosis.noise import margin_of_difference, margin_of_ratio
 from unstall.diagnosis.report import Report, make_report
 from unstall.store.columns import Array
 
@@ -73,8 +73,7 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
     noise = _NOISE_ASLEEP + _NOISE_ON_CPU * float(busy) ** 2
     old_total, new_total = old_blocks.sum(axis=2), new_blocks.sum(axis=2)
     speedup = float(old_total.mean() / new_total.mean())
-    # Scaled to one mean, the sides' noise is that of their ratio.
-    spread = 1 + uncertainty(old_total / old_total.mean(), new_total / new_total.mean(), noise)
+    spread = 1 + margin_of_ratio(old_total, new_total, noise)
     old_findings, new_findings = _usual_findings(old), _usual_findings(new)
     return Comparison(
         _verdict(speedup / spread, speedup * spread),
@@ -128,7 +127,7 @@ def _side(reports: list[Report], by_sample: bool) -> Side:
 
 
 def _change(before: Array, after: Array, noise: float) -> BucketChange:
-    old, new, margin = float(before.mean()), float(after.mean()), uncertainty(before, after, noise)
+    old, new, margin = float(before.mean()), float(after.mean()), margin_of_difference(before, after, noise)
     return BucketChange(*(seconds * 1000 for seconds in (old, new, new - old - margin, new - old + margin)))
 
 
