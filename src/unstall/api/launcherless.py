@@ -7,20 +7,19 @@ import contextlib
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from unstall.capture.guard import say
 from unstall.capture.install import install, install_from_environment, recording
-from unstall.capture.options import OPTIONS_VARIABLE, RUN_VARIABLE, Options
+from unstall.capture.options import RUN_VARIABLE, Options
+from unstall.capture.probes.monitor import monitoring
 from unstall.errors import UnstallError
 from unstall.store import folders
 from unstall.store.format import SUFFIX
 
 SWITCH, LAYERS_SWITCH, MEMORY_SWITCH = "UNSTALL", "UNSTALL_LAYERS", "UNSTALL_MEMORY"
-_MONITOR_EXIT_S = 5
 
 
 def is_set(switch: str) -> bool:
@@ -29,7 +28,7 @@ def is_set(switch: str) -> bool:
 
 @contextlib.contextmanager
 def monitored_recording(options: Options) -> Iterator[None]:
-    with _monitor(Path(options.folder)), recording(options):
+    with monitoring(options.folder, os.getpid()), recording(options):
         yield
 
 
@@ -51,7 +50,7 @@ def _record_until_exit() -> None:
     options = Options(str(folder), layers=is_set(LAYERS_SWITCH), memory=is_set(MEMORY_SWITCH))
     is_first = job is None or os.environ.get("LOCAL_RANK", "0") == "0"
     if is_first:
-        stack.enter_context(_monitor(folder))
+        stack.enter_context(monitoring(str(folder), os.getpid()))
     os.environ.update(options.variables(os.environ))
     recorder = install(options)
 
@@ -83,28 +82,3 @@ def _is_our_own_program() -> bool:
     """The switch may be exported in the shell where `unstall report` is then run."""
     words = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
     return bool(words) and os.path.basename(words[-1]).removeprefix("-m").partition(".")[0] == "unstall"
-
-
-@contextlib.contextmanager
-def _monitor(folder: Path) -> Iterator[None]:
-    environment = {name: value for name, value in os.environ.items() if name not in (RUN_VARIABLE, OPTIONS_VARIABLE)}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-    try:
-        monitor = subprocess.Popen(
-            [sys.executable, "-m", "unstall.monitor", str(folder), str(os.getpid())],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # out of reach of a notebook's interrupt
-        )
-    except OSError:
-        yield  # the report says that no monitor ran
-        return
-    try:
-        yield
-    finally:
-        # A byte, since forked workers hold the pipe open and closing our end would not reach the monitor.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            monitor.communicate(b"\n", timeout=_MONITOR_EXIT_S)
-        monitor.kill()

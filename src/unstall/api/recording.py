@@ -1,4 +1,4 @@
-"""Recording from inside the training process."""
+"""Recording with no launcher: from inside the training process, or in processes that a cluster starts."""
 
 from __future__ import annotations
 
@@ -10,8 +10,13 @@ from pathlib import Path
 
 from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set, monitored_recording
 from unstall.api.runs import Run
-from unstall.capture.options import Options
+from unstall.capture.options import RUN_VARIABLE, Options
+from unstall.capture.probes.monitor import MONITOR_VARIABLE
+from unstall.errors import UnstallError
+from unstall.settings import parse_settings
 from unstall.store import folders
+
+_handed_out: set[Path] = set()
 
 
 @contextlib.contextmanager
@@ -42,3 +47,22 @@ def record(
     folder = folders.claim(None if out is None else Path(out)).absolute()
     with monitored_recording(dataclasses.replace(options, folder=str(folder))):
         yield Run(folder)
+
+
+def environment(
+    out: str | os.PathLike[str], *, settings: Sequence[str] = (), layers: bool = False, memory: bool = False
+) -> dict[str, str]:
+    """The variables that make a Python record into `out`, for Ray's runtime environment or Spark's executors.
+
+    Each host needs unstall at the same path as this one, and makes the folder if it has none. `settings` is `--set`.
+    """
+    folder = Path(out).absolute()
+    parsed = parse_settings([settings] if isinstance(settings, str) else settings)
+    options = Options(str(folder), settings=list(map(str, parsed)), layers=layers, memory=memory)
+    if folder not in _handed_out and str(folder) != os.environ.get(RUN_VARIABLE):
+        if folder.is_file() or folders.is_run(folder):
+            raise UnstallError(f"{folder} is a file or already holds another job's run: choose a new folder.")
+        with contextlib.suppress(UnstallError):  # it may be a path that only the other hosts can write
+            folders.claim(folder)
+    _handed_out.add(folder)
+    return {**options.variables(os.environ), MONITOR_VARIABLE: "1"}

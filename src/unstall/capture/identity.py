@@ -34,6 +34,8 @@ _LAUNCHERS = (
     ("PMI_RANK", "MPI"),
     ("SLURM_STEP_NUM_TASKS", "srun"),
 )
+# It sets no variable of its own, and the script that it starts need not import it.
+_SET_BY_COMPOSER = ("LOCAL_WORLD_SIZE", "PYTHONUNBUFFERED", "TORCH_NCCL_ASYNC_ERROR_HANDLING")
 _MAX_VALUE_LENGTH = 200
 
 
@@ -82,6 +84,6 @@ def launcher_in(environment: Mapping[str, str]) -> str | None:
     if "NODE_RANK" in environment and "LOCAL_RANK" in environment:
         if "RANK" not in environment:
             return "Lightning"
-        if "composer" in sys.modules:
+        if "composer" in sys.modules or all(name in environment for name in _SET_BY_COMPOSER):
             return "Composer"
     return "multiprocessing" if "--multiprocessing-fork" in sys.orig_argv else None

@@ -26,9 +26,13 @@ from unstall.capture.probes import (
     loader,
     memory,
     modules,
+    monitor,
     optimizer,
     processes,
+    ray,
+    stateful,
     trace,
+    webdataset,
 )
 from unstall.capture.recorder import Recorder
 from unstall.store.folders import CLOSED
@@ -38,7 +42,8 @@ PROBES = (
     trace,  # before `layers`, which skips the steps that are traced
     *(backward, layers, modules),  # in this order, since each wraps what the one before has made
     *(optimizer, collectives, checkpoint, collector, compiler),
-    *(device, memory),
+    *(device, memory, monitor),
+    *(stateful, webdataset, ray),
 )
 
 

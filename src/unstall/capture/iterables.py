@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from time import monotonic_ns
 from typing import Any
 
@@ -25,6 +26,7 @@ class RecordedIterator:
         self.source: Any = iterable
         self.name, self.lines = name, lines
         self.epoch: Epoch | None = None
+        self.described: Mapping[str, Any] = {}
         self._pull = iterables.pull
 
     def __iter__(self) -> Iterator[Any]:
@@ -48,12 +50,18 @@ class Iterables:
         self._start = probe.around(_start, self._before_iter, self._after_iter)
         self.pull = probe.around(lambda recorded: next(recorded.source), self._before_next, self._after_next)
 
-    def iterate(self, iterable: Iterable[Any], name: str | None, lines: Lines, started: bool = False) -> Iterator[Any]:
-        """`lines` is where it was handed to us, if that is known. One that is `started` gets no iter()."""
+    def iterate(
+        self, iterable: Iterable[Any], name: str | None, lines: Lines, started: bool = False, **described: Any
+    ) -> Iterator[Any]:
+        """`lines` is where it was handed to us, if that is known. One that is `started` gets no iter().
+
+        The keywords are further fields of its `notes.Loader`.
+        """
         known = (_torch_class("torch.utils.data.dataloader", name) for name in ("DataLoader", "_BaseDataLoaderIter"))
         if isinstance(iterable, tuple(known)):
             return iter(iterable)  # recorded already, and with its workers
         recorded = RecordedIterator(self, iterable, name, lines)
+        recorded.described = described
         recorded.source = self._start(recorded, started)
         return recorded
 
@@ -82,7 +90,8 @@ class Iterables:
         if number not in session.noted_iterables:
             session.noted_iterables.add(number)
             stack = session.stacks.number(lines)
-            session.writer.note(notes.Loader(number, name, stack, iterable=True, in_order=None, is_dataloader=False))
+            note = notes.Loader(number, name, stack, iterable=True, in_order=None, is_dataloader=False)
+            session.writer.note(dataclasses.replace(note, **recorded.described))
         return number
 
     def _before_next(self, args: Arguments, _: Keywords) -> tuple[LoaderCall, Making] | None:

@@ -6,9 +6,10 @@ import dataclasses
 import multiprocessing
 import sys
 import weakref
+from types import FrameType
 from typing import Any
 
-from unstall.capture import overrides
+from unstall.capture import libraries, overrides
 from unstall.capture.recorder import Recorder
 from unstall.capture.sharding import shards_itself
 from unstall.capture.stacks import Line, is_users, lines_of
@@ -16,6 +17,9 @@ from unstall.store import notes
 from unstall.store.writer import Writer
 
 _MAX_WRAPPERS = 4
+# In these Accelerate, Lightning and Ray Train make a loader anew from the one that is passed to them.
+_REMAKERS = frozenset({"prepare_data_loader", "skip_first_batches", "_reinstantiate_wrapped_cls"})
+_FRAMES_TO_A_REMAKER = 12
 
 
 @dataclasses.dataclass
@@ -26,6 +30,8 @@ class _Identity:
     holder: weakref.ref[Any] | None = None
     used: weakref.ref[Any] | None = None
     is_rebuilt: bool = False
+    is_dispatched: bool = False
+    facts: libraries.Facts = dataclasses.field(default_factory=dict)
     noted: tuple[Writer, notes.Loader] | None = None
 
 
@@ -38,10 +44,23 @@ class LoaderRegistry:
         self._by_origin: dict[tuple[str, tuple[Line, ...]], list[_Identity]] = {}
         self._by_loader: dict[int, _Identity] = {}
         self._overrides = overrides.Overrides(recorder.options)
+        self._facts_of = recorder.probe("libraries").guarded(libraries.facts_of)
 
     def created(self, loader: Any, _result: object = None, error: BaseException | None = None) -> None:
-        if error is None and id(loader) not in self._by_loader:
-            self._identify(loader, loader.dataset, lines_of(sys._getframe()))
+        if error is not None or id(loader) in self._by_loader:
+            return
+        remaker = _remaking_frame(sys._getframe())
+        passed = remaker.f_locals if remaker else {}
+        identity = next(filter(None, map(self._identity_of, passed.values())), None)
+        if identity is None:
+            identity = self._identify(loader, loader.dataset, lines_of(sys._getframe()))
+        else:
+            self._bind(loader, identity)
+        identity.is_dispatched |= passed.get("dispatch_batches") is True
+
+    def _identity_of(self, value: Any) -> _Identity | None:
+        is_adapter = libraries.is_from(value, "accelerate", "DataLoaderAdapter")
+        return self._by_loader.get(id(value.base_dataloader if is_adapter else value))
 
     def prepare(self, loader: Any) -> None:
         """Called before each iter(loader). Frameworks copy and rebuild loaders, so settings are applied this late."""
@@ -51,7 +70,9 @@ class LoaderRegistry:
 
     def number(self, loader: Any) -> int:
         identity = self._by_loader[id(loader)]
-        identity.is_rebuilt |= identity.used is not None and identity.used() is not loader
+        if identity.used is None or identity.used() is not loader:
+            identity.is_rebuilt |= identity.used is not None
+            identity.facts = self._facts_of(libraries.unwrapped(loader.dataset)) or {}
         identity.holder, identity.used = None, weakref.ref(loader)
         self._note(identity, self._describe(identity, loader))
         return identity.number
@@ -77,10 +98,13 @@ class LoaderRegistry:
         identity = next((each for each in known if each.holder is None or each.holder() is None), None)
         if identity is None:
             known.append(identity := _Identity(next(self._recorder.loader_ids), lines))
+        self._bind(loader, identity)
+        return identity
+
+    def _bind(self, loader: Any, identity: _Identity) -> None:
         identity.holder = weakref.ref(loader)
         self._by_loader[id(loader)] = identity
         weakref.finalize(loader, self._by_loader.pop, id(loader), None).atexit = False
-        return identity
 
     def _note(self, identity: _Identity, description: notes.Loader) -> None:
         writer = self._recorder.session.writer
@@ -94,9 +118,10 @@ class LoaderRegistry:
         batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
         stock_batches = loader.batch_sampler is None or type(loader.batch_sampler) is data.BatchSampler
         sampler = getattr(loader.batch_sampler, "sampler", loader.sampler) if stock_batches else loader.batch_sampler
+        dataset = libraries.unwrapped(loader.dataset)
         return notes.Loader(
             identity.number,
-            dataset_name(loader.dataset),
+            dataset_name(dataset),
             stack=self._recorder.session.stacks.number(identity.lines),
             iterable=iterable,
             batch_size=batch_size if type(batch_size) is int else None,
@@ -108,20 +133,34 @@ class LoaderRegistry:
             start_method=_start_method(loader),
             default_collate=loader.collate_fn in (data.default_collate, data.default_convert),
             sampler=None if iterable else type(sampler).__name__,
-            dataset_has_set_epoch=hasattr(type(loader.dataset), "set_epoch"),
+            dataset_has_set_epoch=hasattr(type(dataset), "set_epoch"),
             shards_itself=iterable and shards_itself(loader.dataset),
             is_rebuilt=identity.is_rebuilt,
             overrides=self._overrides.applied_to(loader),
+            library=libraries.library_of(dataset),
+            library_facts=identity.facts,
+            accelerate="dispatch" if identity.is_dispatched else "shard" if dataset is not loader.dataset else None,
         )
 
 
 def dataset_name(dataset: Any, depth: int = _MAX_WRAPPERS) -> str:
     """The class's name, with that of the dataset it wraps: `Subset(Reviews)`."""
+    dataset = libraries.unwrapped(dataset)
+    if label := libraries.label_of(dataset):
+        return f"{type(dataset).__name__}({label})"
     inner = getattr(dataset, "__dict__", {}).get("dataset")
     is_dataset = hasattr(type(inner), "__getitem__") or hasattr(type(inner), "__iter__")
     if depth and is_dataset and type(inner).__module__ != "builtins":
         return f"{type(dataset).__name__}({dataset_name(inner, depth - 1)})"
     return type(dataset).__name__
+
+
+def _remaking_frame(frame: FrameType | None) -> FrameType | None:
+    for _ in range(_FRAMES_TO_A_REMAKER):
+        if frame is None or (frame.f_code.co_name in _REMAKERS and not is_users(frame.f_code.co_filename)):
+            return frame
+        frame = frame.f_back
+    return None
 
 
 def _start_method(loader: Any) -> str:

@@ -6,20 +6,28 @@ import functools
 from types import CodeType, FunctionType
 from typing import Any
 
-_SHARDING_PACKAGES = frozenset({"datasets", "streaming", "litdata", "webdataset"})
+from unstall.capture.libraries import facts_of, library_of
+
 _SHARDING_NAMES = frozenset({"get_worker_info", "split_by_worker"})
 
 
 def shards_itself(dataset: Any) -> bool:
-    inner = getattr(dataset, "__dict__", {}).get("dataset")
-    kinds: list[type] = [type(dataset), type(inner)]
-    return any(map(_class_shards, kinds))
+    return any(map(_shards, (dataset, getattr(dataset, "__dict__", {}).get("dataset"))))
+
+
+def _shards(dataset: Any) -> bool:
+    library = library_of(dataset)
+    kind: type = type(dataset)
+    if library == "webdataset":
+        facts = facts_of(dataset)
+        return bool(facts["split_by_worker"] or facts["resampled"])
+    return library is not None or _class_shards(kind)
 
 
 @functools.lru_cache(maxsize=64)
 def _class_shards(kind: type) -> bool:
     for owner in kind.__mro__:
-        if owner.__module__.partition(".")[0] in _SHARDING_PACKAGES:
+        if owner.__module__.partition(".")[0] == "litdata":
             return True
         if any(isinstance(member, FunctionType) and _asks_which_worker(member) for member in vars(owner).values()):
             return True

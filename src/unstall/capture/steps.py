@@ -47,6 +47,11 @@ class StepCounter:
         self.pulls += 1
         self._source, self._fresh_batch = source, True
 
+    def regrouped(self, source: Source) -> None:
+        """A batch that was cut from what was pulled, so that pulls and batches do not go one to one."""
+        source.unused += 1
+        self._source, self._fresh_batch = source, True
+
     def backward_ended(self) -> None:
         self._backwards += 1
         self.awaits_backward = False

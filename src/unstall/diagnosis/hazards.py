@@ -22,10 +22,17 @@ SMALLEST_GROWTH_BYTES = 50e6
 FEWEST_MEMORY_SAMPLES = 6
 SMALLEST_FREE_SHM_SHARE = 0.1
 LARGEST_PADDING_SHARE = 0.3
+_SPLITTERS: dict[tuple[str | None, str], str] = {
+    ("webdataset", "worker"): "Put webdataset.split_by_worker after the list of shards.",
+    ("webdataset", "rank"): "Give each rank its own shards: nodesplitter=webdataset.split_by_node",
+    ("datasets", "rank"): "Give each rank its own share: split_dataset_by_node(dataset, rank, world_size)",
+    ("ray", "rank"): "Pass the dataset to the trainer, and read ray.train.get_dataset_shard() in each rank.",
+}
 
 
 def find_hazards(job: Job) -> list[Hazard]:
-    return [hazard for find in (duplicate_data, memory_growth, shm_pressure, padding_waste) for hazard in find(job)]
+    finders = duplicate_data, streaming_mistakes, memory_growth, shm_pressure, padding_waste
+    return [hazard for find in finders for hazard in find(job)]
 
 
 def duplicate_data(job: Job) -> Iterator[Hazard]:
@@ -33,18 +40,21 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
     holders: dict[tuple[str, bool, tuple[int, ...]], set[tuple[int, int]]] = defaultdict(set)
     for trainer in job.ranks_in_detail:
         for loader in trainer.loaders:
+            if loader.settings.accelerate == "dispatch" and trainer.rank:
+                continue  # its workers read ahead, but only rank 0's batches are used
             for worker, prints in _first_fingerprints(loader):
                 if len(set(prints)) >= FEWEST_MATCHING_BATCHES:
                     # Every rank may well evaluate on all the data.
                     rank = trainer.rank if trainer.trains_on(loader) else job.trainers[0].rank
                     holders[loader.name, loader.settings.iterable, prints].add((rank, worker))
+    libraries = {each.name: each.settings.library for trainer in job.ranks_in_detail for each in trainer.loaders}
     said = set()
     for (name, is_iterable, _), same in holders.items():
         ranks = sorted({rank for rank, _ in same})
         for who, count in (("rank", len(ranks)), ("worker", len({worker for _, worker in same}) * is_iterable)):
             if count > 1 and (name, who) not in said:
                 said.add((name, who))
-                fix = (
+                fix = _SPLITTERS.get((libraries[name], who)) or (
                     "Give each worker its own share, by torch.utils.data.get_worker_info()."
                     if who == "worker"
                     else "Give each rank its own share"
@@ -68,6 +78,35 @@ def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]
     shortest = min((len(prints) for prints in streams.values() if len(prints) >= FEWEST_MATCHING_BATCHES), default=0)
     for worker, prints in streams.items():
         yield worker, tuple(prints[:shortest])
+
+
+def streaming_mistakes(job: Job) -> Iterator[Hazard]:
+    """MosaicML Streaming deals samples out to ranks and workers by itself, in runs of its own batch size."""
+    trainer = job.ranks_in_detail[0]
+    for loader in trainer.loaders:
+        settings, ranks = loader.settings, trainer.world_size
+        if settings.library != "streaming":
+            continue
+        own, loaders = settings.library_facts.get("batch_size"), settings.batch_size
+        if own and loaders and own != loaders:
+            yield Hazard(
+                "batch_size_mismatch",
+                f"The {loader.name} loader and its dataset have different batch sizes",
+                [
+                    f"The dataset deals samples to workers {own:,} at a time, and the loader batches {loaders:,}.",
+                    "Workers can then end on short batches, and a resumed run repeats or skips samples.",
+                ],
+                f"StreamingDataset(batch_size={loaders}): it is the size on one rank, as the DataLoader's is.",
+                loader.name,
+            )
+        if settings.accelerate and ranks > 1:
+            yield Hazard(
+                "split_twice",
+                f"Only one sample in {ranks} of the {loader.name} loader is trained on",
+                ["The dataset gives each rank its share, and Accelerate splits that share among the ranks again."],
+                "Leave this loader out of prepare(); with Trainer, return it from get_train_dataloader().",
+                loader.name,
+            )
 
 
 def memory_growth(job: Job) -> Iterator[Hazard]:

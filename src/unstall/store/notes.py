@@ -208,6 +208,9 @@ class Loader(Note):
     overrides: dict[str, Setting] = field(default_factory=dict)
     is_rebuilt: bool = False  # its lines made it anew after it had been used
     is_dataloader: bool = True  # False for an iterable given to `unstall.batches`, which has none of the settings
+    library: str | None = None  # the package that streams its data: streaming, datasets, webdataset, litdata or ray
+    library_facts: dict[str, Setting] = field(default_factory=dict)  # in that package's terms
+    accelerate: str | None = None  # how Accelerate deals an iterable out to several ranks: "dispatch" or "shard"
 
 
 @dataclass(frozen=True)
