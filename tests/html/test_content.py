@@ -45,7 +45,7 @@ def test_a_million_steps_fit_and_keep_their_one_spike():
     assert len(page.encode()) <= LARGEST_PAGE
     spikes = [trace for trace in figures_in(page)["utilisation-0"]["data"] if "customdata" in trace]
     assert max(max(trace["y"]) for trace in spikes) == pytest.approx(300, abs=0.01)
-    assert "300 ms at step 654,321" in page
+    assert "at step 654,321: 300 ms lost to input" in page
 
 
 def test_1024_ranks_fit_and_the_one_that_waits_is_not_lost_among_them():

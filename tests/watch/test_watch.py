@@ -139,6 +139,15 @@ def test_it_goes_on_until_the_launcher_has_ended(job):
     assert [moment.has_ended for moment in watched] == [True]
 
 
+def test_a_window_that_holds_no_step_says_so(job):
+    job.train(10)
+    job.trainer.do(Activity.CHECKPOINT, 5000)
+    job.trainer.writer.flush(last=True)
+    assert [status_line(each) for each in job.watched()] == [
+        f"{job.folder}: no step in the last 2.00 s (see --window); ended"
+    ]
+
+
 def test_damage_is_named_and_what_came_before_it_is_shown(job):
     job.train(10)
     with open(job.trainer.writer.path, "ab") as file:

@@ -29,6 +29,14 @@ def covered(trainer: Trainer, edges: Array) -> Array:
     return np.diff(edges.clip(trainer.start, trainer.end))
 
 
+def round_ends(trainer: Trainer) -> Array:
+    """Workers deliver in turns, so waits repeat every few steps. Each such round's end; with few, each step's."""
+    busiest = max(trainer.loaders, key=lambda loader: len(loader.pulls), default=None)
+    steps = max(1, int(busiest.epochs.workers.max())) if busiest else 1
+    ends = trainer.steps.end
+    return ends[steps - 1 :: steps] if len(ends) >= steps * FEWEST_STEPS_TO_ALIGN else ends
+
+
 def edges_between_steps(step_ends: Array, length: float, slices: int) -> Array:
     """About even, but never through a step, or each slice would show which part of the step it happened to hit."""
     even = np.linspace(0, length, slices + 1)

@@ -69,9 +69,11 @@ def worst_stalls(job: Job, clock: JobClock, waits: Columns, count: int) -> dict[
     of_each_kind = order[np.sort(np.unique(waits.bucket[order], return_index=True)[1])]
     notable = of_each_kind[waits.lost[of_each_kind] >= _NOTABLE_SHARE * waits.lost.max(initial=0)]
     order = order[waits.lost[order] >= _SMALLEST_SHARE * waits.lost.max(initial=0)]
-    stalls = {}
-    for row in sorted(list(dict.fromkeys([*notable.tolist(), *order.tolist()]))[:count], key=lambda n: -waits.lost[n]):
-        trainer = job.trainers[waits.trainer[row]]
-        zero, bucket = clock.zero(trainer.log), Bucket(waits.bucket[row])
-        stalls[row] = Stall(trainer, waits.start[row] + zero, waits.end[row] + zero, bucket, float(waits.lost[row]))
-    return stalls
+    by_step: dict[int, tuple[int, Stall]] = {}  # one timeline shows all the waits of a step
+    for row in [*notable.tolist(), *order.tolist()]:
+        if len(by_step) < count:
+            trainer = job.trainers[waits.trainer[row]]
+            zero, bucket = clock.zero(trainer.log), Bucket(waits.bucket[row])
+            stall = Stall(trainer, waits.start[row] + zero, waits.end[row] + zero, bucket, float(waits.lost[row]))
+            by_step.setdefault(stall.step, (row, stall))
+    return dict(sorted(by_step.values(), key=lambda item: -item[1].lost_s))

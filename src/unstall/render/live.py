@@ -14,7 +14,8 @@ from unstall.analysis.recent import has_ended, recent_job
 from unstall.diagnosis.report import make_report
 from unstall.render.console import make_console, show, unbroken
 from unstall.render.watch import Moment, finding_line, screen, status_line
-from unstall.store.follow import Follower
+from unstall.store.follow import FollowedLog, Follower
+from unstall.store.format import MARKS
 from unstall.wording import duration
 
 # Recorded processes write twice a second, even when they hang.
@@ -35,16 +36,20 @@ def moments(
         if follower.bytes_read > bytes_read:
             heard_at, bytes_read = began, follower.bytes_read
         ended, silence = has_ended(recording), began - heard_at
-        is_silent = silence >= SILENT_S and not ended
-        state = f"nothing written for {duration(silence)}: it may have been killed" if is_silent else "running"
+        state = (
+            f"nothing written for {duration(silence)}: it may have been killed" if silence >= SILENT_S else "running"
+        )
+        state = "ended" if ended else state
         try:
             job = recent_job(recording)
         except NothingRecorded:
-            if ended or (recording.damage and not recording.logs):
+            is_cut = any(isinstance(log, FollowedLog) and log.forgotten[MARKS] for log in recording.logs)
+            if not is_cut and (ended or (recording.damage and not recording.logs)):
                 raise
-            moment = Moment(f"{follower.folder}: no step yet; {state}")
+            when = f"in the last {duration(follower.window_s)} (see --window)" if is_cut else "yet"
+            moment = Moment(f"{follower.folder}: no step {when}; {state}", ended)
         else:
-            moment = Moment("ended" if ended else state, ended, job, make_report(job))
+            moment = Moment(state, ended, job, make_report(job))
         worked = clock() - began
         yield moment
         if ended:

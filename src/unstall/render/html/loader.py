@@ -25,7 +25,7 @@ _PERCENTILES = ("min", "p50", "p75", "p90", "p95", "p99", "max")
 def loader_page(profile: LoaderProfile) -> str:
     first, *rest = blocks_of(_parts(profile))
     times = [_percentiles("Waiting in next()", profile.batch_ms, "waiting")]
-    times += [_percentiles(f"Making: {each.name}", each.make_ms, "batch") for each in profile.levels if each.make_ms]
+    times += [_percentiles(f"Making: {each.name}", each.make_ms, "series-4") for each in profile.levels if each.make_ms]
     costs = [chart for level in profile.levels for chart in _costs(level, len(profile.levels) > 1)]
     sections = [
         Section("batches", "Time for a batch", "From the quickest batch to the slowest.", times),

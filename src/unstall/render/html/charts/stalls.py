@@ -70,7 +70,7 @@ class _Lanes:
         traces = []
         for (kind, colour), bars in self.bars.items():
             lanes, starts, lengths, texts = zip(*bars, strict=True)
-            outline = {"line": {"color": "--accent", "width": int(colour == "batch")}}  # however short, a batch shows
+            outline = {"line": {"color": "--outline", "width": int(colour == "batch")}}  # however short, a batch shows
             is_named = lanes[0] > self.trainer_lane or float(sum(lengths)) >= SMALLEST_SHARE_NAMED * view_s
             traces.append(
                 {"type": "bar", "orientation": "h", "name": kind, "marker": paint(colour) | outline, "width": 0.62}

@@ -10,7 +10,14 @@ from unstall.analysis.arrays import ratio
 from unstall.analysis.job import Job
 from unstall.analysis.job_clock import JobClock
 from unstall.analysis.ledger import Bucket
-from unstall.analysis.slices import covered, edges_between_steps, highest_in_slices, lost_in_slices, stretches
+from unstall.analysis.slices import (
+    covered,
+    edges_between_steps,
+    highest_in_slices,
+    lost_in_slices,
+    round_ends,
+    stretches,
+)
 from unstall.analysis.trainer import Trainer
 from unstall.render.html.figures import (
     Chart,
@@ -33,8 +40,8 @@ SLICES = 500
 MOST_MARKS = 80
 MOST_EPOCH_LINES = 40
 SMALLEST_SHARE_NAMED = 0.02
-# A wait this many typical steps long is drawn as the full hole that it is.
-HOLE_STEPS = 1.5
+# A wait this many typical rounds of steps long is drawn as the full hole that it is.
+HOLE_ROUNDS = 1.5
 
 
 def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]) -> Section:
@@ -66,10 +73,10 @@ def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]
 
 
 def _edges(lead: Trainer, clock: JobClock, waits: Columns) -> Array:
-    steps = lead.steps
-    edges = edges_between_steps(steps.end - clock.zero(lead.log), clock.length, SLICES)
-    typical = float(np.median(steps.end - steps.start)) if len(steps) else np.inf
-    holes = waits[waits.lost >= max(HOLE_STEPS * typical, clock.length / SLICES / 2)]
+    ends = round_ends(lead) - clock.zero(lead.log)
+    edges = edges_between_steps(ends, clock.length, SLICES // 2)
+    typical = float(np.median(np.diff(ends, prepend=0))) if len(ends) else np.inf
+    holes = waits[waits.lost >= max(HOLE_ROUNDS * typical, clock.length / SLICES / 2)]
     edges = np.union1d(edges, np.concatenate([holes.start, holes.end]))
     return edges[np.diff(edges, prepend=-1) > 1e-6]
 
