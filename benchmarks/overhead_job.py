@@ -1,0 +1,94 @@
+"""The training job that overhead.py measures. It runs a block of steps each time that it is asked to.
+
+python benchmarks/overhead_job.py WORKLOAD INSTRUMENTATION FOLDER
+"""
+
+import contextlib
+import io
+import json
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+BATCHES_AN_EPOCH = 500
+DECODING_STEP_WIDTH = 832
+
+
+class Pictures(Dataset):
+    def __init__(self):
+        from PIL import Image
+
+        self.jpeg = io.BytesIO()
+        Image.effect_noise((256, 256), 40).convert("RGB").save(self.jpeg, "JPEG")
+
+    def __len__(self):
+        return 16 * BATCHES_AN_EPOCH
+
+    def __getitem__(self, index):
+        from PIL import Image
+
+        picture = Image.open(io.BytesIO(self.jpeg.getvalue())).convert("L").resize((32, 32))
+        return torch.frombuffer(bytearray(picture.tobytes()), dtype=torch.uint8).float() / 255, 0
+
+
+def build(workload):
+    if workload == "decoding":
+        width = DECODING_STEP_WIDTH
+        layers = [nn.Linear(1024, width), *(nn.Linear(width, width) for _ in range(10)), nn.Linear(width, 4)]
+        return nn.Sequential(*layers), DataLoader(Pictures(), 16, num_workers=1, persistent_workers=True)
+    batch = 1024 if workload == "rows" else 8
+    rows = batch * BATCHES_AN_EPOCH
+    # Modules that do nothing, so that what a tool adds to each is not lost in their own work.
+    more = [nn.Identity() for _ in range(196 if workload == "modules" else 0)]
+    model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), *more, nn.Linear(16, 4))
+    return model, DataLoader(TensorDataset(torch.randn(rows, 16), torch.zeros(rows, dtype=torch.long)), batch)
+
+
+def steps(workload, instrumentation):
+    model, loader = build(workload)
+    optimizer, criterion = torch.optim.SGD(model.parameters(), 1e-6), nn.CrossEntropyLoss()
+    around = contextlib.nullcontext
+    if instrumentation == "traceml":
+        import traceml_ai
+
+        traceml_ai.init(mode="auto")
+        around = traceml_ai.trace_step
+    while True:
+        for inputs, labels in loader:
+            with around(model):
+                optimizer.zero_grad()
+                criterion(model(inputs), labels).backward()
+                optimizer.step()
+            yield
+
+
+def cpu_s(workers):
+    """Of all threads, here and in the workers. Linux numbers a process's CPU clock by its id."""
+    return time.process_time() + sum(time.clock_gettime(~worker.pid << 3 | 2) for worker in workers)
+
+
+def main(workload, instrumentation, folder):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    loop, process, profiler = steps(workload, instrumentation), psutil.Process(), None
+    with open(folder / "ask") as asked, open(folder / "answer", "w", buffering=1) as answer:
+        for count in map(int, asked):
+            workers = process.children()
+            with torch.profiler.profile() if instrumentation == "torch" else contextlib.nullcontext() as profiler:
+                next(loop)  # the caches are another job's
+                cpu, start = cpu_s(workers), time.perf_counter()
+                for _ in range(count):
+                    next(loop)
+                wall, cpu = time.perf_counter() - start, cpu_s(workers) - cpu
+            print(json.dumps({"wall": wall / count, "cpu": cpu / count, "rss": process.memory_info().rss}), file=answer)
+    if profiler is not None:
+        profiler.export_chrome_trace(str(folder / "out" / "trace.json"))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
