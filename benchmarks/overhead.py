@@ -3,10 +3,12 @@
 python benchmarks/overhead.py [step|modules|rows|decoding|start|disk|memory|workers]... [--tools NAME,...]
 
 Whole runs differ by more than most of these effects. So one job for each tool stays alive, the jobs take turns at
-short blocks of steps, and each block is set against the same round's block with no tool. The control has no tool either.
+short blocks of steps, and each block is set against the same round's block with no tool.
+The control has no tool either.
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import os
@@ -173,9 +175,8 @@ def start(tools, rounds=3):
     bare = statistics.median(took.pop(BARE))
     print(f"\nstart: a job of 20 steps takes {bare:.2f} s with no tool; added, with the report")
     for tool, times in took.items():
-        print(
-            f"  {tool:15}{statistics.median(times) - bare:+6.2f} s ({min(times) - bare:+.2f} to {max(times) - bare:+.2f})"
-        )
+        added = [each - bare for each in times]
+        print(f"  {tool:15}{statistics.median(added):+6.2f} s ({min(added):+.2f} to {max(added):+.2f})")
     return against_traceml({tool: statistics.median(times) - bare for tool, times in took.items()}, 1 / 5, "a fifth")
 
 
@@ -235,6 +236,7 @@ def main():
     tools = list(dict.fromkeys([*arguments.tools.split(","), OURS]))
     for name in {*arguments.parts} - {*PARTS} | {*tools} - {*TOOLS}:
         parser.error(f"{name} is no part ({', '.join(PARTS)}) and no tool ({', '.join(TOOLS)})")
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as pip does for what it installs
     are_met = [PARTS[name](tools) for name in arguments.parts or PARTS]
     return not all(are_met)
 

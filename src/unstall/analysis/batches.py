@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import find, sum_by, take
+from unstall.analysis.arrays import find, last_where, sum_by, take
 from unstall.analysis.stacks import TRAINER
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog
-from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, PULL_TAGS, SENDS, TAGS, UNKNOWN, Table
+from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, PULL_TAGS, SENDS, TAGS, UNKNOWN, Outcome, Table
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ def batch_key(*parts: Array) -> Array:
     return key
 
 
-def join_makers(trainer: ProcessLog, epochs: Columns, worker_logs: dict[int, list[ProcessLog]]) -> Makers:
+def join_makers(
+    trainer: ProcessLog, epochs: Columns, pulls: Columns, worker_logs: dict[int, list[ProcessLog]]
+) -> Makers:
     """`worker_logs` holds the workers of the trainer's host, by process id."""
     workers = trainer.rows(EPOCH_WORKERS)
     workers = workers[find(epochs.id, workers.epoch) >= 0]
@@ -52,7 +54,7 @@ def join_makers(trainer: ProcessLog, epochs: Columns, worker_logs: dict[int, lis
         **{name: take(getattr(fetchers, column), fetcher, np.nan) for name, column in _FETCHER_COLUMNS.items()},
     )
 
-    batches = batches[batches.in_process == (batches.process == TRAINER)]
+    batches = _with_skipped(batches[batches.in_process == (batches.process == TRAINER)], pulls)
     worker = find(worker_key, batch_key(batches.process, batches.generation))
     send = find(*(batch_key(rows.process, rows.generation, rows.seq) for rows in (sends, batches)))
     batches = batches.replace(
@@ -64,6 +66,41 @@ def join_makers(trainer: ProcessLog, epochs: Columns, worker_logs: dict[int, lis
         blocked=(batches.end - batches.start - batches.cpu - np.nan_to_num(batches.run_queue)).clip(min=0),
     )
     return Makers(logs, workers, batches[batches.epoch >= 0].sorted_by("start"))
+
+
+def _with_skipped(batches: Columns, pulls: Columns) -> Columns:
+    """Of very quick in-process batches only some have a row. The others are like the last of those, but for time."""
+    if not batches.in_process.any():
+        return batches
+    rows = np.flatnonzero(batches.in_process)
+    pulls = pulls[(pulls.worker == UNKNOWN) & (pulls.outcome == Outcome.BATCH)].sorted_by("epoch")
+    row = take(
+        rows, find(batch_key(batches.generation[rows], batches.seq[rows]), batch_key(pulls.epoch, pulls.seq)), -1
+    )
+    latest = last_where(row >= 0)
+    skipped = np.flatnonzero((row < 0) & (take(pulls.epoch, latest, -1) == pulls.epoch))
+    if not len(skipped):
+        return batches
+    like, its_pull, own = batches[row[latest[skipped]]], latest[skipped], pulls[skipped]
+    # A pull that is no longer than the measured one holds a fetch as long as that one's. Any excess is in the fetch.
+    usual = like.end - like.start
+    available = (own.end - own.start - own.sampler).clip(min=0)
+    around = np.minimum((pulls.end - pulls.start - pulls.sampler)[its_pull] - usual, available - usual).clip(min=0)
+    took = available - around
+    unknown = np.full(len(own), np.nan)
+    filled = like.replace(
+        seq=own.seq,
+        start=own.end - around / 2 - took,
+        end=own.end - around / 2,
+        collate=np.minimum(like.collate, took),
+        cpu=(took - (own.end - own.start - own.cpu).clip(min=0)).clip(min=0),
+        run_queue=np.minimum(like.run_queue, 0),
+        helper_cpu=np.zeros(len(own)),
+        first=unknown,
+        slowest=unknown,
+        fingerprint=np.zeros_like(like.fingerprint),
+    )
+    return Columns.join([batches, filled])
 
 
 def tag_counts(logs: list[ProcessLog], epochs: Columns, batches: Columns) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
 from unstall.store.tables import Activity
-from unstall.wording import counted, duration, ranks_named
+from unstall.wording import counted, duration, percent, ranks_named
 
 # A killed worker loses its last moments; more unlinked batches than this were never recorded.
 _MISSING_BATCHES_SHARE = 0.5
@@ -37,6 +37,7 @@ def caveats(job: Job) -> list[str]:
                 *_about_the_ending(job),
                 *job.recording.damage,
                 *_about_gaps(job),
+                *_about_the_cap(job),
                 *_about_loaders(job),
                 *_about_devices(job),
             ]
@@ -78,6 +79,21 @@ def _about_gaps(job: Job) -> Iterator[str]:
         yield "No monitor ran on a host of this job, so its CPU, memory and disk figures are unknown."
     if not any(trainer.loaders for trainer in job.trainers):
         yield "No DataLoader was seen, so samples a second are unknown: wrap any other loader in unstall.batches()."
+
+
+def _about_the_cap(job: Job) -> Iterator[str]:
+    trainer = max(job.ranks_in_detail, key=lambda trainer: trainer.thinned.seconds)
+    if not (later := trainer.thinned).seconds:
+        return
+    yield (
+        f"The cap on disk (--max-disk) was reached {duration(trainer.loop_s)} into the loop. The counts and the ledger "
+        f"cover all of it; causes, lines and loaders cover that first part, which waited "
+        f"{percent(trainer.lost_s / trainer.loop_s)} of the time. "
+        f"The rest waited {percent(later.lost.sum() / later.seconds)}."
+    )
+    start, end, lost = np.array([[trainer.end], [trainer.end + later.seconds], [later.lost.sum()]])
+    for hot in trainer.stacks.spread(start, end, lost).hottest()[:1]:
+        yield f"After the cap, the trainer was most often found waiting at {hot.where.file}:{hot.where.line}."
 
 
 def _about_loaders(job: Job) -> Iterator[str]:

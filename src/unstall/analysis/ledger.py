@@ -44,9 +44,15 @@ _BUCKETS = {
     Activity.SYNC: Bucket.sync,
     Activity.PEERS: Bucket.peers,
 }
-_BUCKET_OF = np.array([_BUCKETS.get(code, Bucket.other) for code in range(256)], dtype=np.uint8)
 _FORWARDS = (Activity.FORWARD, Activity.COMPILED)
 SAME_INSTANT_S = 1e-7
+
+
+def bucket_of(activity: int) -> Bucket:
+    return _BUCKETS.get(activity, Bucket.other)
+
+
+_BUCKET_OF = np.array([bucket_of(code) for code in range(256)], dtype=np.uint8)
 
 
 def build_timeline(marks: Columns, step_times: Array, collections: Columns, loop: tuple[float, float]) -> Columns:

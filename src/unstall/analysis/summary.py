@@ -7,17 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unstall.analysis.arrays import sum_by
 from unstall.analysis.caveats import caveats, is_complete
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
 from unstall.analysis.devices import DeviceSummary, summarise_device
 from unstall.analysis.job import Job
 from unstall.analysis.layers import LayerProfile, LayerSummary, profile_layers
-from unstall.analysis.ledger import Bucket, by_bucket
+from unstall.analysis.ledger import Bucket
 from unstall.analysis.lines import bucket_profile
 from unstall.analysis.loader_summary import LoaderSummary, known_sum, summarise_loader
 from unstall.analysis.loaders import delivered_counts
 from unstall.analysis.loop import usual_steps
 from unstall.analysis.machine import HostUse, ProcessUse, host_use, process_use
+from unstall.analysis.own_cost import OwnCost, own_cost
 from unstall.analysis.stacks import HotLine, Profile
 from unstall.analysis.statistics import Spread, spread_ms
 from unstall.analysis.traces import TraceSummary, summarise_traces
@@ -46,6 +48,7 @@ class Summary:
     pulls: int
     startup_s: float | None
     loop_s: float
+    detailed_s: float  # its first part, if the cap on disk was reached: of the rest there are only the totals
     shutdown_s: float | None
     waiting_share: float
     steps_per_s: float
@@ -66,6 +69,7 @@ class Summary:
     trace: TraceSummary | None
     spans: list[SpanSummary]
     counts: dict[str, float]
+    own_cost: OwnCost
     notes: list[str]
 
 
@@ -73,10 +77,13 @@ def summarise(job: Job) -> Summary:
     trainers, launch = job.trainers, job.launch
     lead = max(trainers, key=lambda trainer: len(trainer.steps))
     detailed = job.ranks_in_detail
-    lost = _mean_by_bucket(trainers, lambda trainer: trainer.timeline.lost)
+    lost = _mean_by_bucket(trainers, lambda trainer: (trainer.timeline.lost, trainer.thinned.lost))
+    ledger = _mean_by_bucket(trainers, lambda each: (each.timeline.end - each.timeline.start, each.thinned.ledger))
+    loop_s = job.loop_s + sum(trainer.thinned.seconds for trainer in trainers) / len(trainers)
+    steps = len(lead.steps) + lead.thinned.steps
     launcher = job.monitor_of(lead)
     ending = launcher.last(notes.Exit) if launcher else None
-    eval_steps = int(lead.steps.is_eval.sum())
+    eval_steps = int(lead.steps.is_eval.sum()) + lead.thinned.eval_steps
     usual = usual_steps(lead.steps)
     profile = next(filter(None, map(profile_layers, trainers)), None)
     return Summary(
@@ -87,19 +94,20 @@ def summarise(job: Job) -> Summary:
         complete=is_complete(job),
         device=lead.device,
         ranks=len(trainers),
-        steps=len(lead.steps),
-        train_steps=len(lead.steps) - eval_steps,
+        steps=steps,
+        train_steps=steps - eval_steps,
         eval_steps=eval_steps,
-        updates=lead.updates,
-        pulls=sum(int(loader.delivered.is_outermost.sum()) for loader in lead.loaders),
+        updates=lead.updates + lead.thinned.updates,
+        pulls=sum(int(loader.delivered.is_outermost.sum()) for loader in lead.loaders) + lead.thinned.pulls,
         startup_s=lead.start - launcher.origin if launcher and launch else None,
-        loop_s=job.loop_s,
-        shutdown_s=ending.time * NANOSECOND - lead.end if ending else None,
-        waiting_share=sum(lost.values()) / job.loop_s,
-        steps_per_s=len(lead.steps) / job.loop_s,
+        loop_s=loop_s,
+        detailed_s=job.loop_s,
+        shutdown_s=ending.time * NANOSECOND - lead.end - lead.thinned.seconds if ending else None,
+        waiting_share=sum(lost.values()) / loop_s,
+        steps_per_s=steps / loop_s,
         samples_per_s=_rate(job, "samples"),
         tokens_per_s=_rate(job, "tokens"),
-        ledger=_mean_by_bucket(trainers, lambda trainer: trainer.timeline.end - trainer.timeline.start),
+        ledger=ledger,
         lost=lost,
         probed_steps=int(lead.steps.is_probed.sum()),
         step_ms=spread_ms(usual.end - usual.start - usual.profiling),
@@ -116,6 +124,7 @@ def summarise(job: Job) -> Summary:
         trace=summarise_traces([trainer.log for trainer in trainers]),
         spans=summarise_spans(job.recording),
         counts=summarise_counts(job.recording),
+        own_cost=own_cost(job, lead),
         notes=caveats(job),
     )
 
@@ -133,9 +142,13 @@ def _rate(job: Job, column: str) -> float | None:
     return sum(filter(None, counts)) / job.loop_s if any(count is not None for count in counts) else None
 
 
-def _mean_by_bucket(trainers: list[Trainer], seconds: Callable[[Trainer], Array]) -> dict[str, float]:
-    ledgers = [by_bucket(trainer.timeline, seconds(trainer)) for trainer in trainers]
-    return {bucket.name: sum(ledger[bucket.name] for ledger in ledgers) / len(ledgers) for bucket in Bucket}
+def _mean_by_bucket(trainers: list[Trainer], seconds: Callable[[Trainer], tuple[Array, Array]]) -> dict[str, float]:
+    """`seconds` gives those of each segment of the timeline, and those of each bucket after it."""
+    totals = np.zeros(len(Bucket))
+    for trainer in trainers:
+        in_detail, thinned = seconds(trainer)
+        totals += sum_by(trainer.timeline.bucket, in_detail, len(Bucket)) + thinned
+    return {bucket.name: float(totals[bucket]) / len(trainers) for bucket in Bucket}
 
 
 def _hottest(trainers: list[Trainer], bucket: Bucket, ranks: int) -> list[HotLine]:

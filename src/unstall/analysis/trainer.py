@@ -21,6 +21,7 @@ from unstall.analysis.loop import (
     with_probing,
 )
 from unstall.analysis.stacks import TRAINER, StackBook
+from unstall.analysis.thinned import Thinned, is_thinned, thinned_after
 from unstall.store import notes, tables
 from unstall.store.columns import Columns
 from unstall.store.format import MARKS
@@ -46,6 +47,11 @@ class Trainer:
     @property
     def loop_s(self) -> float:
         return self.end - self.start
+
+    @functools.cached_property
+    def thinned(self) -> Thinned:
+        """What came after `end`, if the run reached its cap on disk."""
+        return thinned_after(self.log, self.thread, self.end, self.has_model)
 
     @functools.cached_property
     def lost_s(self) -> float:
@@ -102,12 +108,15 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     loop = widen_to_marks(loop_bounds(marks, steps, epochs[is_own], own_pulls), marked)
     if loop is None:
         return None
-    progress = log.rows(tables.DEVICE_PROGRESS, thread)  # the loop is over once the device has done its part
-    loop = loop[0], float(progress.done[progress.queued <= loop[1] + ledger.SAME_INSTANT_S].max(initial=loop[1]))
+    if is_thinned(log, thread):  # its totals go on from the last mark
+        loop = loop[0], float(marks.time[-1]) if len(marks) > 1 else loop[1]
+    else:  # the loop is over once the device has done its part
+        progress = log.rows(tables.DEVICE_PROGRESS, thread)
+        loop = loop[0], float(progress.done[progress.queued <= loop[1] + ledger.SAME_INSTANT_S].max(initial=loop[1]))
     pulls, teardowns = (rows[(rows.end > loop[0]) & (rows.start < loop[1])] for rows in (pulls, teardowns))
     epochs = epochs[np.isin(epochs.id, pulls.epoch) | ((epochs.start >= loop[0]) & (epochs.start < loop[1]))]
 
-    makers = join_makers(log, epochs, worker_logs)
+    makers = join_makers(log, epochs, pulls, worker_logs)
     stacks = StackBook(makers.logs, thread)
     timeline = _timeline(log, thread, marks, steps, stacks, loop)
     calls = charge_calls(outermost_calls(epochs, pulls, teardowns, thread), timeline)
@@ -147,7 +156,9 @@ def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
     """A killed or running process may be in the middle of something, which has lasted until its last record."""
     marks = log.marks(thread)
     time = np.maximum.accumulate(marks.time)
-    last_word = max(time.max(initial=log.origin), log.rows(tables.USAGE).time.max(initial=log.origin))
+    last_word = time.max(initial=log.origin)
+    if not is_thinned(log, thread):
+        last_word = log.rows(tables.USAGE).time.max(initial=last_word)
     return Columns(
         time=np.append(time, last_word),
         activity=np.append(marks.activity, np.uint8(Activity.OTHER)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import zlib
 from collections.abc import Iterator, Mapping
@@ -33,8 +34,8 @@ def describe(batch: Any, tensor: type) -> Contents:
 
 
 def _add(contents: Contents, value: Any, tensor: type, copies: float, depth: int) -> None:
-    if isinstance(value, tensor) or _is_array(value):
-        contents.tensors += round(copies) if isinstance(value, tensor) else 0
+    if (is_tensor := isinstance(value, tensor)) or (type(value) is not list and _is_array(value)):
+        contents.tensors += round(copies) if is_tensor else 0
         if _is_dense(value):
             contents.nbytes += round(copies * value.nbytes)
             contents.rows = contents.rows or (value.shape[0] if value.ndim else 0)
@@ -63,7 +64,13 @@ def _is_array(value: Any) -> bool:
 
 
 def _is_dense(value: Any) -> bool:
-    return not hasattr(value, "layout") or (str(value.layout) == "torch.strided" and not value.is_nested)
+    layout = getattr(value, "layout", None)
+    return layout is None or (_is_strided(layout) and not value.is_nested)
+
+
+@functools.cache
+def _is_strided(layout: object) -> bool:
+    return str(layout) == "torch.strided"
 
 
 def _host_array(value: Any, tensor: type) -> Any:

@@ -8,7 +8,10 @@ import os
 import signal
 import traceback
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import Any, ParamSpec, TypeVar
+
+from unstall.capture.meter import Meter
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,6 +21,7 @@ Keywords = dict[str, Any]
 # `before` returns a token, or None to leave this call alone; `after` gets the token, the result and the error.
 Before = Callable[[Arguments, Keywords], Any]
 After = Callable[[Any, Any, BaseException | None], None]
+# Changes the arguments of a method that has any.
 Rewrite = Callable[[Arguments, Keywords], tuple[Arguments, Keywords]]
 
 _ABSENT = object()
@@ -32,12 +36,12 @@ def say(message: str) -> None:
 class Probe:
     """A set of hooks that is turned off, with one message, the first time that any of them fails."""
 
-    def __init__(self, name: str, report: Callable[[str, str], None]) -> None:
+    def __init__(self, name: str, report: Callable[[str, str], None], meter: Meter) -> None:
         self.name = name
         self.on = True
         # Dynamo folds this to True while it traces, so it sees the original function and nothing of ours.
         self.is_tracing: Callable[[], bool] = bool
-        self._report = report
+        self._report, self._meter = report, meter
         self._undo: list[Callable[[], object]] = []
 
     def fail(self, error: Exception) -> None:
@@ -59,32 +63,38 @@ class Probe:
         return call
 
     def around(self, original: Function, before: Before, after: After, rewrite: Rewrite | None = None) -> Function:
-        is_tracing = self.is_tracing
+        is_tracing, meter = self.is_tracing, self._meter
 
         def hooked(*args: Any, **kwargs: Any) -> Any:
             if is_tracing() or not self.on:
                 return original(*args, **kwargs)
+            began = meter.is_on and monotonic_ns()
             try:
                 token = before(args, kwargs)
-                if rewrite is not None and token is not None:
+                if rewrite is not None and token is not None and (kwargs or len(args) > 1):
                     args, kwargs = rewrite(args, kwargs)
             except Exception as error:  # noqa: BLE001
                 self.fail(error)
                 token = None
+            if began:
+                meter.took_ns += monotonic_ns() - began
             if token is None:
                 return original(*args, **kwargs)
-            result = raised = None
             try:
-                result = original(*args, **kwargs)
-            except BaseException as error:
-                raised = error
-                raise
-            finally:
+                result = original(*args, **kwargs) if kwargs else original(*args)
+            except BaseException as raised:
                 try:
-                    after(token, result, raised)
+                    after(token, None, raised)
                 except Exception as error:  # noqa: BLE001
                     self.fail(error)
-                raised = None  # or the traceback would keep this frame, and the job's objects, in a cycle
+                raise
+            began = meter.is_on and monotonic_ns()
+            try:
+                after(token, result, None)
+            except Exception as error:  # noqa: BLE001
+                self.fail(error)
+            if began:
+                meter.took_ns += monotonic_ns() - began
             return result
 
         return hooked

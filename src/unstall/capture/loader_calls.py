@@ -5,9 +5,10 @@ from __future__ import annotations
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
+from unstall.capture.pace import SLOW_PULL_NS, Pace
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import Source
-from unstall.capture.track import LOADING, Track
+from unstall.capture.track import GOES_ON, LOADING, Track
 from unstall.store.tables import EPOCHS, PULLS, UNKNOWN, Activity, Outcome
 
 
@@ -16,6 +17,7 @@ class Epoch(Source):
         self.id = next(recorder.epoch_ids)
         self.generation = 0
         self.delivered: dict[int, int] = {}  # by worker
+        self.pace = Pace()
 
     def write(self, recorder: Recorder, loader: int, start: int, workers: int = 0, sampler: int = 0) -> None:
         recorder.session.note_rank()
@@ -28,27 +30,39 @@ class Epoch(Source):
 class LoaderCall:
     """An iter(), next() or teardown in progress. One inside another belongs to the outer wait, and leaves no mark."""
 
-    __slots__ = ("cpu", "epoch", "outer", "outer_call", "receive", "sampler", "start", "subject", "track", "worker")
+    __slots__ = (
+        "cpu",
+        "epoch",
+        "outer",
+        "outer_call",
+        "receive",
+        "sampler",
+        "stage",
+        "start",
+        "subject",
+        "track",
+        "worker",
+    )
 
     def __init__(self, track: Track, activity: int, subject: Any, epoch: Epoch) -> None:
         self.track, self.subject, self.epoch = track, subject, epoch
         self.outer = None if track.activity in LOADING else track.enter(activity)[1]
         self.outer_call, track.loader_call = track.loader_call, self
         self.sampler = self.receive = self.cpu = 0
-        self.worker = UNKNOWN
+        self.worker, self.stage = UNKNOWN, track.stage
         self.start = monotonic_ns()
 
     def end(self) -> int:
-        now = monotonic_ns()
-        self.track.loader_call = self.outer_call
+        now, track = monotonic_ns(), self.track
+        track.loader_call, track.stage = self.outer_call, self.stage
         if self.outer is not None:
-            self.track.resume(self.outer)
+            track.enter(self.outer, GOES_ON)
         return now
 
 
 def begin_pull(recorder: Recorder, iterator: Any, epoch: Epoch) -> LoaderCall:
     track = recorder.local.track or recorder.track()
-    if (recorder.options.is_limited or recorder.options.trace) and track.activity not in LOADING:
+    if recorder.watches_pulls and track.activity not in LOADING:
         recorder.pull_begins(track)
     call = LoaderCall(track, Activity.PULL, iterator, epoch)
     call.cpu = thread_time_ns()
@@ -60,7 +74,9 @@ def end_pull(call: LoaderCall, _batch: object, error: BaseException | None) -> N
     end = call.end()
     track, epoch, nested = call.track, call.epoch, call.outer is None
     seq = epoch.delivered.get(call.worker, 0)
-    if isinstance(error, StopIteration):
+    if end - call.start > SLOW_PULL_NS:
+        epoch.pace.was_slow(seq, end - call.start)
+    if error is not None and isinstance(error, StopIteration):
         outcome, epoch.finished = Outcome.END, True
     else:
         outcome, epoch.delivered[call.worker] = Outcome.BATCH if error is None else Outcome.ERROR, seq + 1

@@ -8,10 +8,11 @@ from time import monotonic_ns, process_time_ns, thread_time_ns
 from typing import Any
 
 from unstall.capture import batches
+from unstall.capture.pace import MEASURED_FIRST
 from unstall.capture.track import Track
 from unstall.store.tables import BATCHES, TAGS, UNKNOWN, Outcome, Stage
 
-FINGERPRINTED_BATCHES = 16
+FINGERPRINTED_BATCHES = MEASURED_FIRST
 
 
 class Making:
@@ -37,6 +38,10 @@ class Making:
         """What is equal for batches that hold the same samples."""
         return batch
 
+    def may_stand_for_others(self) -> bool:
+        """Whether the batches that follow this one can be told, before they are made, to be like it."""
+        return False
+
     def end(self, batch: Any, error: BaseException | None, tensor: type) -> None:
         track, stamps, end = self.track, self.stamps, monotonic_ns()
         tags, track.tags, track.stage = track.tags, self.outer_tags, self.stage
@@ -54,7 +59,8 @@ class Making:
         is_fingerprinted = key[2] < FINGERPRINTED_BATCHES and error is None
         track.stream.add(
             BATCHES,
-            *(*key, stamps[0], end, outcome),
+            *key,
+            *(stamps[0], end, outcome),
             end - self.collate_start if self.collate_start else 0,
             *(cpu, helper_cpu, run_queue, first, self.tail, slowest, self.index_at(position)),
             self.sample_count(contents.rows) if error is None else 0,
@@ -63,6 +69,8 @@ class Making:
         )
         if tags:
             self._write_tags(key, tags)
+        elif call is not None and error is None and contents.tokens == UNKNOWN and self.may_stand_for_others():
+            call.epoch.pace.measured(key[2], end - stamps[0], self.sample_count(contents.rows))
 
     def _write_tags(self, key: tuple[bool, int, int], tags: dict[int, float]) -> None:
         outer = self.outer_tags

@@ -9,7 +9,7 @@ from time import monotonic_ns
 
 from unstall.capture.iterables import Iterables
 from unstall.capture.recorder import Recorder
-from unstall.store.tables import MARKED_STEPS, PULL_TAGS
+from unstall.store.tables import MARKED_STEPS, PULL_TAGS, UNKNOWN, Stage
 
 
 class Manual:
@@ -46,6 +46,9 @@ class Manual:
             number, count = session.names.number(name), _number(name, count)
             if tags is not None:
                 tags[number] = tags.get(number, 0) + count
+            elif track.stage == Stage.FETCH and track.loader_call is not None:  # a quick batch, with no row of its own
+                epoch = track.loader_call.epoch
+                track.stream.add(PULL_TAGS, epoch.id, UNKNOWN, epoch.delivered.get(UNKNOWN, 0), number, count)
             elif track.latest_pull is not None:
                 track.stream.add(PULL_TAGS, *track.latest_pull, number, count)
 

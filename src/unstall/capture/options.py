@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from unstall.errors import UnstallError
+from unstall.store.format import MAX_FILE
+from unstall.store.thinning import DEFAULT_CAP, SMALLEST_CAP
 
 NAMED_PROBES = ("embedding", "blocks", "head")
 RUN_VARIABLE = "UNSTALL_RUN"
@@ -37,6 +39,7 @@ class Options:
     depth: int | None = None
     leaves: list[str] = field(default_factory=list)  # classes that are one layer
     probes: dict[str, str] = field(default_factory=dict)  # to a module's name
+    max_disk: int = DEFAULT_CAP  # bytes for each host
 
     def __post_init__(self) -> None:
         least = {
@@ -53,6 +56,8 @@ class Options:
                 raise UnstallError(
                     f"--{name.replace('_', '-')} must be a whole number from {smallest} up, not {value}."
                 )
+        if not isinstance(self.max_disk, int) or not SMALLEST_CAP <= self.max_disk <= MAX_FILE:
+            raise UnstallError(f"--max-disk must be from 1 MB to {MAX_FILE // 10**9} GB, not {self.max_disk} bytes.")
         for name, module in self.probes.items():
             if name not in NAMED_PROBES or not module:
                 raise UnstallError(f"--probe takes PART=MODULE, where PART is {', '.join(NAMED_PROBES)}; not {name!r}.")

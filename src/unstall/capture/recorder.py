@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from unstall.capture.guard import Function, Probe, say
 from unstall.capture.imports import ImportWatcher
+from unstall.capture.meter import Meter
 from unstall.capture.options import Options
 from unstall.capture.session import Session, StepWatcher, until_next_flush
 from unstall.capture.track import Track
@@ -27,7 +28,9 @@ class _PerThread(threading.local):
 class Recorder:
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.watches_pulls = options.is_limited or options.trace
         self.imports = ImportWatcher()
+        self.meter = Meter()
         self.local = _PerThread()
         self.has_live_workers: Callable[[], bool] = bool
         self.has_optimizer = False
@@ -79,7 +82,7 @@ class Recorder:
 
     def probe(self, name: str) -> Probe:
         if name not in self._probes:
-            self._probes[name] = Probe(name, self._probe_failed)
+            self._probes[name] = Probe(name, self._probe_failed, self.meter)
         return self._probes[name]
 
     def when_imported(self, module: str, probe: Probe, install: Callable[[Any], None]) -> None:
@@ -129,6 +132,7 @@ class Recorder:
     def after_fork_in_child(self) -> None:
         inherited, self._session = self._session, None
         self.local.track = None
+        self.meter.reset()
         self._making_session = threading.RLock()
         if inherited is not None:
             with contextlib.suppress(OSError):

@@ -95,7 +95,11 @@ class Sampler:
             if stage == Stage.FETCH:
                 self.on_blocked_fetch(thread, track.is_worker)
         elif cpu > 0 and not (track is self._main and self._timer.is_running):
-            self._add(thread, frame, elapsed, ThreadState.ON_CPU, stage)
+            if asleep and thread.system_call() and not thread.is_waiting_for_gil():
+                # It gave us the GIL by blocking, so its CPU time went to some line before this one.
+                self._add(thread, frame, max(0, elapsed - cpu), ThreadState.BLOCKED, stage)
+            else:
+                self._add(thread, frame, elapsed if cpu > elapsed / 2 else cpu, ThreadState.ON_CPU, stage)
 
     def _sample_other_threads(self, tracked: dict[int, float], seen: dict[int, float], elapsed: int) -> bool:
         """Record the job's other Python threads that used CPU, and say whether there were any."""

@@ -23,9 +23,10 @@ from unstall.capture.tallies import Tallies
 from unstall.capture.ticker import Ticker
 from unstall.capture.totals import Totals
 from unstall.capture.track import Track
-from unstall.store import notes
+from unstall.store import folders, notes
 from unstall.store.folders import CLOSED, STALLED
 from unstall.store.tables import STEPS, USAGE
+from unstall.store.thinning import DETAIL_SHARE, LATECOMERS_SHARE
 from unstall.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ FLUSH_INTERVAL_S = 0.5
 TRAINER_CLOSE_S = 3.0
 WORKER_CLOSE_S = 0.5
 PAUSE_FOR_FORK_S = 0.05
+# A loop that has shown no device in this many steps is searched for one only this often.
+SEARCH_EVERY = 64
 
 
 def until_next_flush() -> float:
@@ -69,7 +72,7 @@ class Session:
         self.is_paused = False
         self.limit = Limit(options) if options.is_limited else None
         self.sampler = Sampler(probe("stacks"), self.writer, self.stacks, self._live_tracks)
-        self._flush = probe("disk").guarded(self.writer.flush)
+        self._flush = probe("disk").guarded(self._flush_within_cap)
         self._note_usage = probe("usage").guarded(self._add_usage)
         self._note_tallies = probe("tallies").guarded(self.tallies.write)
         self._poll_limit = probe("limits").guarded(self._check_limit)
@@ -81,7 +84,7 @@ class Session:
         self._has_stalled = False
         self._environment: notes.Environment | None = None
         self._flusher = Ticker(until_next_flush, self._tick)
-        self._recorder = recorder
+        self._recorder, self._meter = recorder, recorder.meter
         self._on_step: list[Callable[[Track, bool], object]] | None = None
         self._on_close: list[Callable[[], object]] = []
         self._rank: notes.Rank | None = None
@@ -111,17 +114,19 @@ class Session:
             self._end_job_if_due(track, count - 1)
         track.stream.add(STEPS, time.monotonic_ns(), evaluating)
         self.watch_step(track, evaluating, model)
+        if count >= self._meter.due and track is self.trainer:
+            self._meter.step_begins(track, count)
         if count & (count - 1) == 0:  # ever more rarely
             self.note_rank()
         if self.is_paused:
             self.resume()
 
     def watch_step(self, track: Track, evaluating: bool = False, model: Any = None) -> None:
-        if track.device is None:
-            self._recorder.find_device(track, model)
-        else:
+        if track.device is not None:
             track.collect_device_events()
-        if track is self.main_track():
+        elif (count := track.steps.count) < SEARCH_EVERY or count % SEARCH_EVERY == 0:
+            self._recorder.find_device(track, model)
+        if track is (self.trainer or self.main_track()):
             for step_begins in self._on_step or self._make_watchers():
                 step_begins(track, evaluating)
 
@@ -212,6 +217,16 @@ class Session:
         self._note_usage()
         self._note_tallies()
         self._flush(last=True)
+
+    def _flush_within_cap(self, *, last: bool = False) -> None:
+        """The monitor counts all of this host's files. Without one, each process still counts its own."""
+        writer, folder, cap = self.writer, self.options.folder, self.options.max_disk
+        if not writer.is_thinning and (self.is_worker or writer.size >= LATECOMERS_SHARE * cap):
+            if writer.size >= DETAIL_SHARE * cap:
+                folders.mark_thinned(folder)
+            if folders.is_thinned(folder):
+                writer.start_thinning()
+        writer.flush(last=last)
 
     def _forget_ended_threads(self) -> None:
         for ident in self.tracks.keys() - sys._current_frames().keys():

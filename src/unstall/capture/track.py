@@ -15,6 +15,7 @@ from unstall.store.format import BEGINS, MARK_SHIFT
 from unstall.store.tables import Activity, Stage
 from unstall.store.writer import BUFFER_MARKS, Writer
 
+GOES_ON = 0  # in place of BEGINS
 LOADING = frozenset({Activity.PULL, Activity.ITER, Activity.TEARDOWN})
 # Where a model call, a backward pass or an update is the loop's own, and not part of something larger.
 TOP_LEVEL = frozenset({Activity.OTHER, Activity.COMPILED})
@@ -58,26 +59,24 @@ class Track:
     def sample_useful_work(self) -> None:
         self._not_sampled = _NOT_SAMPLED - USEFUL
 
-    def enter(self, activity: int) -> tuple[Track, int]:
-        """Begin an activity, and return what `leave` needs to end it."""
-        outer = self.activity
-        self._change(activity, BEGINS)
-        return self, outer
-
-    def resume(self, outer: int) -> None:
-        self._change(outer, 0)
-
-    def _change(self, new: int, begins: int) -> None:
+    def enter(self, activity: int, begins: int = BEGINS) -> tuple[Track, int]:
+        """Begin an activity, and return what `leave` needs to end it. It runs a dozen times a step."""
         now = monotonic_ns()
-        old, self.activity = self.activity, new
+        old = self.activity
+        self.activity = activity
         self.spent[old] += now - self.since
         self.since = now
         if len(self._marks) < BUFFER_MARKS:
-            self._marks.append((now - self._origin) << MARK_SHIFT | begins | new)
+            self._marks.append((now - self._origin) << MARK_SHIFT | (begins | activity))
         else:
             self.stream.dropped += 1
-        for observer in self.observers:
-            observer(old, new, begins != 0, now)
+        if self.observers:
+            for observer in self.observers:
+                observer(old, activity, begins != 0, now)
+        return self, old
+
+    def resume(self, outer: int) -> None:
+        self.enter(outer, GOES_ON)
 
     def drop_observer(self, observer: Observer) -> None:
         self.observers = tuple(each for each in self.observers if each is not observer)
@@ -93,4 +92,4 @@ class Track:
 
 
 def leave(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:
-    token[0].resume(token[1])
+    token[0].enter(token[1], GOES_ON)

@@ -59,7 +59,7 @@ def launch(command: Sequence[str], options: Options, on_stall: Callable[[], obje
 
     The job shares our streams, terminal and process group. `on_stall` is called once, if a trainer on this host stalls.
     """
-    options, monitor = dataclasses.replace(options, is_launched=True), Monitor(options.folder)
+    options, monitor = dataclasses.replace(options, is_launched=True), Monitor(options.folder, options.max_disk)
     monitor.writer.note(notes.Launch(mask_command(command), options.settings))
     environment = {**os.environ, **options.variables(os.environ)}
     with SignalRelay() as signals:

@@ -13,7 +13,9 @@ import psutil
 from unstall.monitor.gpus import Gpus
 from unstall.monitor.host import Host
 from unstall.monitor.processes import ProcessTree
+from unstall.monitor.usage import DiskUse
 from unstall.store import notes
+from unstall.store.thinning import DEFAULT_CAP
 from unstall.store.writer import Writer
 
 SHORTEST_INTERVAL_S = 0.25
@@ -26,9 +28,10 @@ _CLOSE_S = 2.0
 class Monitor:
     """It has a file of its own, which also holds the launcher's notes."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, max_disk: int = DEFAULT_CAP) -> None:
         process = notes.Process(platform.node(), os.getpid(), os.getppid(), time.time(), platform.python_version())
         self.writer = Writer(folder, process, time.monotonic_ns())
+        self._disk = DiskUse(self.writer, max_disk)
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
         self._can_write = True
@@ -63,6 +66,7 @@ class Monitor:
                 return
             budgeted_apart = tree.sample()
             self._flush()
+            self._disk.check()
             by_age = min(LONGEST_INTERVAL_S, (time.monotonic() - started) / SAMPLES_BEFORE_SLOWING)
             by_cost = (time.thread_time() - cpu - budgeted_apart) / CPU_BUDGET
             self._stopping.wait(max(SHORTEST_INTERVAL_S, by_age, by_cost))

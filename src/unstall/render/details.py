@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from unstall.analysis.machine import HostUse
+from unstall.analysis.own_cost import OwnCost
 from unstall.analysis.statistics import Spread
 from unstall.diagnosis.report import Report
 from unstall.render.console import heading, indented, table
@@ -43,6 +44,16 @@ def details(report: Report) -> Iterator[RenderableType]:
             for use in report.processes[:PROCESSES_SHOWN]
         ]
         yield table(["process", "cores", "private memory", "reads"], rows)
+    yield from heading("What recording cost")
+    yield indented(own_cost_text(report.own_cost))
+
+
+def own_cost_text(cost: OwnCost) -> str:
+    hooks = UNKNOWN
+    if cost.step_us is not None and cost.loop_share is not None:
+        hooks = f"{cost.step_us:,.0f} us a step, {cost.loop_share:.1%} of the loop"
+    cores = UNKNOWN if cost.background_cores is None else f"{cost.background_cores:.1%} of a core"
+    return f"On the training thread: {hooks}; in the background: {cores}; on disk: {size(cost.disk_bytes)}"
 
 
 def _ledger(report: Report) -> Iterator[RenderableType]:

@@ -20,6 +20,8 @@ STOP = "stop"
 CLOSED = "closed"
 # With a host's name after it: a trainer there has stalled.
 STALLED = "stalled-"
+# A host has used most of its cap on disk, and every process keeps only totals from then on.
+THINNED = "thinned"
 TRACES = "traces"
 _TRIES_TO_READ_A_CLAIM = 10
 
@@ -45,6 +47,14 @@ def join(job: str) -> Path:
 
 def _unwritable(folder: Path, error: OSError) -> UnstallError:
     return UnstallError(f"Cannot write a run to {folder} ({error.strerror}): choose a writable folder with --out.")
+
+
+def is_thinned(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, THINNED))
+
+
+def mark_thinned(folder: str) -> None:
+    open(os.path.join(folder, THINNED), "w").close()
 
 
 def latest() -> Path:

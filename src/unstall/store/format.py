@@ -12,7 +12,12 @@ SUFFIX = ".rec"
 FILE_HEADER = struct.Struct("<8sIq")  # magic, version, the instant that marks count from
 BLOCK_HEADER = struct.Struct("<HII")  # kind, thread, payload length
 CHECKSUM = struct.Struct("<I")  # CRC-32 of the block's header and payload, after them
+
+# What a reader accepts.
 MAX_PAYLOAD = 16 << 20
+MAX_FILE = 16 << 30
+MAX_THREADS = 100_000  # in one file
+MAX_COUNT = 1 << 20  # of ranks, cores, workers or prefetched batches
 
 # Block kinds. Tables take the numbers from 16 on.
 END = 0

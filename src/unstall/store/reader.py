@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import stat
 import types
 import typing
 import zlib
@@ -24,6 +25,8 @@ from unstall.store.tables import Table
 N = TypeVar("N", bound=notes.Note)
 NANOSECOND = 1e-9
 _READ_AS: dict[str, type] = {"?": bool, "f": np.float64, "d": np.float64}
+_COUNTS = frozenset({"rank", "world_size", "cores", "num_workers", "prefetch_factor"})
+_LARGEST_NUMBER = 2**63
 _NOTE_TYPES: dict[str, Any] = {kind.__name__: kind for kind in notes.Note.__subclasses__()}
 
 
@@ -41,6 +44,7 @@ class ProcessLog:
     damage: str | None = None
     _notes: dict[type, list[Any]] = field(default_factory=lambda: defaultdict(list))
     _payloads: dict[int, dict[int, list[memoryview]]] = field(default_factory=lambda: defaultdict(dict))
+    size: int = 0  # bytes
 
     @property
     def process(self) -> notes.Process:
@@ -63,7 +67,7 @@ class ProcessLog:
         if thread is None:
             parts = ((thread, self.rows(table, thread)) for thread in self.threads(table.kind) or [0])
             return Columns.join(part.replace(thread=np.full(len(part), thread)) for thread, part in parts)
-        raw = np.frombuffer(self._bytes(table.kind, thread), _dtype(table))
+        raw = np.frombuffer(self._bytes(table.kind, thread), row_type(table))
         return Columns(
             **{
                 name: np.multiply(raw[name], NANOSECOND, dtype=np.float64)
@@ -91,7 +95,11 @@ class ProcessLog:
         elif kind == fmt.MARKS or kind in tables.TABLES:
             if len(payload) % (8 if kind == fmt.MARKS else tables.TABLES[kind].row_size):
                 raise _Damage("a block does not hold whole rows")
-            self._payloads[kind].setdefault(thread, []).append(payload)
+            by_thread = self._payloads[kind]
+            if len(by_thread) >= fmt.MAX_THREADS and thread not in by_thread:
+                raise _Damage(f"it has more threads than the limit of {fmt.MAX_THREADS}")
+            if len(payload):
+                by_thread.setdefault(thread, []).append(payload)
 
 
 @dataclass
@@ -116,13 +124,21 @@ def read_run(folder: Path, *of_other_hosts: Path) -> Recording:
 
 def _read_file(path: Path) -> ProcessLog:
     try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return ProcessLog(str(path), damage=f"{path} is not an unstall recording.")
+        if status.st_size > fmt.MAX_FILE:
+            return ProcessLog(str(path), damage=f"{path} is larger than the limit of {fmt.MAX_FILE:,} bytes.")
+        with path.open("rb") as file:
+            if (start := parse(file.read(fmt.FILE_HEADER.size), str(path))).damage:
+                return start
         return parse(path.read_bytes(), str(path))
     except OSError as error:
         return ProcessLog(str(path), damage=f"{path} cannot be read: {error.strerror}.")
 
 
 def parse(data: bytes, name: str) -> ProcessLog:
-    log = ProcessLog(name)
+    log = ProcessLog(name, size=len(data))
     if not fmt.MAGIC.startswith(data[: len(fmt.MAGIC)]):
         log.damage = f"{name} is not an unstall recording."
     elif len(data) >= fmt.FILE_HEADER.size:
@@ -165,6 +181,9 @@ def _decode_note(line: bytes) -> notes.Note | None:
         known = {key: value for key, value in fields.items() if key in hints}
         if not all(_fits(value, hints[key]) for key, value in known.items()):
             raise TypeError(name)
+        for key in _COUNTS.intersection(known):
+            if type(known[key]) is int and not 0 <= known[key] <= fmt.MAX_COUNT:
+                raise _Damage(f"a note claims {known[key]} for {key}, outside the limits of 0 and {fmt.MAX_COUNT}")
         note: notes.Note = kind(**known)
         return note
     except (ValueError, TypeError, AttributeError, RecursionError):
@@ -179,7 +198,9 @@ def _fits(value: object, hint: Any) -> bool:
             return False
         items: Any = value.values() if isinstance(value, dict) else value
         return all(_fits(item, hint.__args__[-1]) for item in items)
-    return isinstance(value, (int, float) if hint is float else hint)
+    if type(value) in (int, float):
+        return hint in (float, type(value)) and abs(value) < _LARGEST_NUMBER  # type: ignore[arg-type, operator]
+    return isinstance(value, hint)
 
 
 @functools.cache
@@ -188,6 +209,6 @@ def _hints(kind: type) -> dict[str, Any]:
 
 
 @functools.cache
-def _dtype(table: Table) -> np.dtype[Any]:
+def row_type(table: Table) -> np.dtype[Any]:
     codes = {**tables.STRUCT_CODES, "?": "B"}
     return np.dtype([(name, "<" + codes.get(code, code)) for name, code in table.columns.items()])

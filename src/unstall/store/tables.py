@@ -78,6 +78,7 @@ class Table:
         self.columns = columns
         layout = struct.Struct("<" + "".join(STRUCT_CODES.get(code, code) for code in columns.values()))
         self.pack = layout.pack
+        self.unpack_all = layout.iter_unpack
         self.row_size = layout.size
         TABLES[kind] = self
 
@@ -188,3 +189,15 @@ LAYER_PROBES = Table(44, step="I", probe="B", forward=DURATION, backward=DURATIO
 BLOCKED_ON = Table(45, time=INSTANT, blocker="H")
 # The process's totals. `opens` are its fetching thread's, from when counting began.
 READS = Table(46, time=INSTANT, read="q", disk_read="q", opens="q")
+# The time in our own hooks during the one step that ended at `time`.
+HOOK_TIMES = Table(47, time=INSTANT, took=DURATION)
+# Past the cap on disk: a thread's totals from its last mark `until` the end of its loop so far.
+# Time is added up in a slot for each activity, and one for the collector's pauses.
+PAUSED, FOLDED_SLOTS = Activity.COUNT, Activity.COUNT + 1
+FOLDED_COUNTS = ("steps", "eval_steps", "marked_steps", "updates", "pulls")
+FOLDED = Table(
+    48,
+    until=INSTANT,
+    **dict.fromkeys(FOLDED_COUNTS, "q"),
+    **{f"{name}_{slot}": TOTAL for name in ("spent", "lost") for slot in range(FOLDED_SLOTS)},
+)

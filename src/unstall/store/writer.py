@@ -12,6 +12,7 @@ from collections.abc import Callable
 from unstall.store import format as fmt
 from unstall.store import notes
 from unstall.store.tables import Table
+from unstall.store.thinning import Thinner, last_mark
 
 BUFFER_BYTES = 1 << 20
 BUFFER_MARKS = BUFFER_BYTES // 4
@@ -36,16 +37,17 @@ class Stream:
         else:
             self.dropped += 1
 
-    def drain(self) -> list[bytes]:
-        blocks = []
+    def drain(self) -> dict[int, bytes]:
+        """By kind."""
+        payloads = {}
         if marks := self.marks[:]:
             del self.marks[: len(marks)]
-            blocks.append(fmt.block(fmt.MARKS, self.thread, marks.tobytes()))
+            payloads[fmt.MARKS] = marks.tobytes()
         for kind, rows in list(self._rows.items()):
             if payload := bytes(rows):
                 del rows[: len(payload)]
-                blocks.append(fmt.block(kind, self.thread, payload))
-        return blocks
+                payloads[kind] = payload
+        return payloads
 
 
 class Writer:
@@ -59,6 +61,17 @@ class Writer:
         self._notes: deque[notes.Note | Callable[[], notes.Note]] = deque([process])
         self._started = False
         self._drained_at = origin
+        self.size = 0  # of all that has been drained
+        self._last_marks: dict[int, int] = {}
+        self._thinner: Thinner | None = None
+
+    @property
+    def is_thinning(self) -> bool:
+        return self._thinner is not None
+
+    def start_thinning(self) -> None:
+        """From now on only totals and a few readings are kept. Call it on the thread that flushes."""
+        self._thinner = self._thinner or Thinner(self.origin, self.size, self._last_marks)
 
     def stream(self, thread: int) -> Stream:
         return self._streams.get(thread) or self._streams.setdefault(thread, Stream(thread))
@@ -88,11 +101,29 @@ class Writer:
     def drain(self, *, last: bool = False) -> bytes:
         """Everything recorded since the last call, as blocks."""
         streams = list(self._streams.values())
-        rows = [block for stream in streams for block in stream.drain()]
+        payloads = {stream.thread: stream.drain() for stream in streams}
         self._note_gap(streams)
+        if (thinner := self._thinner) is None:
+            self._last_marks.update({thread: mark for thread, own in payloads.items() if (mark := last_mark(own))})
+        elif self.size:
+            payloads = thinner.thin(payloads, self.size, last=last)
+            if not thinner.has_room(self.size) and not last:
+                self._forget_notes(keeping=(notes.Name, notes.Exit))
+                return b""
+        else:  # a worker that began past the cap leaves a file only for the user's own totals
+            self._forget_notes(keeping=(notes.Process, notes.Worker, notes.Name))
+            if not (payloads := thinner.only_totals(payloads, last=last)):
+                return b""
+        rows = [fmt.block(kind, thread, payload) for thread, own in payloads.items() for kind, payload in own.items()]
         # Notes are taken after the rows and written before them, so no row names a note that is not there yet.
         ending = [fmt.block(fmt.END, 0, b"")] if last else []
-        return b"".join([*self._drain_notes(), *rows, *ending])
+        data = b"".join([*self._drain_notes(), *rows, *ending])
+        self.size += len(data)
+        return data
+
+    def _forget_notes(self, keeping: tuple[type, ...]) -> None:
+        taken = [self._notes.popleft() for _ in range(len(self._notes))]
+        self._notes.extendleft(note for note in reversed(taken) if isinstance(note, keeping))
 
     def _note_gap(self, streams: list[Stream]) -> None:
         since, self._drained_at = self._drained_at, time.monotonic_ns()

@@ -8,7 +8,7 @@ from typing import Any
 
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import TOP_LEVEL, Track
+from unstall.capture.track import GOES_ON, TOP_LEVEL, Track
 from unstall.store.tables import Activity
 
 _INSIDE_FORWARD = frozenset({Activity.FORWARD, Activity.LOSS, Activity.UPDATE})
@@ -38,7 +38,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
 
     def after(token: tuple[Track, int], _result: object, _error: object) -> None:
         track, outer = token
-        track.resume(outer)
+        track.enter(outer, GOES_ON)
         if outer in TOP_LEVEL:
             track.steps.backward_ended()
 

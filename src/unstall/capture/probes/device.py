@@ -11,11 +11,10 @@ from unstall.capture.devices.cuda_hooks import CudaHooks
 from unstall.capture.devices.progress import Progress
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
+from unstall.capture.session import SEARCH_EVERY
 from unstall.capture.track import Track
 
 _SIMULATED = "unstall.capture.devices.simulated"
-# CUDA may be initialised only to pin memory; then the search for a device goes on, but rarely.
-_SEARCH_EVERY = 64
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
@@ -59,8 +58,8 @@ class _Finder:
         if simulated is not None and simulated.device.is_used:
             self._attach(track, simulated.device)
         elif (hooks := self.hook_cuda()) is not None and not hooks.is_capturing():
-            step, cuda = track.steps.so_far, self._torch.cuda
-            if (step < _SEARCH_EVERY or step % _SEARCH_EVERY == 0) and (index := index_in_use(cuda, model)) is not None:
+            step, cuda = track.steps.so_far, self._torch.cuda  # it may be initialised only to pin memory
+            if (step < SEARCH_EVERY or step % SEARCH_EVERY == 0) and (index := index_in_use(cuda, model)) is not None:
                 self._attach(track, CudaDevice(cuda, index, hooks.is_capturing))
 
     def _attach(self, track: Track, device: Device) -> None:

@@ -38,6 +38,9 @@ class _Fetch(Making):
     def identity(self, batch: Any) -> Any:
         return self.indices if self.by_index else batch
 
+    def may_stand_for_others(self) -> bool:
+        return self.by_index and self.fetcher.auto_collation and self.outer_tags is None
+
     def __getitems__(self, indices: Any) -> list[Any]:
         dataset, stamp, samples = self.source, self.stamps.append, []
         for index in indices:
@@ -84,6 +87,13 @@ class _Hooks:
         track.stream.add(FETCHERS, track.output.generation, start, monotonic_ns(), *totals)
 
     def before_map(self, args: Arguments, _: Keywords) -> _Fetch | None:
+        track = self._local.track
+        if track is not None and track.loader_call is not None:
+            pace = track.loader_call.epoch.pace
+            if pace.may_skip and type(args[1]) is list and len(args[1]) == pace.samples:
+                pace.may_skip -= 1
+                track.stage = Stage.FETCH
+                return None
         fetch = self._begin(args, by_index=True)
         if fetch is not None and args[0].auto_collation and not getattr(args[0].dataset, "__getitems__", None):
             fetch.source, args[0].dataset = args[0].dataset, fetch

@@ -29,11 +29,14 @@ class _Watcher:
         self._observer = probe.guarded(self._observe)
         self._track: Track | None = None  # while its step is measured
         self._due = 0
+        self._first_left = FIRST_STEPS
 
     def step_begins(self, track: Track, _evaluating: bool) -> None:
-        self.close()
+        if self._track is not None:
+            self.close()
         now = monotonic_ns()
-        if now >= self._due or self._session.options.memory or track.steps.so_far <= FIRST_STEPS:
+        if now >= self._due or self._session.options.memory or self._first_left > 0:
+            self._first_left -= 1
             self._track, self._due = track, now + INTERVAL_NS
             track.observers += (self._observer,)
             self._measure(track, Moment.BEFORE_STEP)

@@ -9,7 +9,7 @@ from typing import Any
 
 from unstall.capture.guard import Arguments, Function, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import TOP_LEVEL, Track, leave
+from unstall.capture.track import GOES_ON, TOP_LEVEL, Track, leave
 from unstall.store.tables import Activity
 
 _CLIPPERS = ["clip_grad_norm_", "clip_grad_value_"]
@@ -49,7 +49,7 @@ def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:
     def after(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:
         track, outer = token
         del updating[track]
-        track.resume(outer)
+        track.enter(outer, GOES_ON)
         track.steps.closure_calls = 0
         track.steps.update_ended()
 

@@ -1,0 +1,34 @@
+"""What the recording itself cost. Field names are keys of `report --json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from unstall.analysis.arrays import growth, median
+from unstall.analysis.job import Job
+from unstall.analysis.trainer import Trainer
+from unstall.store.tables import HOOK_TIMES, USAGE, Activity
+
+
+@dataclass(frozen=True)
+class OwnCost:
+    """Of one rank, over the part of its loop that was recorded in detail; the bytes are the whole run's."""
+
+    step_us: float | None  # in hooks on the training thread: the median of the steps on which they were timed
+    loop_share: float | None  # those hooks, with the work for --trace and --layers
+    background_cores: float | None  # the threads that sample and write, in the trainer and its workers
+    disk_bytes: int
+
+
+def own_cost(job: Job, trainer: Trainer) -> OwnCost:
+    a_step, timeline = median(trainer.log.rows(HOOK_TIMES, trainer.thread).took), trainer.timeline
+    is_ours = timeline.activity == Activity.PROFILER
+    profiling = float((timeline.end[is_ours] - timeline.start[is_ours]).sum())
+    usages = (log.rows(USAGE).sorted_by("time") for log in trainer.logs)
+    known = [s for rows in usages if (s := growth(rows.time, rows.own_cpu, trainer.start, trainer.end)) is not None]
+    return OwnCost(
+        None if a_step is None else a_step * 1e6,
+        None if a_step is None else (a_step * len(trainer.steps) + profiling) / trainer.loop_s,
+        max(0.0, sum(known)) / trainer.loop_s if known else None,
+        sum(log.size for log in job.recording.logs),
+    )
