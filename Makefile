@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# Environments that only some targets need.
+ENVS ?= build
+CONDA ?= micromamba
 
-.PHONY: setup demo test test-gpu lint
+.PHONY: setup demo test test-gpu test-compat bench fuzz lint
 
 setup: $(READY)
 
@@ -22,8 +25,36 @@ test: $(READY)
 test-gpu:
 	PYTHONPATH="$(CURDIR)/src" $(PYTHON) -m pytest tests/gpu -m gpu
 
+# From conda-forge, whose torch for the CPU is far smaller than PyPI's.
+test-compat: $(ENVS)/oldest/.ready $(ENVS)/newest/.ready
+	$(ENVS)/oldest/bin/python -m pytest tests/capture tests/safety
+	$(ENVS)/newest/bin/python -m pytest tests/capture tests/safety
+
+$(ENVS)/oldest/.ready: PACKAGES := python=3.10 pytorch-cpu=2.4
+$(ENVS)/newest/.ready: PACKAGES := pytorch-cpu=2.14
+$(ENVS)/oldest/.ready $(ENVS)/newest/.ready: pyproject.toml
+	$(CONDA) create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge $(PACKAGES) pip
+	$(@D)/bin/python -m pip install --quiet --editable . pytest hypothesis
+	touch $@
+
+# It fails if a target is missed, once it has shown them all.
+bench: $(ENVS)/peers/.ready
+	$(ENVS)/peers/bin/python benchmarks/overhead.py; missed=$$?; \
+	$(ENVS)/peers/bin/python benchmarks/scale.py && exit $$missed
+
+fuzz: $(ENVS)/peers/.ready
+	$(ENVS)/peers/bin/python tests/store/fuzz_reader.py -max_total_time=60 -rss_limit_mb=512 -timeout=5
+
+$(ENVS)/peers/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt torch==2.13.0 --editable . \
+		traceml-ai==0.5.0 py-spy Pillow atheris
+	touch $@
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+-include integrations.mk

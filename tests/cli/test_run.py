@@ -24,7 +24,8 @@ ENDLESS = """
 COUNTS_SIGNALS = """
     import pathlib, signal, sys, time
     seen = []
-    signal.signal(signal.SIGUSR1, lambda *_: seen.append(time.monotonic()))
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda *_: seen.append(time.monotonic()))
     pathlib.Path("training").touch()
     while not seen or time.monotonic() < seen[0] + 1:
         time.sleep(0.01)
@@ -99,10 +100,12 @@ def test_the_script_keeps_the_terminal(tmp_path):
     assert done.returncode == 23
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_reaches_the_script_once(tmp_path, send):
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.kill, signal.SIGTERM), (os.kill, signal.SIGUSR1), (os.killpg, signal.SIGUSR1)]
+)
+def test_a_signal_reaches_the_script_once(tmp_path, send, number):
     process = started(tmp_path, COUNTS_SIGNALS)
-    send(process.pid, signal.SIGUSR1)
+    send(process.pid, number)
     process.communicate(timeout=TIMEOUT_S)
     assert process.returncode == 41
 

@@ -12,7 +12,7 @@ def find(keys: Array, wanted: Array) -> Array:
     if not len(keys):
         return np.full(len(wanted), -1)
     order = np.argsort(keys, kind="stable")
-    found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
+    found = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
     return np.where(keys[found] == wanted, found, -1)
 
 
@@ -23,6 +23,8 @@ def take(values: Array, index: Array, missing: float) -> Array:
 
 def sum_by(group: Array, values: Array, groups: int) -> Array:
     """Rows of group -1 are left out."""
+    if group.dtype.kind == "u":
+        return np.bincount(group, values, groups).astype(float)
     return np.bincount(group + 1, values, groups + 1)[1:].astype(float)
 
 
@@ -39,6 +41,12 @@ def place_in_group(group: Array) -> Array:
     places = np.empty(len(group), dtype=np.int64)
     places[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
     return places
+
+
+def places_among(sparse: Array, dense: Array) -> Array:
+    """`np.searchsorted(sparse, dense, side="right")` where both are sorted, with one search for each of the few."""
+    bounds = np.concatenate([[0], np.searchsorted(dense, sparse), [len(dense)]])
+    return np.repeat(np.arange(len(sparse) + 1, dtype=np.int32), np.diff(np.maximum.accumulate(bounds)))
 
 
 def last_where(mask: Array) -> Array:

@@ -27,7 +27,8 @@ def batch_key(*parts: Array) -> Array:
     """One number for an (epoch, worker, seq) or the like. It wraps, and is unique for all practical purposes."""
     key = np.zeros(len(parts[0]), dtype=np.uint64)
     for part in parts:
-        key = key * np.uint64(0x9E3779B97F4A7C15) + part.astype(np.int64).view(np.uint64)
+        key *= np.uint64(0x9E3779B97F4A7C15)
+        key += part.astype(np.int64, copy=False).view(np.uint64)
     return key
 
 
@@ -54,7 +55,7 @@ def join_makers(
         **{name: take(getattr(fetchers, column), fetcher, np.nan) for name, column in _FETCHER_COLUMNS.items()},
     )
 
-    batches = _with_skipped(batches[batches.in_process == (batches.process == TRAINER)], pulls)
+    batches = _with_skipped(batches.where(batches.in_process == (batches.process == TRAINER)), pulls)
     worker = find(worker_key, batch_key(batches.process, batches.generation))
     send = find(*(batch_key(rows.process, rows.generation, rows.seq) for rows in (sends, batches)))
     batches = batches.replace(
@@ -65,7 +66,7 @@ def join_makers(
         send_cpu=take(sends.cpu, send, 0),
         blocked=(batches.end - batches.start - batches.cpu - np.nan_to_num(batches.run_queue)).clip(min=0),
     )
-    return Makers(logs, workers, batches[batches.epoch >= 0].sorted_by("start"))
+    return Makers(logs, workers, batches.where(batches.epoch >= 0).sorted_by("start"))
 
 
 def _with_skipped(batches: Columns, pulls: Columns) -> Columns:

@@ -27,7 +27,7 @@ def outermost_calls(epochs: Columns, pulls: Columns, teardowns: Columns, thread:
             start=rows.start,
             end=rows.end,
             at_boundary=_is_at_boundary(pulls, epochs) if activity == Activity.PULL else np.ones(len(rows), dtype=bool),
-        )[rows.thread == thread]
+        ).where(rows.thread == thread)
         for activity, rows, epoch in tables
     ).sorted_by("start")
     covered_until = np.append(-np.inf, np.maximum.accumulate(calls.end)[:-1])[: len(calls)]

@@ -43,9 +43,12 @@ class Job:
     def launch(self) -> notes.Launch | None:
         return next((note for log in self.recording.logs for note in log.notes(notes.Launch)), None)
 
+    @functools.cached_property
+    def _monitors(self) -> list[ProcessLog]:
+        return [log for log in self.recording.logs if log.notes(notes.Machine)]
+
     def monitor_of(self, trainer: Trainer) -> ProcessLog | None:
-        host = trainer.log.process.host
-        monitors = [log for log in self.recording.logs if log.process.host == host and log.notes(notes.Machine)]
+        monitors = [log for log in self._monitors if log.process.host == trainer.log.process.host]
         return min(monitors, key=lambda log: abs(log.origin - trainer.start), default=None)
 
 

@@ -6,7 +6,7 @@ import enum
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among, last_where, next_where, sum_by, take
+from unstall.analysis.arrays import is_among, last_where, next_where, places_among, sum_by, take
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import Activity
 
@@ -67,9 +67,10 @@ def build_timeline(marks: Columns, step_times: Array, collections: Columns, loop
     start = np.insert(inside, places, cuts)
     mark = np.insert(np.arange(first, last, dtype=np.int32), places, first + places - 1)
     bucket = take(bucket, mark, Bucket.other)
-    bucket[np.searchsorted(pauses, start, side="right") % 2 == 1] = Bucket.gc
+    bucket[places_among(pauses, start) & 1 == 1] = Bucket.gc
     activity = take(marks.activity, mark, Activity.OTHER)
-    return Columns(start=start, end=np.append(start[1:], loop[1]), activity=activity, bucket=bucket)
+    edges = np.append(start, loop[1])
+    return Columns(start=edges[:-1], end=edges[1:], activity=activity, bucket=bucket)
 
 
 def _is_unmarked_forward(marks: Columns, step_times: Array) -> Array:
@@ -82,7 +83,7 @@ def _is_unmarked_forward(marks: Columns, step_times: Array) -> Array:
     passes = is_among(activity, (*_FORWARDS, Activity.BACKWARD, Activity.UPDATE))
     leads_to_backward = nearest(next_where(passes | is_among(activity, (Activity.PULL, Activity.ITER))))
     follows_forward = is_among(nearest(last_where(passes)), _FORWARDS)
-    step = np.searchsorted(step_times, marks.time, side="right").astype(np.int32)
+    step = places_among(step_times, marks.time)
     next_work = next_where(passes | (activity == Activity.LOSS))
     within_pass = follows_forward & (take(step, next_work, -1) == step) & (nearest(next_work) != Activity.UPDATE)
     return (activity == Activity.OTHER) & ((leads_to_backward == Activity.BACKWARD) | within_pass)  # type: ignore[no-any-return]
@@ -96,7 +97,8 @@ def add_lost_time(timeline: Columns, progress: Columns | None, gil_waits: Column
     duration = timeline.end - timeline.start
     is_useful = is_among(timeline.bucket, USEFUL)
     backlog = np.zeros(len(timeline), dtype=np.float32) if progress is None else _backlog(timeline, progress)
-    lost = np.where(is_useful, 0.0, (duration - backlog).clip(min=0))
+    lost = duration if progress is None else (duration - backlog).clip(min=0)
+    lost[is_useful] = 0
     if progress is not None:
         # A collective holds up the device's queue, and often not the host: it loses what it adds to that queue.
         added = np.diff(timeline.start + backlog, append=timeline.end[-1] + backlog[-1]).clip(min=0)

@@ -40,11 +40,11 @@ class Loader:
 
     @property
     def made(self) -> Columns:
-        return self.batches[self.batches.outcome == Outcome.BATCH]
+        return self.batches.where(self.batches.outcome == Outcome.BATCH)
 
     @property
     def delivered(self) -> Columns:
-        return self.pulls[self.pulls.outcome == Outcome.BATCH]
+        return self.pulls.where(self.pulls.outcome == Outcome.BATCH)
 
     def lost_in(self, part: str) -> Array:
         """Each pull's lost time, shared out as its duration was."""
@@ -76,7 +76,7 @@ def build_loader(
 ) -> Loader:
     def own(rows: Columns) -> Columns:
         epoch = find(epochs.id, rows.epoch)
-        return rows.replace(epoch=epoch)[epoch >= 0]
+        return rows.replace(epoch=epoch).where(epoch >= 0)
 
     pulls, teardowns, batches, workers = map(own, (pulls, teardowns, makers.batches, makers.workers))
     is_batch = pulls.outcome == Outcome.BATCH
@@ -88,7 +88,7 @@ def build_loader(
         last_pull=np.fmax(max_by(pulls.epoch, pulls.end, len(epochs)), epochs.end),
     )
     step = np.full(len(pulls), -1)
-    step[is_batch] = _steps_using(pulls[is_batch], epochs, step_times)
+    step[is_batch] = _steps_using(pulls.where(is_batch), epochs, step_times)
     pulls = pulls.replace(step=step, **_split_waits(pulls, epochs, batches, workers, teardowns))
     return Loader(settings, created_at, epochs, pulls, batches, workers, teardowns, not pulls.is_outermost.any())
 
@@ -160,7 +160,8 @@ def _worker_busy_during(pulls: Columns, batches: Columns) -> Array:
     """For each pull, how long its worker ran on later batches while the one pulled was on its way."""
     process = take(batches.process, pulls.batch, TRAINER)
     made_at = np.maximum(pulls.start, take(batches.end, pulls.batch, np.inf)).clip(max=pulls.end)
-    fetches = batches[batches.process != TRAINER]
+    fetches = Columns(process=batches.process, start=batches.start, end=batches.end, blocked=batches.blocked)
+    fetches = fetches.where(batches.process != TRAINER)
     if not len(fetches) or not len(pulls):
         return np.zeros(len(pulls))
     # The processes are laid end to end on one axis.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.arrays import find, is_among, max_by, sum_by
+from unstall.analysis.arrays import find, is_among, max_by, places_among, sum_by
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import Activity, Outcome
 
@@ -48,7 +48,7 @@ def _count_peeks(epochs: Columns, pulls: Columns, step_times: Array, training_fr
 def describe_steps(steps: Columns, timeline: Columns, loop: tuple[float, float]) -> Columns:
     """Each step runs from the end of the one before to the end of its own model work, so its waits come first."""
     steps = steps[(steps.time >= loop[0]) & (steps.time < loop[1])]
-    step = np.searchsorted(steps.time, timeline.start, side="right") - 1
+    step = places_among(steps.time, timeline.start) - 1
     is_work = is_among(timeline.activity, MODEL_WORK)
     end = np.fmax(max_by(step[is_work], timeline.end[is_work], len(steps)), steps.time)
     is_training = is_among(timeline.activity, (Activity.BACKWARD, Activity.UPDATE))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import sum_by
+from unstall.analysis.arrays import places_among, sum_by
 from unstall.analysis.ledger import Bucket
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array
@@ -72,4 +72,4 @@ def _update_ends(trainer: Trainer) -> Array:
 
 
 def _by_round(trainer: Trainer, ends: Array, seconds: Array) -> Array:
-    return sum_by(np.searchsorted(ends, trainer.timeline.start, side="right"), seconds, len(ends) + 1)[:-1]
+    return sum_by(places_among(ends, trainer.timeline.start), seconds, len(ends) + 1)[:-1]

@@ -55,8 +55,10 @@ def stalled_for(trainer: Trainer) -> float | None:
 def standstills(job: Job) -> list[Standstill]:
     """Each rank, followed by its workers."""
     found = []
+    last_words = [(trainer.log.process.host, _last_word(trainer.log)) for trainer in job.trainers]
+    latest = dict(sorted(last_words))
     for trainer in job.trainers:
-        now = max(_last_word(each.log) for each in job.trainers if each.log.process.host == trainer.log.process.host)
+        now = latest[trainer.log.process.host]
         found.append(_standstill(trainer, TRAINER, None, _current(trainer), now))
         for loader in trainer.loaders:
             workers = loader.workers[loader.workers.epoch == len(loader.epochs) - 1]

@@ -102,7 +102,7 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     epochs, pulls, teardowns = (
         log.rows(table).sorted_by("start") for table in (tables.EPOCHS, tables.PULLS, tables.TEARDOWNS)
     )
-    own_pulls = pulls[(pulls.thread == thread) & ~pulls.nested]
+    own_pulls = pulls.where((pulls.thread == thread) & ~pulls.nested)
     is_own = np.isin(epochs.id, own_pulls.epoch) | (not len(own_pulls) and epochs.thread == thread)
     marked = log.rows(tables.MARKED_STEPS, thread).time
     loop = widen_to_marks(loop_bounds(marks, steps, epochs[is_own], own_pulls), marked)
@@ -113,7 +113,7 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     else:  # the loop is over once the device has done its part
         progress = log.rows(tables.DEVICE_PROGRESS, thread)
         loop = loop[0], float(progress.done[progress.queued <= loop[1] + ledger.SAME_INSTANT_S].max(initial=loop[1]))
-    pulls, teardowns = (rows[(rows.end > loop[0]) & (rows.start < loop[1])] for rows in (pulls, teardowns))
+    pulls, teardowns = (rows.where((rows.end > loop[0]) & (rows.start < loop[1])) for rows in (pulls, teardowns))
     epochs = epochs[np.isin(epochs.id, pulls.epoch) | ((epochs.start >= loop[0]) & (epochs.start < loop[1]))]
 
     makers = join_makers(log, epochs, pulls, worker_logs)
@@ -155,7 +155,7 @@ def _claim_to_train(log: ProcessLog, thread: int) -> tuple[int, int, int]:
 def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
     """A killed or running process may be in the middle of something, which has lasted until its last record."""
     marks = log.marks(thread)
-    time = np.maximum.accumulate(marks.time)
+    time = np.maximum.accumulate(marks.time, out=marks.time)
     last_word = time.max(initial=log.origin)
     if not is_thinned(log, thread):
         last_word = log.rows(tables.USAGE).time.max(initial=last_word)

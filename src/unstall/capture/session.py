@@ -178,6 +178,12 @@ class Session:
             if self.is_open:
                 self._flusher.start()
 
+    def flush_now(self) -> None:
+        """For a process that is about to be replaced, and goes on if that fails."""
+        self._flusher.start()
+        self._flusher.stop(TRAINER_CLOSE_S, self._flush)
+        self._flusher.start()
+
     def close(self) -> None:
         if self.is_closed:
             return

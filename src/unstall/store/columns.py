@@ -22,7 +22,13 @@ class Columns:
         return len(next(iter(vars(self).values())))
 
     def __getitem__(self, rows: Array | slice) -> Columns:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)  # or the mask would be searched again for each column
         return Columns(**{name: column[rows] for name, column in vars(self).items()})
+
+    def where(self, mask: Array) -> Columns:
+        """As indexing, but with no copy if every row is kept: the result must not be written to."""
+        return self if mask.all() else self[mask]
 
     def replace(self, **columns: Array) -> Columns:
         """The same rows, with these columns added or replaced."""

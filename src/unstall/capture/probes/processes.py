@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing.process
+import os
 import sys
 from typing import Any
 
@@ -35,6 +36,14 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         if track is not None and track.is_worker:
             track.stage = Stage.EXIT
 
+    def before_exec(_args: Arguments, _kwargs: Keywords) -> None:
+        if (session := recorder.open_session) is not None:
+            session.flush_now()
+
+    for name in ("execv", "execve"):  # the others call these
+        probe.hook(os, name, before_exec, lambda *_: None)
+        if (original := getattr(os, name).__wrapped__) in os.supports_fd:
+            probe.replace(os, "supports_fd", os.supports_fd - {original} | {getattr(os, name)})
     process = multiprocessing.process.BaseProcess
     probe.hook(process, "_bootstrap", on_start, lambda *_: recorder.close())
     probe.hook(process, "run", lambda *_: True, on_loop_end)

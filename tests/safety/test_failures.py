@@ -1,0 +1,159 @@
+"""Whatever fails around or inside unstall, training gives the weights and the exit code that it would have."""
+
+import errno
+import functools
+import os
+import resource
+import shutil
+import signal
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from support.cli import wait_until
+from support.forked import STEPS, Forked, train
+
+import unstall
+from unstall.capture import guard, session
+from unstall.store import tables
+from unstall.store.reader import read_run
+
+expected = functools.cache(train)
+NOBODY = 65534
+
+
+def steps_on_disk(folder):
+    return sum(len(log.rows(tables.STEPS)) for log in read_run(folder).logs)
+
+
+def with_disk_fault(folder, cause, is_noticed=lambda recorder: not recorder.probe("disk").on):
+    """The fault comes once five steps are on disk, and training goes on when the writer has met it."""
+
+    def job(recorder):
+        def each_step(step):
+            if step == 4:
+                wait_until(lambda: steps_on_disk(folder) == 5)
+                cause(Path(recorder.session.writer.path))
+                wait_until(lambda: is_noticed(recorder))
+
+        return train(each_step, workers=0)
+
+    return Forked(folder, job).finish()
+
+
+def test_a_full_disk(tmp_path):
+    def fill(path):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 20,) * 2)  # in the middle of a block
+
+    assert with_disk_fault(tmp_path, fill) == (0, expected(workers=0))
+    report = unstall.load(tmp_path).report()
+    assert (report.steps, report.complete) == (5, False)
+
+
+def test_a_deleted_folder(tmp_path, capfd):
+    assert with_disk_fault(tmp_path / "run", lambda path: shutil.rmtree(path.parent)) == (0, expected(workers=0))
+    assert capfd.readouterr().err.count("the disk probe failed") == 1
+
+
+def test_a_read_only_folder(tmp_path, capfd):
+    def forbid(path):
+        path.chmod(0o444)
+        path.parent.chmod(0o555)
+        if os.geteuid() == 0:  # who may write anywhere
+            os.seteuid(NOBODY)
+
+    assert with_disk_fault(tmp_path, forbid) == (0, expected(workers=0))
+    assert os.strerror(errno.EACCES) in capfd.readouterr().err
+    assert unstall.load(tmp_path).report().steps == 5
+
+
+def test_writes_that_hang(tmp_path, monkeypatch):
+    def hang(path):
+        os.mkfifo(tmp_path / "pipe")  # opening it blocks in the kernel, as on a stuck mount
+        os.link(path, tmp_path / "kept")
+        os.replace(tmp_path / "pipe", path)
+        time.sleep(2 * session.FLUSH_INTERVAL_S)
+
+    monkeypatch.setattr(session, "TRAINER_CLOSE_S", 0.2)
+    assert with_disk_fault(tmp_path, hang, is_noticed=bool) == (0, expected(workers=0))
+    os.replace(tmp_path / "kept", next(tmp_path.glob("*.rec")))
+    assert unstall.load(tmp_path).report().steps == 5
+
+
+def test_a_killed_trainer_has_written_without_being_asked(tmp_path):
+    job = Forked(tmp_path, lambda _: train(lambda step: step == 4 and threading.Event().wait(), workers=0))
+    wait_until(lambda: steps_on_disk(tmp_path) == 5)
+    job.process.kill()
+    assert job.finish() == (-signal.SIGKILL, None)
+    assert unstall.load(tmp_path).report().steps == 5
+    assert session.until_next_flush() <= 1
+
+
+def test_a_killed_worker_is_torchs_error_as_ever(tmp_path):
+    def kill_the_worker(step):
+        if step == 1:
+            wait_until(lambda: steps_on_disk(tmp_path) == 2)
+            psutil.Process().children()[0].kill()
+
+    def job(_):
+        with pytest.raises((RuntimeError, ConnectionError, EOFError, FileNotFoundError)):
+            train(kill_the_worker)
+        return "raised"
+
+    assert Forked(tmp_path, job).finish() == (0, "raised")
+    assert unstall.load(tmp_path).report().steps >= 2
+
+
+def test_an_exception_in_any_one_probe(tmp_path):
+    def breaking(name, place):
+        """From the probe's nth call on: when it is installed, before its first hook, after it, and so on."""
+        calls = iter(range(place))
+
+        def broken(probe, function):
+            def call(*args, **kwargs):
+                if probe.name == name and next(calls, None) is None:
+                    raise ZeroDivisionError("planted")
+                return function(*args, **kwargs)
+
+            return call if probe.name == name else function
+
+        around, guarded = guard.Probe.around, guard.Probe.guarded
+        guard.Probe.guarded = lambda probe, function: guarded(probe, broken(probe, function))
+        guard.Probe.around = lambda probe, original, before, after, *more: around(
+            probe, original, broken(probe, before), broken(probe, after), *more
+        )
+
+    _, names = Forked(tmp_path / "names", lambda recorder: train() and list(recorder._probes)).finish()
+    hooking = ("loader", "fetch", "handoff", "modules", "backward", "optimizer")
+    assert {*hooking, "stacks", "disk"} <= set(names)
+    for name, place in [*((name, 0) for name in names), *((name, place) for name in hooking for place in (9, 10))]:
+        job = Forked(tmp_path / f"{name}{place}", lambda _: train(), functools.partial(breaking, name, place))
+        assert job.finish() == (0, expected()), name
+        assert not read_run(job.folder).damage
+    assert "The modules probe failed" in str(unstall.load(tmp_path / "modules9").report().notes)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (torch.utils.data.dataloader._BaseDataLoaderIter, "_next_index"),
+        (torch.utils.data._utils.fetch, "_MapDatasetFetcher"),
+        (torch.autograd, "_engine_run_backward"),
+        (torch.optim.Optimizer, "_patch_step_function"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_private_name_that_has_moved(tmp_path, owner, name):
+    original = getattr(owner, name)
+
+    def job(_):
+        setattr(owner, name, original)  # torch's own code knows where it is
+        return train()
+
+    assert Forked(tmp_path, job, lambda: delattr(owner, name)).finish() == (0, expected())
+    report = unstall.load(tmp_path).report()
+    assert report.steps == STEPS
+    assert any("probe failed" in note and name in note for note in report.notes)
