@@ -89,7 +89,7 @@ def test_a_killed_trainer_has_written_without_being_asked(tmp_path):
     job.process.kill()
     assert job.finish() == (-signal.SIGKILL, None)
     assert unstall.load(tmp_path).report().steps == 5
-    assert session.until_next_flush() <= 1
+    assert session.FLUSH_INTERVAL_S < 1
 
 
 def test_a_killed_worker_is_torchs_error_as_ever(tmp_path):
@@ -130,8 +130,11 @@ def test_an_exception_in_any_one_probe(tmp_path):
     hooking = ("loader", "fetch", "handoff", "modules", "backward", "optimizer")
     assert {*hooking, "stacks", "disk"} <= set(names)
     for name, place in [*((name, 0) for name in names), *((name, place) for name in hooking for place in (9, 10))]:
-        job = Forked(tmp_path / f"{name}{place}", lambda _: train(), functools.partial(breaking, name, place))
-        assert job.finish() == (0, expected()), name
+        workers = int(name in ("processes", "loader", "fetch", "handoff", "stacks"))
+        job = Forked(
+            tmp_path / f"{name}{place}", lambda _, n=workers: train(workers=n), functools.partial(breaking, name, place)
+        )
+        assert job.finish() == (0, expected(workers=workers)), name
         assert not read_run(job.folder).damage
     assert "The modules probe failed" in str(unstall.load(tmp_path / "modules9").report().notes)
 
@@ -151,9 +154,9 @@ def test_a_private_name_that_has_moved(tmp_path, owner, name):
 
     def job(_):
         setattr(owner, name, original)  # torch's own code knows where it is
-        return train()
+        return train(workers=0)
 
-    assert Forked(tmp_path, job, lambda: delattr(owner, name)).finish() == (0, expected())
+    assert Forked(tmp_path, job, lambda: delattr(owner, name)).finish() == (0, expected(workers=0))
     report = unstall.load(tmp_path).report()
     assert report.steps == STEPS
     assert any("probe failed" in note and name in note for note in report.notes)

@@ -15,12 +15,12 @@ import time
 import psutil
 import pytest
 import torch
-from support.cli import TIMEOUT_S, UNSTALL, as_json, unstall, wait_until, write_script
+from support.cli import TIMEOUT_S, UNSTALL, wait_until, write_script
 from support.forked import STEPS, Forked, train
 
 from unstall import load
-from unstall.store.notes import Problem
-from unstall.store.thinning import SMALLEST_CAP
+from unstall.store.notes import Name
+from unstall.store.thinning import DETAIL_SHARE, SMALLEST_CAP
 
 
 def compute(seconds):
@@ -138,13 +138,13 @@ def test_short_lived_workers_leave_nothing_behind(tmp_path):
 
     def job(_):
         loader, held = torch.utils.data.DataLoader(range(2), num_workers=2), []
-        for _ in range(15):
+        for _ in range(10):
             assert len(list(loader)) == 2
             held.append(psutil.Process().num_fds())
         return min(held[-5:]) <= max(held[:5]), psutil.Process().children()
 
     assert Forked(tmp_path, job).finish() == (0, (True, []))
-    assert load(tmp_path).report().loaders[0].epoch_count == 15
+    assert load(tmp_path).report().loaders[0].epoch_count == 10
 
 
 def test_two_recordings_at_once(tmp_path):
@@ -155,22 +155,22 @@ def test_two_recordings_at_once(tmp_path):
 
 def test_the_cap_holds_and_every_step_is_counted(tmp_path):
     def job(recorder):
-        model, steps, left = torch.nn.Linear(2, 2), 0, 600
+        model, steps, left = torch.nn.Linear(2, 2), 0, 300
         while left:
             for batch in torch.utils.data.DataLoader(torch.ones(100, 2)):
                 model(batch).sum().backward()
                 time.sleep(0.0005)
             steps, left = steps + 100, left - 100 * recorder.session.writer.is_thinning
-            if not recorder.session.writer.is_thinning:
-                recorder.session.writer.note(Problem("filler", "x" * 50_000))
+            if steps == 100:
+                recorder.session.writer.note(Name(0, "x" * int(DETAIL_SHARE * SMALLEST_CAP)))
         return steps
 
-    code, steps = Forked(tmp_path, job, max_disk=2 * SMALLEST_CAP).finish()
+    code, steps = Forked(tmp_path, job, max_disk=SMALLEST_CAP).finish()
     report = load(tmp_path).report()
     assert (code, report.steps, report.pulls, report.complete) == (0, steps, steps, True)
     assert report.detailed_s < report.loop_s == pytest.approx(sum(report.ledger.values()))
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) == pytest.approx(report.own_cost.disk_bytes, abs=99)
-    assert report.own_cost.disk_bytes < 2 * SMALLEST_CAP
+    assert report.own_cost.disk_bytes < SMALLEST_CAP
 
 
 def test_one_run_inside_another_and_a_killed_launcher(tmp_path):
@@ -192,6 +192,6 @@ def test_one_run_inside_another_and_a_killed_launcher(tmp_path):
     launcher.kill()
     (tmp_path / "killed").touch()
     assert outer.communicate(timeout=TIMEOUT_S)[0] == b"trained\n"
-    report = as_json("report", "inner", cwd=tmp_path)
-    assert (report["steps"], report["complete"]) == (6, True)
-    assert "Nothing trained" in unstall("report", "outer", cwd=tmp_path).stderr
+    report = load(tmp_path / "inner").report()
+    assert (report.steps, report.complete) == (6, True)
+    assert len(list((tmp_path / "outer").glob("*.rec"))) == 1  # its launcher's

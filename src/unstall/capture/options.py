@@ -57,7 +57,8 @@ class Options:
                     f"--{name.replace('_', '-')} must be a whole number from {smallest} up, not {value}."
                 )
         if not isinstance(self.max_disk, int) or not SMALLEST_CAP <= self.max_disk <= MAX_FILE:
-            raise UnstallError(f"--max-disk must be from 1 MB to {MAX_FILE // 10**9} GB, not {self.max_disk} bytes.")
+            limits = f"{SMALLEST_CAP // 10**6} MB to {MAX_FILE // 10**9} GB"
+            raise UnstallError(f"--max-disk must be from {limits}, not {self.max_disk} bytes.")
         for name, module in self.probes.items():
             if name not in NAMED_PROBES or not module:
                 raise UnstallError(f"--probe takes PART=MODULE, where PART is {', '.join(NAMED_PROBES)}; not {name!r}.")

@@ -199,7 +199,7 @@ def _fits(value: object, hint: Any) -> bool:
         items: Any = value.values() if isinstance(value, dict) else value
         return all(_fits(item, hint.__args__[-1]) for item in items)
     if type(value) in (int, float):
-        return hint in (float, type(value)) and abs(value) < _LARGEST_NUMBER  # type: ignore[arg-type, operator]
+        return hint in (float, type(value)) and abs(value) < _LARGEST_NUMBER  # type: ignore[arg-type]
     return isinstance(value, hint)
 
 

@@ -10,7 +10,7 @@ from unstall.store import tables
 from unstall.store.folding import Fold
 
 DEFAULT_CAP = 500_000_000  # bytes for each host
-SMALLEST_CAP = 1_000_000
+SMALLEST_CAP = 10_000_000  # so that one flush is small beside it
 DETAIL_SHARE = 0.7
 # Afterwards each file may grow by this share of its size, so that together they stay under the cap.
 _GROWTH = 0.3
