@@ -63,11 +63,10 @@ def heavy_tailed(**settings):
 
 
 def epoch_s(make, settings):
-    """Of an epoch after the first. Workers persist on the grid, since that is never slower."""
-    loader = make(**{"persistent_workers": settings["num_workers"] > 0, **settings})
-    iter(loader)
+    """Without starting and ending workers, which persistent ones pay only once."""
+    batches = iter(make(**{**settings, "persistent_workers": settings["num_workers"] > 0}))
     start = time.perf_counter()
-    for _ in loader:
+    for _ in batches:
         time.sleep(STEP_MS / 1000)
     return time.perf_counter() - start
 

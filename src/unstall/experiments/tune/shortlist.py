@@ -72,8 +72,9 @@ class Shortlist:
             return list(itertools.islice((each for each in good if each.setup.workers >= fewest_workers), 1))
 
         (likely,) = cheapest(NOISE / 2)
-        # The replay may be wrong either way, so one setting on each side of its choice is measured too.
-        chosen = [likely, *cheapest(3 * NOISE, likely.setup.workers + 1), *cheapest(3 * NOISE)]
+        # The replay may be wrong either way, so settings on each side of its choice are measured too.
+        workers = likely.setup.workers
+        chosen = [likely, *cheapest(3 * NOISE, workers + 1), *cheapest(NOISE, 2 * workers), *cheapest(3 * NOISE)]
         return [each for each in dict.fromkeys(chosen) if each.settings != self.now.settings]
 
     def _setups(self, keep_order: bool) -> list[Setup]:
