@@ -16,7 +16,7 @@ example-streaming: $(MOSAIC)/.ready
 
 $(FRAMEWORKS)/.ready: pyproject.toml constraints.txt $(REQUIREMENTS)/frameworks.txt
 	$(PYTHON) -m venv $(FRAMEWORKS)
-	$(FRAMEWORKS)/bin/pip install --quiet -r constraints.txt -r $(REQUIREMENTS)/frameworks.txt --editable .
+	$(FRAMEWORKS)/bin/pip install --quiet --no-compile -r constraints.txt -r $(REQUIREMENTS)/frameworks.txt --editable .
 	touch $@
 
 # MosaicML Streaming needs torchvision. conda-forge has a small CPU build; pip's comes with gigabytes of CUDA.
@@ -28,6 +28,6 @@ $(MOSAIC)/bin/python:
 
 # Composer asks for an older torch, which its launcher does not need.
 $(MOSAIC)/.ready: pyproject.toml $(REQUIREMENTS)/mosaic.txt | $(MOSAIC)/bin/python
-	$(MOSAIC)/bin/pip install --quiet -r $(REQUIREMENTS)/mosaic.txt --editable .
-	$(MOSAIC)/bin/pip install --quiet --no-deps mosaicml==0.32.1
+	$(MOSAIC)/bin/pip install --quiet --no-compile -r $(REQUIREMENTS)/mosaic.txt --editable .
+	$(MOSAIC)/bin/pip install --quiet --no-compile --no-deps mosaicml==0.32.1
 	touch $@

@@ -8,7 +8,7 @@ import torch
 from streaming import StreamingDataLoader, StreamingDataset
 
 BATCH_SIZE = 8
-DEVICE_S = 0.05
+DEVICE_S = 0.065
 
 
 class Model(torch.nn.Linear):

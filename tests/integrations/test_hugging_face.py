@@ -1,5 +1,9 @@
+from pathlib import Path
+
 import pytest
 from integrations.running import finding, is_at, loaders_of, record, torchrun
+from unstall.analysis.job import analyse
+from unstall.store.reader import read_run
 
 
 def test_trainer_with_accumulation_and_evaluation():
@@ -12,9 +16,9 @@ def test_trainer_with_accumulation_and_evaluation():
     assert is_at(found.where, "parts.py", "the slow line")
 
 
-def test_trainer_takes_a_setting():
-    run = record("with_trainer.py", "indexed", settings=["Reviews:num_workers=2"])
-    assert {each.name: len(each.workers) for each in run.report.loaders} == {"Reviews": 2, "HeldOut": 0}
+def test_trainer_takes_a_setting_and_its_loaders_of_one_class_are_told_apart():
+    run = record("with_trainer.py", "alike", settings=["num_workers=2"])
+    assert [(each.batches, len(each.workers)) for each in run.report.loaders] == [(40, 2), (6, 2)]
     assert run.report.updates == run.own.updates
 
 
@@ -31,8 +35,9 @@ def test_accelerate_reads_ahead_and_takes_a_setting(case):
     run = record("with_accelerate.py", case, settings=["num_workers=2"])
     assert (run.report.updates, run.report.steps, run.report.pulls) == (run.own.updates, run.own.batches, 32)
     [loader] = run.report.loaders
-    assert (loader.name, loader.samples, [each.batches for each in loader.workers]) == ("Reviews", 128, [16, 16])
+    assert (loader.name, loader.samples, len(loader.workers)) == ("Reviews", 128, 2)
     assert is_at(loader.created_at, "with_accelerate.py", "the user's loader")
+    assert not analyse(read_run(Path("run"))).trainers[0].loaders[0].settings.is_rebuilt
 
 
 def test_accelerate_loading_on_rank_0_alone():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import multiprocessing
 import sys
 import weakref
@@ -20,6 +21,7 @@ _MAX_WRAPPERS = 4
 # In these Accelerate, Lightning and Ray Train make a loader anew from the one that is passed to them.
 _REMAKERS = frozenset({"prepare_data_loader", "skip_first_batches", "_reinstantiate_wrapped_cls"})
 _FRAMES_TO_A_REMAKER = 12
+_MAKERS_COMPARED = 2
 
 
 @dataclasses.dataclass
@@ -29,6 +31,7 @@ class _Identity:
     # Loaders made on one line before any is used (a comprehension over splits) are different loaders.
     holder: weakref.ref[Any] | None = None
     used: weakref.ref[Any] | None = None
+    was_made_after_use: bool = False
     is_rebuilt: bool = False
     is_dispatched: bool = False
     facts: libraries.Facts = dataclasses.field(default_factory=dict)
@@ -41,7 +44,7 @@ class LoaderRegistry:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder = recorder
         self._torch = torch
-        self._by_origin: dict[tuple[str, tuple[Line, ...]], list[_Identity]] = {}
+        self._by_origin: dict[tuple[str, tuple[str, ...], tuple[Line, ...]], list[_Identity]] = {}
         self._by_loader: dict[int, _Identity] = {}
         self._overrides = overrides.Overrides(recorder.options)
         self._facts_of = recorder.probe("libraries").guarded(libraries.facts_of)
@@ -51,16 +54,12 @@ class LoaderRegistry:
             return
         remaker = _remaking_frame(sys._getframe())
         passed = remaker.f_locals if remaker else {}
-        identity = next(filter(None, map(self._identity_of, passed.values())), None)
-        if identity is None:
+        source = next((each for each in map(_behind_adapter, passed.values()) if id(each) in self._by_loader), None)
+        if source is None:
             identity = self._identify(loader, loader.dataset, lines_of(sys._getframe()))
         else:
-            self._bind(loader, identity)
+            self._bind(loader, identity := self._by_loader[id(source)], source)
         identity.is_dispatched |= passed.get("dispatch_batches") is True
-
-    def _identity_of(self, value: Any) -> _Identity | None:
-        is_adapter = libraries.is_from(value, "accelerate", "DataLoaderAdapter")
-        return self._by_loader.get(id(value.base_dataloader if is_adapter else value))
 
     def prepare(self, loader: Any) -> None:
         """Called before each iter(loader). Frameworks copy and rebuild loaders, so settings are applied this late."""
@@ -71,7 +70,7 @@ class LoaderRegistry:
     def number(self, loader: Any) -> int:
         identity = self._by_loader[id(loader)]
         if identity.used is None or identity.used() is not loader:
-            identity.is_rebuilt |= identity.used is not None
+            identity.is_rebuilt |= identity.was_made_after_use
             identity.facts = self._facts_of(libraries.unwrapped(loader.dataset)) or {}
         identity.holder, identity.used = None, weakref.ref(loader)
         self._note(identity, self._describe(identity, loader))
@@ -93,7 +92,7 @@ class LoaderRegistry:
         return identity.number
 
     def _identify(self, loader: Any, dataset: Any, lines: tuple[Line, ...]) -> _Identity:
-        origin = dataset_name(dataset), tuple(line for line in lines if is_users(line[0]))
+        origin = dataset_name(dataset), _library_makers(lines), tuple(line for line in lines if is_users(line[0]))
         known = self._by_origin.setdefault(origin, [])
         identity = next((each for each in known if each.holder is None or each.holder() is None), None)
         if identity is None:
@@ -101,7 +100,9 @@ class LoaderRegistry:
         self._bind(loader, identity)
         return identity
 
-    def _bind(self, loader: Any, identity: _Identity) -> None:
+    def _bind(self, loader: Any, identity: _Identity, source: Any = None) -> None:
+        """A framework's copy of a `source` that was only peeked into is not a loader made anew."""
+        identity.was_made_after_use = identity.used is not None and (source is None or identity.used() is not source)
         identity.holder = weakref.ref(loader)
         self._by_loader[id(loader)] = identity
         weakref.finalize(loader, self._by_loader.pop, id(loader), None).atexit = False
@@ -153,6 +154,16 @@ def dataset_name(dataset: Any, depth: int = _MAX_WRAPPERS) -> str:
     if depth and is_dataset and type(inner).__module__ != "builtins":
         return f"{type(dataset).__name__}({dataset_name(inner, depth - 1)})"
     return type(dataset).__name__
+
+
+def _library_makers(lines: tuple[Line, ...]) -> tuple[str, ...]:
+    """Trainer makes its training and evaluation loaders under one line of the user's, in different functions."""
+    inside = itertools.takewhile(lambda line: not is_users(line[0]), lines)
+    return tuple(function for _, _, function in inside if function != "__init__")[:_MAKERS_COMPARED]
+
+
+def _behind_adapter(value: Any) -> Any:
+    return value.base_dataloader if libraries.is_from(value, "accelerate", "DataLoaderAdapter") else value
 
 
 def _remaking_frame(frame: FrameType | None) -> FrameType | None:

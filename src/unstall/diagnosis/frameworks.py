@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import Any
 
 from unstall.analysis.loaders import Loader
-from unstall.analysis.stacks import Line
 from unstall.analysis.storage import storage_of
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Claim, Fix
@@ -23,14 +22,13 @@ _SMALLEST_MOUNT_SHARE = 0.25
 
 
 def reworded(claim: Claim, trainer: Trainer) -> Claim:
-    named = [loader for loader in trainer.loaders if loader.name == claim.loader]
-    if not named:
+    loader = next((loader for loader in trainer.loaders if loader.settings.id == claim.loader_id), None)
+    if loader is None:
         return claim
-    loader = max(named, key=lambda loader: loader.lost_s)  # loaders of one class share a name
     if (library := _LIBRARIES.get(loader.settings.library)) is not None:
         claim = library(claim, loader, trainer)
     claim = _for_lightning(_for_accelerate(claim, loader, trainer), loader)
-    return _for_trainer(claim) if _is_made_by_trainer(loader) else claim
+    return _for_trainer(claim, loader) if _is_made_by_trainer(loader) else claim
 
 
 def _with_fix(claim: Claim, text: str, *evidence: str, **changes: Any) -> Claim:
@@ -42,8 +40,8 @@ def _and_also(claim: Claim, advice: str, *evidence: str) -> Claim:
     return _with_fix(claim, f"{claim.fix.text.rstrip('.')}. {advice}", *evidence)
 
 
-def _is_about_rebuilding(claim: Claim) -> bool:
-    return claim.cause == "worker_startup" and not claim.fix.settings
+def _is_about_rebuilding(claim: Claim, loader: Loader) -> bool:
+    return claim.cause == "worker_startup" and loader.settings.is_rebuilt
 
 
 def _is_made_by_trainer(loader: Loader) -> bool:
@@ -52,8 +50,8 @@ def _is_made_by_trainer(loader: Loader) -> bool:
     return next(makers, None) == ("transformers", "trainer.py")
 
 
-def _for_trainer(claim: Claim) -> Claim:
-    if _is_about_rebuilding(claim):
+def _for_trainer(claim: Claim, loader: Loader) -> Claim:
+    if _is_about_rebuilding(claim, loader):
         return _with_fix(claim, "TrainingArguments(dataloader_persistent_workers=True), which also keeps the loader.")
     if claim.cause == "row_overhead":
         return _with_fix(claim, "Give the dataset a __getitems__(indices) that reads a whole batch at once.")
@@ -63,7 +61,7 @@ def _for_trainer(claim: Claim) -> Claim:
 
 def _for_lightning(claim: Claim, loader: Loader) -> Claim:
     packages = {part for line in loader.created_at if not line.is_users for part in PurePath(line.file).parts}
-    if not _is_about_rebuilding(claim) or packages.isdisjoint(("lightning", "pytorch_lightning")):
+    if not _is_about_rebuilding(claim, loader) or packages.isdisjoint(("lightning", "pytorch_lightning")):
         return claim
     return _with_fix(claim, "Trainer(reload_dataloaders_every_n_epochs=0), and persistent_workers=True in the loader.")
 
@@ -85,51 +83,71 @@ def _for_accelerate(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
 
 
 def _for_streaming(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
-    facts = loader.settings.library_facts
-    limit, nbytes, ahead = facts.get("cache_limit"), facts.get("bytes"), facts.get("predownload")
-    if claim.cause == "epoch_refill":
-        longer = "epoch_size of several passes over the data, so that there are fewer boundaries"
-        if facts.get("has_remote") and limit and nbytes and limit < nbytes:
-            claim = _with_fix(
-                claim,
-                f"Raise cache_limit above {size(nbytes)}, or leave it out; with no room for that, set an {longer}.",
-                f"Its shards are {size(nbytes)} and cache_limit is {size(limit)}, so each epoch begins by downloading "
-                "evicted shards. predownload does not reach into the next epoch.",
-                side_effects=[f"`local` then holds up to {size(nbytes)} on each host."],
-            )
-        else:
-            claim = _with_fix(
-                claim, f"Set an {longer}.", side_effects=["What is done once an epoch is done less often."]
-            )
-    elif claim.cause == "epoch_tail":
-        claim = _with_fix(claim, "Upgrade mosaicml-streaming: older releases end an epoch only after their look-ahead.")
+    if claim.cause in ("epoch_refill", "worker_startup"):
+        claim = _for_an_empty_start(claim, loader)
+    elif claim.cause == "epoch_tail" and "__iter__" in _streaming_functions(claim):
+        text = "It waits for its look-ahead thread: upgrade mosaicml-streaming, whose 0.13 ends that with the epoch."
+        claim = _with_fix(claim, text)
     elif claim.cause in ("sample_io", "slow_outliers", "no_workers"):
-        claim = _for_slow_shards(claim, loader, trainer, ahead)
+        claim = _for_slow_shards(claim, loader, trainer)
     if claim.cause in _AT_BOUNDARY and (count := _interleaved_with(loader, trainer)) > 1:
-        advice = f"One StreamingDataset(streams=[Stream(...), ...]) in place of the {count} loaders has one boundary."
+        advice = f"Also, one StreamingDataset(streams=[...]) in place of the {count} loaders has one start to wait for."
         claim = _and_also(claim, advice)
     return claim
 
 
-def _for_slow_shards(claim: Claim, loader: Loader, trainer: Trainer, ahead: int | None) -> Claim:
+def _for_an_empty_start(claim: Claim, loader: Loader) -> Claim:
+    limit, nbytes = _cache_and_data(loader)
+    longer = "an epoch_size of several passes over the data"
+    if limit >= nbytes or not _is_downloading(claim):
+        if claim.cause == "worker_startup":
+            return claim
+        return _with_fix(claim, f"Set {longer}.", side_effects=["What is done once an epoch is then done less often."])
+    text = f"Raise cache_limit above {size(nbytes)}, or leave it out; with no room for that, set {longer}."
+    evidence = (
+        f"Its shards take {size(nbytes)} and cache_limit is {size(limit)}, so each epoch begins by downloading shards "
+        "that were evicted. predownload does not reach into the next epoch."
+    )
+    effect = f"The `local` folder then holds up to {size(nbytes)} on each host."
+    if claim.cause == "worker_startup":
+        text = f"{text} Keep the workers as well: persistent_workers=True"
+        return _with_fix(claim, text, evidence, settings=[], side_effects=[effect, *claim.fix.side_effects])
+    return _with_fix(claim, text, evidence, side_effects=[effect])
+
+
+def _for_slow_shards(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
     for place in storage_of(trainer, loader).places:
         if place.kind in ("fuse", "network") and place.share >= _SMALLEST_MOUNT_SHARE:
             text = f"Give the path under {place.mount} as `remote`, and a folder on a local disk as `local`."
-            return _with_fix(
-                claim, text, "Each sample is a read of the mount.", gain=None, settings=[], side_effects=[]
+            return dataclasses.replace(
+                claim, fix=Fix(text, side_effects=["Each host then keeps a copy of its shards."])
             )
-    is_downloading = any(line.function in ("_each_sample_id", "prepare_shard") for line in _hottest_stack(claim))
-    if not ahead or not is_downloading:
+    ahead = loader.settings.library_facts.get("predownload")
+    if not ahead or not _is_downloading(claim):
         return claim
     advice = f"StreamingDataset(predownload={_DEEPER * ahead}) starts each download sooner."
+    limit, nbytes = _cache_and_data(loader)
+    if limit < nbytes and len(loader.epochs) > 1:
+        advice += f" With a cache_limit above {size(nbytes)}, only the first epoch downloads."
     evidence = f"It waits for shards to arrive, and each worker downloads {counted(ahead, 'sample')} ahead."
     if claim.fix.settings:
         return _with_fix(claim, f"{claim.fix.text.partition('; or')[0]}; or: {advice}", evidence)
-    return _with_fix(claim, advice, evidence, gain=None)
+    return _with_fix(claim, advice, evidence, gain=None, side_effects=[])
 
 
-def _hottest_stack(claim: Claim) -> list[Line]:
-    return [line for hot in claim.profile.hottest()[:1] for line in hot.stack]
+def _cache_and_data(loader: Loader) -> tuple[int, int]:
+    """In bytes; both are 0 where nothing is ever evicted."""
+    facts = loader.settings.library_facts
+    return (facts.get("cache_limit") or 0, facts.get("bytes") or 0) if facts.get("has_remote") else (0, 0)
+
+
+def _streaming_functions(claim: Claim) -> set[str]:
+    stack = [line for hot in claim.profile.hottest()[:1] for line in hot.stack]
+    return {line.function for line in stack if "streaming" in PurePath(line.file).parts and not line.is_users}
+
+
+def _is_downloading(claim: Claim) -> bool:
+    return not _streaming_functions(claim).isdisjoint(("_each_sample_id", "prepare_shard"))
 
 
 def _interleaved_with(loader: Loader, trainer: Trainer) -> int:

@@ -22,7 +22,7 @@ trainer = transformers.Trainer(
     Model(0.02),
     arguments,
     train_dataset=Feed(400, read_s=0.01) if case == "streamed" else Reviews(80, read_s=0.01),
-    eval_dataset=HeldOut(12),
+    eval_dataset=(Reviews if case == "alike" else HeldOut)(12),
 )
 trainer.train()
 tell(updates=trainer.state.global_step)

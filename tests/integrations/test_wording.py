@@ -1,0 +1,82 @@
+"""Advice for what is hard to bring about for real, on runs built by hand."""
+
+import pytest
+from support.jobs import Loading
+from support.recordings import job_of, report_of
+
+from unstall.analysis.stacks import Line, Profile
+from unstall.diagnosis.finding import Claim, Fix, Gain
+from unstall.diagnosis.frameworks import reworded
+from unstall.store import notes, tables
+
+STREAMING = {"predownload": 64, "has_remote": True, "cache_limit": 10**9, "bytes": 5 * 10**9, "batch_size": 8}
+
+
+def build(library, facts, rank=None, **settings):
+    settings |= {"iterable": True, "library": library, "library_facts": facts}
+    return Loading([1] * 8, rank=rank, settings=settings).build(100 + 100 * (rank[0] if rank else 0))
+
+
+def fix_for(cause, trainer, function="_each_sample_id", settings=()):
+    profile = Profile()
+    profile.add((Line("/site-packages/streaming/base/dataset.py", 1, function),), 0, 1)
+    fix = Fix("plain; or: unstall.pipeline.DecodeCache(dataset)", Gain(2, 2, 2), list(settings))
+    return reworded(Claim(cause, "", 1, profile, [], fix, "Rows", 0), job_of(trainer).trainers[0]).fix
+
+
+@pytest.mark.parametrize(
+    ("cause", "function", "facts", "advice"),
+    [
+        ("epoch_refill", "_each_sample_id", {}, "Raise cache_limit above 5"),
+        ("worker_startup", "_each_sample_id", {}, "Raise cache_limit above 5"),
+        ("epoch_refill", "_each_sample_id", {"cache_limit": 6 * 10**9}, "Set an epoch_size"),
+        ("epoch_refill", "_get_work", {}, "Set an epoch_size"),
+        ("worker_startup", "_get_work", {}, "plain"),
+        ("epoch_tail", "__iter__", {}, "It waits for its look-ahead thread"),
+        ("sample_io", "_each_sample_id", {}, "StreamingDataset(predownload=256)"),
+        ("sample_io", "get_item", {}, "plain"),
+    ],
+)
+def test_streaming_advice_follows_where_the_wait_is(cause, function, facts, advice):
+    assert fix_for(cause, build("streaming", STREAMING | facts), function).text.startswith(advice)
+
+
+def test_a_prediction_stays_only_with_the_fix_that_it_is_for():
+    assert fix_for("sample_io", build("streaming", STREAMING)).gain is None
+    fix = fix_for("sample_io", build("streaming", STREAMING), settings=["num_workers=4"])
+    assert (fix.text.startswith("plain; or: StreamingDataset(predownload"), fix.gain.speedup) == (True, 2)
+
+
+def test_a_cache_that_evicts_is_mentioned_when_later_epochs_wait_for_shards():
+    settings = {"iterable": True, "library": "streaming", "library_facts": STREAMING}
+    assert "cache_limit above 5" in fix_for("sample_io", Loading([1] * 8, epochs=2, settings=settings).build()).text
+
+
+def test_shards_on_a_fuse_mount_become_the_remote():
+    trainer = build("streaming", STREAMING)
+    for worker in trainer.others:
+        worker.writer.note(notes.Blocker("fuse", "/mnt/bucket"))
+        for ms in range(100):
+            worker.add(tables.BLOCKED_ON, time=trainer.now - ms, blocker=0)
+    assert "under /mnt/bucket as `remote`" in fix_for("sample_io", trainer, "get_item").text
+
+
+@pytest.mark.parametrize(
+    ("library", "cause", "advice"),
+    [
+        ("webdataset", "idle_workers", "a multiple of 2 shards"),
+        ("webdataset", "epoch_refill", "shuffle(initial="),
+        ("webdataset", "sample_io", "WebDataset(cache_dir="),
+        ("datasets", "epoch_refill", "shuffle(buffer_size="),
+        ("ray", "epoch_refill", "materialize()"),
+        (None, "epoch_refill", "plain"),
+    ],
+)
+def test_other_libraries(library, cause, advice):
+    assert advice in fix_for(cause, build(library, {})).text
+
+
+@pytest.mark.parametrize(("accelerate", "hazards"), [("shard", ["split_twice"]), (None, [])])
+def test_a_streaming_dataset_that_accelerate_splits_again(accelerate, hazards):
+    ranks = [build("streaming", STREAMING, (rank, 2), accelerate=accelerate) for rank in range(2)]
+    assert [hazard.cause for hazard in report_of(*ranks).hazards] == hazards
