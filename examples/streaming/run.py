@@ -18,8 +18,8 @@ from store import serving
 SAMPLES = 1536
 SAMPLE_BYTES = {"books": 500, "web": 8000, "code": 500}
 SHARD_BYTES = 2**20
-LATENCY_S = 1.5
-CACHE_LIMITS = {"before": "5mb", "after": "13mb"}
+LATENCY_S = 1.0
+CACHE_LIMITS = {"before": "6mb", "after": "13mb"}
 UNSTALL = [sys.executable, "-m", "unstall"]
 
 

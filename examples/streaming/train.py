@@ -8,7 +8,7 @@ import torch
 from streaming import StreamingDataLoader, StreamingDataset
 
 BATCH_SIZE = 8
-DEVICE_S = 0.065
+DEVICE_S = 0.05
 
 
 class Model(torch.nn.Linear):
@@ -26,7 +26,7 @@ def make_loader(source, arguments):
         remote=f"s3://corpus/{source}",
         local=f"{arguments.cache}/{source}",
         batch_size=BATCH_SIZE,
-        predownload=144,
+        predownload=88,
         cache_limit=arguments.cache_limit,
     )
     return StreamingDataLoader(dataset, BATCH_SIZE, num_workers=2, persistent_workers=True, collate_fn=collate)
@@ -36,7 +36,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--cache", required=True)
     parser.add_argument("--cache-limit", required=True)
-    parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--epochs", type=int, default=6)
     arguments = parser.parse_args()
 
     torch.distributed.init_process_group("gloo")

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from integrations.running import finding, is_at, loaders_of, record, torchrun
+
 from unstall.analysis.job import analyse
 from unstall.store.reader import read_run
 

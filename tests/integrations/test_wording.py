@@ -34,6 +34,7 @@ def fix_for(cause, trainer, function="_each_sample_id", settings=()):
         ("worker_startup", "_get_work", {}, "plain"),
         ("epoch_tail", "__iter__", {}, "It waits for its look-ahead thread"),
         ("sample_io", "_each_sample_id", {}, "StreamingDataset(predownload=256)"),
+        ("sample_io", "prepare_shard", {}, "Raise cache_limit from 1"),
         ("sample_io", "get_item", {}, "plain"),
     ],
 )
@@ -49,7 +50,7 @@ def test_a_prediction_stays_only_with_the_fix_that_it_is_for():
 
 def test_a_cache_that_evicts_is_mentioned_when_later_epochs_wait_for_shards():
     settings = {"iterable": True, "library": "streaming", "library_facts": STREAMING}
-    assert "cache_limit above 5" in fix_for("sample_io", Loading([1] * 8, epochs=2, settings=settings).build()).text
+    assert "above 5" in fix_for("sample_io", Loading([1] * 8, epochs=2, settings=settings).build()).text
 
 
 def test_shards_on_a_fuse_mount_become_the_remote():

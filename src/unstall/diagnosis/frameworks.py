@@ -125,10 +125,16 @@ def _for_slow_shards(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
     ahead = loader.settings.library_facts.get("predownload")
     if not ahead or not _is_downloading(claim):
         return claim
-    advice = f"StreamingDataset(predownload={_DEEPER * ahead}) starts each download sooner."
     limit, nbytes = _cache_and_data(loader)
+    if limit < nbytes and "prepare_shard" in _streaming_functions(claim):
+        # The fetching thread downloads only a shard that had arrived and is gone again.
+        fix = Fix(f"Raise cache_limit from {size(limit)} (all shards take {size(nbytes)}), or lower predownload.")
+        return dataclasses.replace(
+            claim, evidence=["Shards are evicted before they are read, and fetched again."], fix=fix
+        )
+    advice = f"StreamingDataset(predownload={_DEEPER * ahead}) starts each download sooner."
     if limit < nbytes and len(loader.epochs) > 1:
-        advice += f" With a cache_limit above {size(nbytes)}, only the first epoch downloads."
+        advice += f" Raise cache_limit with it: above {size(nbytes)}, only the first epoch downloads."
     evidence = f"It waits for shards to arrive, and each worker downloads {counted(ahead, 'sample')} ahead."
     if claim.fix.settings:
         return _with_fix(claim, f"{claim.fix.text.partition('; or')[0]}; or: {advice}", evidence)
