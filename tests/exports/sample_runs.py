@@ -101,7 +101,7 @@ class _Bulk(Trainer):
     blocks = b""
 
     def rows(self, table, **columns):
-        rows = np.zeros(max(map(np.size, columns.values())), reader._dtype(table))
+        rows = np.zeros(max(map(np.size, columns.values())), reader.row_type(table))
         for name, values in columns.items():
             rows[name] = at(0) + (values * 1e6).astype(np.int64) if table.columns[name] == tables.INSTANT else values
         self.extend(table.kind, rows)

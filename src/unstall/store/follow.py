@@ -24,7 +24,6 @@ _REFERRED_TO = (tables.EPOCHS.kind,)
 
 @dataclass(eq=False)
 class FollowedLog(ProcessLog):
-    bytes_read: int = 0
     newest: float = -math.inf  # the last instant at which it began or ended something
     forgotten: Counter[int] = field(default_factory=Counter)  # rows, by table
     _header: bytes = b""
@@ -32,15 +31,15 @@ class FollowedLog(ProcessLog):
 
     def read_chunk(self) -> bool:
         """Whether there was anything new."""
-        if self.ended or self.damage:
+        if self.ended or self.damage or not os.path.isfile(self.name):  # opening a pipe would block
             return False
         try:
             with open(self.name, "rb") as file:
-                file.seek(self.bytes_read)
+                file.seek(self.size)
                 new = file.read(CHUNK_BYTES)
         except OSError:
             return False  # a network file system may answer next time
-        self.bytes_read += len(new)
+        self.size += len(new)
         data = self._unfinished + new
         if not self._header and len(data) >= fmt.FILE_HEADER.size:
             self._header, data = data[: fmt.FILE_HEADER.size], data[fmt.FILE_HEADER.size :]
@@ -118,16 +117,16 @@ class Follower:
 
     def _catch_up(self, name: str) -> FollowedLog:
         log = self._logs.setdefault(name, FollowedLog(str(self.folder / name)))
-        start = before = log.bytes_read
+        start = before = log.size
         while log.read_chunk():
             if log.notes(notes.Process):
                 host = log.process.host
                 self._newest[host] = max(log.newest, self._newest.get(host, -math.inf))
-            if log.bytes_read - before < CHUNK_BYTES:
+            if log.size - before < CHUNK_BYTES:
                 break  # a busy writer must not keep us here
             self._forget_what_is_old(log)
-            before = log.bytes_read
-        self.bytes_read += log.bytes_read - start
+            before = log.size
+        self.bytes_read += log.size - start
         return log
 
     def _forget_what_is_old(self, log: FollowedLog) -> None:
