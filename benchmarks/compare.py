@@ -9,7 +9,7 @@ from pathlib import Path
 from accuracy import recorded, warm_up
 from scenarios.kit import Samples, Scenario, train
 
-from unstall.api.runs import compare
+from unstall import compare
 
 TRIES = 20
 STEP_MS, STEPS = 20, 60

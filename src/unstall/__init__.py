@@ -13,7 +13,7 @@ TYPE_CHECKING = False  # importing `typing` for this would cost more than the re
 if TYPE_CHECKING:
     from unstall.api.metrics import metrics
     from unstall.api.recording import record
-    from unstall.api.runs import Report, Run, load
+    from unstall.api.runs import Report, Run, compare, load
     from unstall.api.totals import Snapshot, reset, snapshot
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Snapshot",
     "UnstallError",
     "batches",
+    "compare",
     "count",
     "load",
     "metrics",
@@ -36,7 +37,7 @@ __all__ = [
 _LAZY = {
     "metrics": "metrics",
     "record": "recording",
-    **dict.fromkeys(("load", "Report", "Run"), "runs"),
+    **dict.fromkeys(("load", "compare", "Report", "Run"), "runs"),
     **dict.fromkeys(("snapshot", "reset", "Snapshot"), "totals"),
 }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 
 import typer
@@ -24,9 +23,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"unstall.cli.{_name}"):
-        _command = getattr(importlib.import_module(f"unstall.cli.{_name}"), _name)
-        app.command(context_settings=STOP_AT_THE_SCRIPT if _name in _TAKE_A_SCRIPT else None)(_command)
+    _command = getattr(importlib.import_module(f"unstall.cli.{_name}"), _name)
+    app.command(context_settings=STOP_AT_THE_SCRIPT if _name in _TAKE_A_SCRIPT else None)(_command)
 
 
 def main() -> None:

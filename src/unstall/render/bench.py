@@ -51,10 +51,10 @@ def _mode_json(result: BenchResult, mode: Mode, at: int) -> dict[str, Any]:
 
 
 def print_bench(result: BenchResult, file: IO[str]) -> None:
-    show(file, [part for block in _blocks(result) if block for part in ("", *block)][1:])
+    show(file, [part for block in bench_blocks(result) if block for part in ("", *block)][1:])
 
 
-def _blocks(result: BenchResult) -> Iterator[list[RenderableType]]:
+def bench_blocks(result: BenchResult) -> Iterator[list[RenderableType]]:
     measured = [mode for mode in result.modes if mode.timings]
     yield [plain(_heading(result))]
     if measured:

@@ -50,10 +50,10 @@ def progress_bar(file: IO[str], label: str = "Loading") -> Iterator[Callable[[in
 
 
 def print_profile(profile: LoaderProfile, file: IO[str]) -> None:
-    show(file, _parts(profile))
+    show(file, profile_parts(profile))
 
 
-def _parts(profile: LoaderProfile) -> Iterator[RenderableType]:
+def profile_parts(profile: LoaderProfile) -> Iterator[RenderableType]:
     yield from _headline(profile)
     yield ""
     rows = [("batch time", *_cells(profile.batch_ms, milliseconds))]

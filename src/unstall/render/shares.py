@@ -6,10 +6,16 @@ from dataclasses import dataclass
 
 from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.analysis.summary import Summary
-from unstall.render.verdict import SMALLEST_SHARE_SHOWN, bucket_label
 from unstall.wording import figure
 
 MODEL = "model"
+SMALLEST_SHARE_SHOWN = 0.005
+_LABELS = {"other": "loop code", "gc": "garbage collection"}
+
+
+def bucket_label(bucket: str) -> str:
+    is_useful = any(bucket == each.name for each in USEFUL)
+    return f"GIL, in {bucket}" if is_useful else _LABELS.get(bucket, bucket.replace("_", " "))
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain, table
 from unstall.render.findings import loss_of, nothing_found
 from unstall.render.lines import code_of, place_of
-from unstall.render.shares import MODEL, shares_of, throughput
-from unstall.render.verdict import BAR_WIDTH, bucket_label
+from unstall.render.shares import MODEL, bucket_label, shares_of, throughput
+from unstall.render.verdict import BAR_WIDTH
 from unstall.wording import counted, duration, figure, percent, speedup
 
 ROWS_SHOWN = 16

@@ -15,7 +15,7 @@ from unstall.analysis.stacks import TRAINER, Line, Stack
 from unstall.analysis.trainer import Trainer
 from unstall.render.files import write_text
 from unstall.render.lines import place_of
-from unstall.render.verdict import bucket_label
+from unstall.render.shares import bucket_label
 
 # Readers know the format by this name. Nothing fetches it.
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"

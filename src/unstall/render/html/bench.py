@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unstall.render.bench import _blocks
+from unstall.render.bench import bench_blocks
 from unstall.render.blocks import Paragraph, blocks_of
 from unstall.render.html.figures import Chart, Section, figure_of, hovering, numbers, stacked_rows, text
 from unstall.render.html.page import result_page
@@ -20,7 +20,7 @@ _COLOURS = 5
 
 
 def bench_page(result: BenchResult) -> str:
-    blocks = blocks_of(part for group in _blocks(result) if group for part in ("", *group))
+    blocks = blocks_of(part for group in bench_blocks(result) if group for part in ("", *group))
     measured = [mode for mode in result.modes if mode.timings]
     advice = result.advice[0] if measured else None
     if advice is None or advice.mode is None:

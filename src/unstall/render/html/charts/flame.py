@@ -9,7 +9,7 @@ from unstall.analysis.lost_stacks import lost_stacks
 from unstall.analysis.stacks import Stack
 from unstall.render.html.figures import Chart, Section, colour_name, figure_of, hovering, text
 from unstall.render.lines import code_of, place_of
-from unstall.render.verdict import bucket_label
+from unstall.render.shares import bucket_label
 from unstall.wording import duration, percent
 
 SMALLEST_SHARE = 0.005

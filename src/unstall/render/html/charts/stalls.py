@@ -24,8 +24,7 @@ from unstall.render.html.figures import (
     paint,
     text,
 )
-from unstall.render.shares import phase_label
-from unstall.render.verdict import bucket_label
+from unstall.render.shares import bucket_label, phase_label
 from unstall.store.columns import Columns
 from unstall.store.tables import UNKNOWN, Outcome
 from unstall.wording import duration, percent

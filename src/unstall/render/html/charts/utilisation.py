@@ -31,8 +31,7 @@ from unstall.render.html.figures import (
     numbers,
     text,
 )
-from unstall.render.shares import MODEL
-from unstall.render.verdict import bucket_label
+from unstall.render.shares import MODEL, bucket_label
 from unstall.store.columns import Array, Columns
 from unstall.wording import duration, percent
 
