@@ -183,15 +183,18 @@ def test_one_run_inside_another_and_a_killed_launcher(tmp_path):
                 pathlib.Path("training").touch()
                 while not os.path.exists("killed"):
                     time.sleep(0.01)
+        kept = torch.utils.data.DataLoader(range(2), num_workers=1, persistent_workers=True)
+        iter(kept)
         print("trained")
     """
     inner = [*UNSTALL, "run", "--out", "inner", write_script(tmp_path, source)]
-    outer = subprocess.Popen([*UNSTALL, "run", "--out", "outer", "--", *inner], cwd=tmp_path, stdout=subprocess.PIPE)
+    outer = subprocess.Popen([*UNSTALL, "run", "--out", "outer", "--", *inner], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     wait_until((tmp_path / "training").exists)
     (launcher,) = (child for child in psutil.Process(outer.pid).children() if "inner" in child.cmdline())
     launcher.kill()
     (tmp_path / "killed").touch()
-    assert outer.communicate(timeout=TIMEOUT_S)[0] == b"trained\n"
+    out, err = outer.communicate(timeout=TIMEOUT_S)
+    assert (out, b"probe failed" in err) == (b"trained\n", False)
     report = load(tmp_path / "inner").report()
     assert (report.steps, report.complete) == (6, True)
     assert len(list((tmp_path / "outer").glob("*.rec"))) == 1  # its launcher's

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import itertools
 import sys
@@ -43,6 +44,7 @@ class Recorder:
         self._problems: list[notes.Problem] = []
         self._session: Session | None = None
         self._making_session = threading.RLock()
+        atexit.register(self._switch_off)  # after `close`, which is registered later
 
     @property
     def session(self) -> Session:
@@ -121,6 +123,7 @@ class Recorder:
 
     def remove(self) -> None:
         self.close()
+        atexit.unregister(self._switch_off)
         self.imports.close()
         for probe in reversed(self._probes.values()):
             probe.remove()
@@ -137,6 +140,11 @@ class Recorder:
         if inherited is not None:
             with contextlib.suppress(OSError):
                 inherited.abandon_in_child()
+
+    def _switch_off(self) -> None:
+        """A loader that outlives the script is torn down when our modules' globals are already gone."""
+        for probe in self._probes.values():
+            probe.on = False
 
     def _probe_failed(self, name: str, message: str) -> None:
         problem = notes.Problem(name, message)

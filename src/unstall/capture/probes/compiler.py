@@ -50,7 +50,8 @@ def _hook_compiles(recorder: Recorder, probe: Probe, dynamo: Any) -> None:
 
     frames = sys.modules["torch._dynamo.convert_frame"]
     probe.hook(frames, "_compile", before, leave)
-    probe.hook(frames, "get_and_maybe_log_recompilation_reasons", lambda args, _: args[1], note_guard)
+    explain = "get_and_maybe_log_recompilation_reason"  # in the plural in later releases
+    probe.hook(frames, explain if hasattr(frames, explain) else explain + "s", lambda args, _: args[1], note_guard)
     # Backward graphs compile on first use. The handler is hooked, since `torch._dynamo.reset` drops callbacks.
     handler = type(dynamo.callback_handler)
     probe.hook(handler, "run_start_callbacks", lazy_compile_starts, leave)
