@@ -26,7 +26,7 @@ BIN = Path(sys.executable).parent
 BARE, OURS, TRACEML = "no tool", "unstall", "TraceML"
 TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
 # Steps in a block, and rounds.
-BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (8, 60), "decoding": (8, 40)}
+BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (8, 40)}
 MB = 1e6
 
 

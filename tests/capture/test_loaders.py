@@ -32,6 +32,8 @@ def first_values(loader, epochs, stop_after=None):
 def test_each_pull_is_linked_to_the_batch_that_it_got(recorded, options):
     options = dict(options)
     stop_after = options.pop("stop_after", None)
+    if "in_order" in options and not hasattr(DataLoader([]), "in_order"):
+        pytest.skip("this torch has no in_order")
     loader = DataLoader(Rows(8, slow={2: 0.1}), batch_size=1, shuffle=True, **options)
     with recorded() as run:
         seen = first_values(loader, 2, stop_after)

@@ -192,6 +192,7 @@ def test_no_run_is_overwritten(tmp_path):
         (["run", "--out", "/proc/run", "train.py"], ["/proc/run", "writable"]),
         (["run", "--out", "train.py", "train.py"], ["it is a file"]),
         (["run", "--for", "soon", "train.py"], ["--for", "30s"]),
+        (["run", "--max-disk", "1", "train.py"], ["--max-disk", "10 MB"]),
         (["run", "--steps", "0", "train.py"], ["--steps", "above zero"]),
         (["run", "--set", "num_worker=2", "train.py"], ["did you mean num_workers"]),
         (["report", "."], ["not a run"]),

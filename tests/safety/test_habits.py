@@ -188,7 +188,9 @@ def test_one_run_inside_another_and_a_killed_launcher(tmp_path):
         print("trained")
     """
     inner = [*UNSTALL, "run", "--out", "inner", write_script(tmp_path, source)]
-    outer = subprocess.Popen([*UNSTALL, "run", "--out", "outer", "--", *inner], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    outer = subprocess.Popen(
+        [*UNSTALL, "run", "--out", "outer", "--", *inner], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
     wait_until((tmp_path / "training").exists)
     (launcher,) = (child for child in psutil.Process(outer.pid).children() if "inner" in child.cmdline())
     launcher.kill()

@@ -17,6 +17,7 @@ class Epoch(Source):
         self.id = next(recorder.epoch_ids)
         self.generation = 0
         self.delivered: dict[int, int] = {}  # by worker
+        self.dealt: dict[int, int] = {}  # the worker of each open task, where torch does not say
         self.pace = Pace()
 
     def write(self, recorder: Recorder, loader: int, start: int, workers: int = 0, sampler: int = 0) -> None:

@@ -14,7 +14,9 @@ import typer
 from unstall.cli.options import Settings, check_positive, parse_time
 from unstall.cli.pages import PAGE_NAME, GpuHourCost
 from unstall.errors import UnstallError
+from unstall.store.thinning import DEFAULT_CAP
 
+_MB = 1_000_000
 _PEERS_FINISH_S = 2
 
 
@@ -29,6 +31,9 @@ def run(
     time: Annotated[
         str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
     ] = None,
+    max_disk: Annotated[
+        int, typer.Option(metavar="MB", help="The most that each host writes. Past it, only totals are kept.")
+    ] = DEFAULT_CAP // _MB,
     hang_after: Annotated[
         str | None, typer.Option(metavar="TIME", help="The shortest pause that can count as a hang (15s).")
     ] = None,
@@ -82,6 +87,7 @@ def run(
     schedule: dict[str, Any] = {f"trace_{name}": value for name, value in window.items() if value is not None}
     options = Options(
         *("", steps, seconds, changes, force),
+        max_disk=max_disk * _MB,
         hang_after=parse_time(hang_after, "--hang-after") if hang_after else None,
         memory=memory or is_set(MEMORY_SWITCH),
         layers=layers or is_set(LAYERS_SWITCH),

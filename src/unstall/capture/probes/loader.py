@@ -96,7 +96,9 @@ class _Hooks:
     def on_delivery(self, args: Arguments, _: Keywords) -> None:
         track = self._local.track
         if track is not None and track.loader_call is not None:
-            track.loader_call.worker = args[2] if len(args) > 2 else _delivering_worker(args[0])
+            track.loader_call.worker = (
+                args[2] if len(args) > 2 else _delivering_worker(args[0], track.loader_call.epoch)
+            )
 
     def before_teardown(self, args: Arguments, _: Keywords) -> LoaderCall | None:
         iterator, track = args[0], self._local.track
@@ -109,7 +111,11 @@ class _Hooks:
         call.track.stream.add(TEARDOWNS, call.epoch.id, call.start, call.end())
 
 
-def _delivering_worker(iterator: Any) -> int:
+def _delivering_worker(iterator: Any, epoch: Epoch) -> int:
     """Before torch 2.7 the worker is not passed. A map-style loader deals batches round the workers in turn."""
-    is_in_turn = iterator._dataset_kind == 0 or all(iterator._workers_status)
+    # The task being delivered is no longer listed, but was at the delivery before.
+    dealt, epoch.dealt = epoch.dealt, {task: info[0] for task, info in iterator._task_info.items()}
+    if iterator._rcvd_idx in dealt:
+        return dealt[iterator._rcvd_idx]
+    is_in_turn = iterator._dataset_kind == 0 or iterator._rcvd_idx == 0 or all(iterator._workers_status)
     return int(iterator._rcvd_idx % iterator._num_workers) if is_in_turn else UNKNOWN
