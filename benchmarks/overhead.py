@@ -162,7 +162,9 @@ def rows(tools):
 
 def decoding(tools):
     added = added_a_step(tools, "decoding")
-    return target("under 1%", f"{added[OURS] / added[BARE]:+.2%}", added[OURS] < 0.01 * added[BARE])
+    share, noise = added[OURS] / added[BARE], abs(added.get("control", 0)) / added[BARE]
+    measured = f"{share:+.1%}, where the control is off by {noise:.1%}"
+    return target("under 1%, with a control that can show it", measured, share < 0.01 and noise < 0.01)
 
 
 def start(tools, rounds=3):
@@ -232,12 +234,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--tools", default=",".join(TOOLS), help="by default: %(default)s")
+    parser.add_argument("--count", type=int, help="of steps for `memory`, and of workers for `workers`")
     arguments = parser.parse_args()
+    parts = dict(PARTS)
+    if arguments.count:
+        parts.update(memory=lambda _: memory(_, arguments.count), workers=lambda _: workers(_, arguments.count))
     tools = list(dict.fromkeys([*arguments.tools.split(","), OURS]))
     for name in {*arguments.parts} - {*PARTS} | {*tools} - {*TOOLS}:
         parser.error(f"{name} is no part ({', '.join(PARTS)}) and no tool ({', '.join(TOOLS)})")
     compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as pip does for what it installs
-    are_met = [PARTS[name](tools) for name in arguments.parts or PARTS]
+    are_met = [parts[name](tools) for name in arguments.parts or PARTS]
     return not all(are_met)
 
 
