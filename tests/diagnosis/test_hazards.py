@@ -37,6 +37,7 @@ def test_ranks_that_draw_the_same_indices(offset, expected):
     [
         (lambda second: 500 + 10 * second, True),
         (lambda second: 500 + 900 * (second > 50), False),
+        (lambda second: 500 + 2 * second + 400 * (second % 3), False),
         (lambda _: 500, False),
     ],
 )

@@ -87,9 +87,10 @@ class StepCounter:
         if self._evaluating and not evaluating and not trained:
             # From evaluation back to training, as opposed to a frozen teacher followed by its student.
             return self._opener_trains.get(site, False) or self._opener_trains.get(self._opener) is False
-        if site not in self._sites:
-            return evaluating and not self._fed and self._updates > 0
         source = self._source
+        if site not in self._sites:
+            has_batches = self._fed and source is not None and (source.unused > 0 or not source.finished)
+            return evaluating and not has_batches and self._updates > 0
         if not self._fed or source is None or source.unused:
             return (bool(trained) and not self.awaits_backward) or (evaluating and self._evaluating and not trained)
         return self._updates > (0 if source.finished else MAX_UPDATES_ON_ONE_BATCH)

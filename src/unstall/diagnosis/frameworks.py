@@ -17,6 +17,12 @@ from unstall.wording import counted, duration, size
 _TRAINER_ARGUMENT = re.compile(r"\b(num_workers|prefetch_factor|persistent_workers|pin_memory|in_order)\b")
 _AT_BOUNDARY = ("worker_startup", "epoch_refill", "epoch_tail")
 _NEEDS_MORE_HANDS = ("no_workers", "sample_cpu", "sample_io", "collate")
+_LIGHTNING_SAVES = "Save 10 times less often (ModelCheckpoint's every_n_train_steps), or AsyncCheckpointIO."
+_SAVE_LESS_OFTEN = {
+    "lightning": _LIGHTNING_SAVES,
+    "pytorch_lightning": _LIGHTNING_SAVES,
+    "transformers": "Save 10 times less often: Trainer takes that from TrainingArguments(save_steps=...).",
+}
 _DEEPER = 4
 _SMALLEST_MOUNT_SHARE = 0.25
 
@@ -24,7 +30,7 @@ _SMALLEST_MOUNT_SHARE = 0.25
 def reworded(claim: Claim, trainer: Trainer) -> Claim:
     loader = next((loader for loader in trainer.loaders if loader.settings.id == claim.loader_id), None)
     if loader is None:
-        return claim
+        return _for_saving(claim) if claim.cause == "checkpoint" else claim
     if (library := _LIBRARIES.get(loader.settings.library)) is not None:
         claim = library(claim, loader, trainer)
     claim = _for_lightning(_for_accelerate(claim, loader, trainer), loader)
@@ -38,6 +44,18 @@ def _with_fix(claim: Claim, text: str, *evidence: str, **changes: Any) -> Claim:
 
 def _and_also(claim: Claim, advice: str, *evidence: str) -> Claim:
     return _with_fix(claim, f"{claim.fix.text.rstrip('.')}. {advice}", *evidence)
+
+
+def _for_saving(claim: Claim) -> Claim:
+    packages = {
+        part
+        for hot in claim.profile.hottest()[:1]
+        for line in hot.stack
+        if not line.is_users
+        for part in PurePath(line.file).parts
+    }
+    text = next((text for package, text in _SAVE_LESS_OFTEN.items() if package in packages), None)
+    return _with_fix(claim, text) if text else claim
 
 
 def _is_about_rebuilding(claim: Claim, loader: Loader) -> bool:

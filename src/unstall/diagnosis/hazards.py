@@ -140,13 +140,17 @@ def memory_growth(job: Job) -> Iterator[Hazard]:
 
 
 def _steady_slope(times: Array, nbytes: Array) -> float:
-    """Bytes a second, or 0 unless they rise through every third of the time."""
+    """Bytes a second, or 0 unless the least in each quarter of the time rises, past all that the first one saw."""
     times, nbytes = times[nbytes >= 0], nbytes[nbytes >= 0]
     if len(times) < FEWEST_MEMORY_SAMPLES:
         return 0.0
-    rises = np.diff(np.interp(np.linspace(times[0], times[-1], 4), times, nbytes))
-    is_steady = rises.sum() >= SMALLEST_GROWTH_BYTES and rises.min() >= rises.sum() / 8
-    return float(rises.sum() / (times[-1] - times[0])) if is_steady else 0.0
+    quarters = np.array_split(np.arange(len(times)), 4)
+    lowest = [rows[nbytes[rows].argmin()] for rows in quarters]
+    rises = np.diff(nbytes[lowest])
+    is_steady = (
+        nbytes[lowest[-1]] - nbytes[quarters[0]].max() >= SMALLEST_GROWTH_BYTES and rises.min() >= rises.sum() / 8
+    )
+    return float(rises.sum() / (times[lowest[-1]] - times[lowest[0]])) if is_steady else 0.0
 
 
 def shm_pressure(job: Job) -> Iterator[Hazard]:

@@ -185,8 +185,10 @@ def _workers_or(suspect: Suspect, profile: Profile, part: str, advice: str) -> F
     replay, costs = suspect.replay, suspect.costs
     removed = _top_share(profile) * costs.mean(part) / costs.mean("sample_cpu", "sample_blocked")
     without_line = suspect.alone(sampling=1 - removed)
-    was_offered = suspect.setup.workers != costs.recorded.workers
-    more_workers = replay.recorded if was_offered else with_best_workers(replay, replay.recorded, suspect.number)
+    was_offered, is_saturated = suspect.setup.workers != costs.recorded.workers, (costs.lanes or np.inf) < np.inf
+    more_workers = (
+        replay.recorded if was_offered or is_saturated else with_best_workers(replay, replay.recorded, suspect.number)
+    )
     now, by_line, by_workers = (replay.play(each).seconds for each in (replay.recorded, without_line, more_workers))
     if (
         costs.loader.settings.is_dataloader
