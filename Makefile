@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 ENVS ?= build
 CONDA ?= micromamba
 
-.PHONY: setup demo test test-gpu test-compat bench fuzz lint
+.PHONY: setup demo test test-install test-gpu test-compat bench fuzz lint
 
 setup: $(READY)
 
@@ -20,6 +20,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+test-install: $(READY)
+	TEST_INSTALL=1 $(BIN)/pytest tests/install
 
 # On a machine with an NVIDIA GPU, under a PYTHON that has torch, pytest and our dependencies. It installs nothing.
 test-gpu:
@@ -57,4 +60,4 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
--include integrations.mk
+include integrations.mk

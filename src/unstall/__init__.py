@@ -12,7 +12,7 @@ from unstall.errors import UnstallError
 TYPE_CHECKING = False  # importing `typing` for this would cost more than the rest of the module
 if TYPE_CHECKING:
     from unstall.api.metrics import metrics
-    from unstall.api.recording import record
+    from unstall.api.recording import environment, record
     from unstall.api.runs import Report, Run, compare, load
     from unstall.api.totals import Snapshot, reset, snapshot
 
@@ -24,6 +24,7 @@ __all__ = [
     "batches",
     "compare",
     "count",
+    "environment",
     "load",
     "metrics",
     "record",
@@ -36,7 +37,7 @@ __all__ = [
 
 _LAZY = {
     "metrics": "metrics",
-    "record": "recording",
+    **dict.fromkeys(("record", "environment"), "recording"),
     **dict.fromkeys(("load", "compare", "Report", "Run"), "runs"),
     **dict.fromkeys(("snapshot", "reset", "Snapshot"), "totals"),
 }

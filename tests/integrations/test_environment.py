@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from integrations.running import SCRIPTS, report_of
 
-from unstall import UnstallError
-from unstall.api.recording import environment
+from unstall import UnstallError, environment
 
 
 def test_a_python_given_the_variables_makes_the_folder_and_starts_a_monitor():

@@ -36,7 +36,7 @@ def test_accelerate_reads_ahead_and_takes_a_setting(case):
     run = record("with_accelerate.py", case, settings=["num_workers=2"])
     assert (run.report.updates, run.report.steps, run.report.pulls) == (run.own.updates, run.own.batches, 32)
     [loader] = run.report.loaders
-    assert (loader.name, loader.samples, len(loader.workers)) == ("Reviews", 128, 2)
+    assert (loader.name, loader.samples, [each.batches for each in loader.workers]) == ("Reviews", 128, [16, 16])
     assert is_at(loader.created_at, "with_accelerate.py", "the user's loader")
     assert not analyse(read_run(Path("run"))).trainers[0].loaders[0].settings.is_rebuilt
 

@@ -23,7 +23,6 @@ def test_counts(case, updates, loaders):
     assert run.report.ledger.forward >= 0.005 * (run.own.batches + run.own.held_out)
 
 
-@pytest.mark.xfail(strict=True, reason="An update that opens before its closure is counted for the step before it.")
 def test_the_validation_step_before_an_update_is_not_training():
     run = record("with_lightning.py", "plain")
     assert (run.report.train_steps, run.report.eval_steps) == (run.own.batches, run.own.held_out)

@@ -132,7 +132,8 @@ _FETCHER_COLUMNS = {"opening": "start", "ready": "end", "cpu": "cpu", "run_queue
 
 def _closest(logs: Iterable[ProcessLog], epoch_start: float, is_new: bool) -> ProcessLog | None:
     """Process ids come round again in a long job."""
-    fitting = [log for log in logs if (log.origin >= epoch_start) == is_new]
+    # A StatefulDataLoader's state_dict() starts workers before their epoch.
+    fitting = [log for log in logs if (log.origin >= epoch_start) == is_new] or logs
     return min(fitting, key=lambda log: abs(log.origin - epoch_start), default=None)
 
 

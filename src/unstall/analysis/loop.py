@@ -51,7 +51,9 @@ def describe_steps(steps: Columns, timeline: Columns, loop: tuple[float, float])
     step = places_among(steps.time, timeline.start) - 1
     is_work = is_among(timeline.activity, MODEL_WORK)
     end = np.fmax(max_by(step[is_work], timeline.end[is_work], len(steps)), steps.time)
-    is_training = is_among(timeline.activity, (Activity.BACKWARD, Activity.UPDATE))
+    # An update with a closure opens during the step before its own, so it tells only where no backward is seen.
+    is_backward = timeline.activity == Activity.BACKWARD
+    is_training = is_backward if is_backward.any() else timeline.activity == Activity.UPDATE
     trained = sum_by(step[is_training], np.ones(is_training.sum()), len(steps)) > 0
     return steps_ending_at(end, ~trained & (steps.evaluating | ~trained.any()), timeline, loop).replace(time=steps.time)
 

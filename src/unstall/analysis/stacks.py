@@ -118,12 +118,15 @@ class StackBook:
         states: tuple[int, ...] = (ThreadState.ON_CPU, ThreadState.BLOCKED),
     ) -> Profile:
         """Share out each interval's `seconds` over the samples taken in it. Intervals with none follow the rest."""
-        samples = self.samples[is_among(self.samples.state, states)]
-        if stages is not None:
-            samples = samples[is_among(samples.stage, stages)]
         process = np.broadcast_to(process, start.shape)
         charged = (seconds > 0) & (end > start) & (process >= 0)
-        if not charged.any() or not len(samples):
+        if not charged.any():
+            return Profile()
+        is_wanted = is_among(self.samples.state, states)
+        if stages is not None:
+            is_wanted &= is_among(self.samples.stage, stages)
+        samples = self.samples[is_wanted]
+        if not len(samples):
             return Profile()
         start, end, process = start[charged], end[charged], process[charged]
         # Lay the processes end to end on one axis, so that one search serves them all.
@@ -141,12 +144,17 @@ class StackBook:
         result, kept = Profile(), weight > 0
         if kept.any():
             is_blocked = samples.state[kept] == ThreadState.BLOCKED
-            keys, group = np.unique(
-                np.column_stack([samples.process[kept], samples.stack[kept], is_blocked]), axis=0, return_inverse=True
+            # One integer a sample, since finding unique rows is many times slower.
+            packed = (
+                (samples.process[kept].astype(np.int64) << 33)
+                | (samples.stack[kept].astype(np.int64) << 1)
+                | is_blocked
             )
-            shares = np.bincount(group.ravel(), weight[kept]) * (total / weight[kept].sum())
-            for (process, stack, blocked), share in zip(keys.tolist(), shares.tolist(), strict=True):
-                result.add(self.stack(stack, process), 0 if blocked else share, share if blocked else 0)
+            keys, group = np.unique(packed, return_inverse=True)
+            shares = np.bincount(group, weight[kept]) * (total / weight[kept].sum())
+            for key, share in zip(keys.tolist(), shares.tolist(), strict=True):
+                stack, blocked = self.stack(key >> 1 & 0xFFFFFFFF, key >> 33), key & 1
+                result.add(stack, 0 if blocked else share, share if blocked else 0)
         return result
 
     def at_calls(self, stacks: Array, seconds: Array, state: int = ThreadState.ON_CPU) -> Profile:

@@ -20,7 +20,7 @@ MAX_PROCESSES_READ = 512
 _LESS_COMPANY = 0.75
 # And it shows a shared limit if it was this much faster, and faster than all but the odd usual read.
 _FASTER = 0.75
-_ODD_READS_PERCENT = 5
+_ODD_READS_PERCENT, _CLEARLY = 3, 0.9
 _FEWEST_READS = 8
 _SMALLEST_BLOCKED_SHARE = 0.25
 
@@ -142,7 +142,9 @@ def crowding_of(loader: Loader) -> Crowding:
         crowded = seconds[is_read & ~is_alone & (rows.seq > 0) & ~np.isnan(seconds)]
         if is_alone.any() and len(crowded) >= _FEWEST_READS:
             alone = float(np.median(seconds[is_alone]))
-            shares.append(alone / np.median(crowded) if alone < np.percentile(crowded, _ODD_READS_PERCENT) else 1.0)
+            shares.append(
+                alone / np.median(crowded) if alone < _CLEARLY * np.percentile(crowded, _ODD_READS_PERCENT) else 1.0
+            )
     if not shares:
         return Crowding(company, None)
     return Crowding(company, max(1.0, usual * float(min(shares))) if min(shares) < _FASTER else np.inf)

@@ -64,7 +64,8 @@ class Trainer:
 
     def trains_on(self, loader: Loader) -> bool:
         steps = loader.pulls.step[loader.pulls.step >= 0]
-        return not self.steps.is_eval[steps].all()
+        # Most, not all: a batch that was read ahead and never used is counted to the next step.
+        return bool(np.sum(~self.steps.is_eval[steps]) * 2 > len(steps))
 
     @property
     def attempt(self) -> int:

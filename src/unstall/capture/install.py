@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from unstall.capture import dynamo, switch
@@ -36,6 +36,7 @@ from unstall.capture.probes import (
 )
 from unstall.capture.recorder import Recorder
 from unstall.store.folders import CLOSED
+from unstall.variables import with_variables
 
 PROBES = (
     *(processes, loader, fetch, handoff),
@@ -72,7 +73,7 @@ def install_from_environment() -> Recorder | None:
 @contextlib.contextmanager
 def recording(options: Options) -> Iterator[None]:
     """Records this process, and the workers that it starts, for the length of the block."""
-    with _environment(options.variables(os.environ)):
+    with with_variables(options.variables(os.environ)):
         recorder = install(options)
         try:
             yield
@@ -80,21 +81,6 @@ def recording(options: Options) -> Iterator[None]:
             recorder.remove()
             with contextlib.suppress(OSError):
                 open(os.path.join(options.folder, CLOSED), "w").close()
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """So that spawned workers record too."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 def _install_probes(recorder: Recorder, torch: Any) -> None:

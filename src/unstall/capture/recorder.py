@@ -34,6 +34,7 @@ class Recorder:
         self.meter = Meter()
         self.local = _PerThread()
         self.has_live_workers: Callable[[], bool] = bool
+        self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
         self.hook_cuda: Callable[[], object] = bool
         self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None

@@ -12,11 +12,12 @@ import socket
 import sys
 import tempfile
 import urllib.parse
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from unstall.errors import UnstallError
+from unstall.variables import with_variables
 
 _NO_CONTACT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,7 +49,7 @@ def connect() -> Callable[[], None]:
         return _start_local(ray)
     try:
         _knock(address)
-        with _environment({"RAY_USAGE_STATS_ENABLED": "0"}), _no_route_lookup(ray):
+        with with_variables({"RAY_USAGE_STATS_ENABLED": "0"}), _no_route_lookup(ray):
             ray.init(address=address, logging_level="ERROR")
     except (OSError, ValueError) as error:
         raise UnstallError(f"Cannot reach the Ray cluster that RAY_ADDRESS names, {address}: {error}") from error
@@ -77,7 +78,7 @@ def _start_local(ray: Any) -> Callable[[], None]:
         # Workers must find the dataset's module, and packages that are installed under the real home.
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
     }
-    with _environment(variables), _no_route_lookup(ray):
+    with with_variables(variables), _no_route_lookup(ray):
         ray.init(address="local", include_dashboard=False, logging_level="ERROR")
     return ray.shutdown  # type: ignore[no-any-return]
 
@@ -113,17 +114,3 @@ def _no_route_lookup(ray: Any) -> Iterator[None]:
         yield
     finally:
         constants.ENABLE_RAY_CLUSTER = before
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

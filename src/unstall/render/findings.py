@@ -42,7 +42,7 @@ def nothing_found(report: Report) -> str:
 
 def loss_of(finding: Finding, report: Report) -> str:
     ranks = f", {ranks_named(finding.ranks)}" if report.ranks > 1 else ""
-    return f"{duration(finding.lost_s)} lost ({percent(finding.lost_s / report.loop_s)}{ranks})"
+    return f"{duration(finding.lost_s)} lost ({percent(finding.lost_s / report.detailed_s)}{ranks})"
 
 
 def trial_command(finding: Finding, report: Report) -> str | None:

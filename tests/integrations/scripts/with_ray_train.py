@@ -5,7 +5,7 @@ import parts
 import ray.train.torch
 import torch
 
-from unstall.api.recording import environment
+from unstall import environment
 
 HERE = os.getcwd()
 

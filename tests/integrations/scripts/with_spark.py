@@ -4,7 +4,7 @@ import sys
 from pyspark.ml.torch.distributor import TorchDistributor
 from pyspark.sql import SparkSession
 
-from unstall.api.recording import environment
+from unstall import environment
 
 os.environ["PYSPARK_PYTHON"] = sys.executable
 builder = SparkSession.builder.master("local-cluster[2,1,1024]").config("spark.ui.enabled", "false")

@@ -26,7 +26,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         probe.hook(base, name, hooks.before_sampler, hooks.after_sampler)
     probe.hook(parallel, "_process_data", hooks.on_delivery, lambda *_: None)
     probe.hook(parallel, "_shutdown_workers", hooks.before_teardown, hooks.after_teardown)
-    recorder.has_live_workers = hooks.has_live_workers
+    recorder.has_live_workers, recorder.loader_hooks = hooks.has_live_workers, hooks
 
 
 class _Hooks:

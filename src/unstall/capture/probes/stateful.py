@@ -10,7 +10,7 @@ from unstall.capture.recorder import Recorder
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     def hook(module: Any) -> None:
-        hooks = recorder.has_live_workers.__self__  # type: ignore[attr-defined]
+        hooks = recorder.loader_hooks
         loader, parallel = module.StatefulDataLoader, module._StatefulMultiProcessingDataLoaderIter
         probe.hook(loader, "__init__", lambda args, _: args[0], hooks.registry.created)
         probe.hook(loader, "__iter__", hooks.before_iter, hooks.after_iter)
