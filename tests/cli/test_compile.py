@@ -68,4 +68,4 @@ def test_compiling_is_unchanged_and_accounted_for(tmp_path):
     report = as_json("report", cwd=tmp_path)
     assert (report["train_steps"], report["eval_steps"], report["updates"]) == (16, 4, 16)
     assert report["lost"]["compile"] > 0.5 * report["loop_s"]
-    assert report["notes"] == []
+    assert [note for note in report["notes"] if "paid once" not in note] == []

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = ("bench", "demo", "tune")
 # These name files or programs that only their own page has.
 ELSEWHERE = re.compile(r"examples/|torchrun|accelerate|composer|srun|mpirun|host1/")
+ACTIVATED_PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 DATA = """
     import time, torch
@@ -72,7 +74,7 @@ def test_every_command_works(page, project):
         command = typer.main.get_command(app).commands[name]
         command.make_context(name, list(words))
         if not ELSEWHERE.search(" ".join(words)) and (name not in SLOW or os.environ.get("WHOLE_MANUAL")):
-            done = unstall(name, *words, cwd=project)
+            done = unstall(name, *words, cwd=project, env={"PATH": ACTIVATED_PATH})
             assert done.returncode == 0, (name, words, done.stderr)
 
 
@@ -82,7 +84,7 @@ def test_every_help_has_an_example_that_parses(name):
     examples = re.findall(rf"unstall {name}\b(.*)", command.help)
     assert examples
     for example in examples:
-        command.make_context(name, shlex.split(example.partition(" > ")[0]))
+        command.make_context(name, shlex.split(example.partition(" >")[0]))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
