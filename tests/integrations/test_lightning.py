@@ -16,7 +16,7 @@ HELD_OUT = (2 + 3 * 3, 44)  # two batches of sanity validation, then three an ep
 def test_counts(case, updates, loaders):
     run = record("with_lightning.py", case)
     assert run.report.updates == run.own.updates == updates
-    assert run.report.steps == run.own.batches + run.own.held_out
+    assert run.report.steps == 36 + run.own.held_out  # LBFGS calls training_step many times for one batch
     assert loaders_of(run.report) == {**loaders, "HeldOut": HELD_OUT}
     assert run.report.pulls == 36 * len(loaders) + run.own.held_out
     # Lightning runs the model inside optimizer.step().
