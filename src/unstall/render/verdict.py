@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rich.console import RenderableType
+from rich.text import Text
 
 from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain
@@ -22,7 +23,7 @@ def verdict(report: Report, ascii_only: bool, in_full: bool) -> Iterator[Rendera
     yield _headline(report)
     yield plain(throughput(report) + (f"; with --set {' '.join(report.overrides)}" if report.overrides else ""), "dim")
     yield ""
-    yield from _bars(report, ascii_only)
+    yield from bars(report, ascii_only)
     yield from findings(report, in_full)
     if report.notes:
         yield ""
@@ -38,10 +39,10 @@ def _headline(report: Report) -> RenderableType:
     return plain(f"Waiting {percent(report.waiting_share)} of the time: {lost}", "bold") + f"   ({', '.join(counts)})"
 
 
-def _bars(report: Report, ascii_only: bool) -> Iterator[RenderableType]:
+def bars(report: Report, ascii_only: bool, label_width: int | None = None) -> Iterator[Text]:
     full, empty = "#." if ascii_only else "█░"
     shares = shares_of(report)
-    width = max(len(each.label) for each in shares) + 2
+    width = label_width or max(len(each.label) for each in shares) + 2
     for each in shares:
         filled = round(each.share * BAR_WIDTH)
         bar = plain(full * filled, "cyan" if each.bucket == MODEL else "yellow")

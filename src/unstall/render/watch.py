@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rich.console import RenderableType
-from rich.text import Text
 
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import by_bucket
@@ -16,12 +15,13 @@ from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain, table
 from unstall.render.findings import loss_of, nothing_found
 from unstall.render.lines import code_of, place_of
-from unstall.render.shares import MODEL, bucket_label, shares_of, throughput
-from unstall.render.verdict import BAR_WIDTH
+from unstall.render.shares import bucket_label, shares_of, throughput
+from unstall.render.verdict import bars
 from unstall.wording import counted, duration, figure, percent, speedup
 
 ROWS_SHOWN = 16
 FEWEST_ROWS = 4
+LABEL_WIDTH = 20  # fixed, so that the bars keep their place from one screen to the next
 # A pause is worth a warning when it is this long, and this many usual steps.
 STUCK_S, STUCK_STEPS = 10, 10
 
@@ -46,7 +46,7 @@ def screen(moment: Moment, ascii_only: bool, height: int | None = None) -> Itera
     yield plain(f"Step {_step(job):,}: {throughput(report)}", "bold")
     yield plain(f"Waiting {percent(report.waiting_share)} of the last {duration(report.loop_s)}", "bold")
     warnings = (plain(warning, "bold yellow") for warning in _warnings(job, report))
-    above: list[RenderableType] = [*warnings, *_bars(report, ascii_only), "", *_finding(report)]
+    above: list[RenderableType] = [*warnings, *bars(report, ascii_only, LABEL_WIDTH), "", *_finding(report)]
     yield from above
     ranks = sorted(job.trainers, key=_own_waiting, reverse=True) if len(job.trainers) > 1 else []
     paces = [pace for trainer in job.ranks_in_detail for pace in worker_paces(trainer)]
@@ -105,19 +105,6 @@ def _warnings(job: Job, report: Report) -> Iterator[str]:
         yield f"No step for {duration(pause)}"
     yield from (f"Hazard: {hazard.title}" for hazard in report.hazards if hazard.cause != "hang")
     yield from job.recording.damage[:1]
-
-
-def _bars(report: Report, ascii_only: bool) -> Iterator[Text]:
-    full, empty = "#." if ascii_only else "█░"
-    for each in shares_of(report):
-        filled = round(each.share * BAR_WIDTH)
-        bar = plain(full * filled, "cyan" if each.bucket == MODEL else "yellow")
-        yield (
-            plain(f"  {each.label:20}")
-            + bar
-            + plain(empty * (BAR_WIDTH - filled), "dim")
-            + f" {percent(each.share):>4}"
-        )
 
 
 def _finding(report: Report) -> Iterator[RenderableType]:
