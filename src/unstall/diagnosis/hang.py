@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.analysis.standstills import ENDED, IDLE, MOVING, SILENT, Standstill, stalled_for, standstills
 from unstall.diagnosis.finding import Hazard
-from unstall.wording import counted, duration, ranks_named
+from unstall.diagnosis.hazards.ranks import uneven_ranks
+from unstall.wording import duration, ranks_named
 
 _WAITS_FOR_OTHERS = ("waiting for other ranks", "waiting for the device", "in backward", "in forward")
 _BLOCKED_ON = {
@@ -95,35 +93,3 @@ def _explanations(job: Job, processes: list[Standstill]) -> Iterator[tuple[str, 
             [],
         )
     yield f"The training thread is {ranks[0].doing}.", "See its line below.", [ranks[0].rank]
-
-
-def uneven_ranks(job: Job) -> Iterator[Hazard]:
-    """A rank whose loader ran out in an epoch in which another rank got more batches."""
-    if not any(trainer.is_in_group for trainer in job.trainers):
-        return
-    by_loader = defaultdict(list)
-    for trainer in job.trainers:
-        for place, loader in enumerate(trainer.loaders):
-            if trainer.trains_on(loader):
-                by_loader[place, loader.name].append((trainer.rank, loader.epochs))
-    for (_, name), ranks in by_loader.items():
-        epochs = min(len(rows) for _, rows in ranks)
-        batches, ran_out = (
-            np.array([getattr(rows, column)[:epochs] for _, rows in ranks]) for column in ("batches", "ran_out")
-        )
-        is_short = ran_out & (batches < batches.max(axis=0))
-        if is_short.any():
-            epoch = int(is_short.any(axis=0).argmax())
-            short = [rank for (rank, _), flag in zip(ranks, is_short[:, epoch], strict=True) if flag]
-            fewest, most = batches[is_short[:, epoch], epoch].min(), batches[:, epoch].max()
-            yield Hazard(
-                "uneven_ranks",
-                f"Ranks get different numbers of batches from the {name} loader",
-                [
-                    f"In epoch {epoch + 1}, {ranks_named(short)} ran out after {counted(fewest, 'batch', 'batches')}, "
-                    f"while another rank got {most:,} or more."
-                ],
-                "Give every rank the same number (DistributedSampler, or cut to the shortest), or use model.join().",
-                name,
-                short,
-            )

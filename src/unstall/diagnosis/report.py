@@ -11,7 +11,7 @@ from unstall.analysis.storage import Storage, storage_of, waits_for_storage
 from unstall.analysis.summary import Summary, summarise
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.findings import find_causes
-from unstall.diagnosis.hang import Hang, find_hang, uneven_ranks
+from unstall.diagnosis.hang import Hang, find_hang
 from unstall.diagnosis.hazards import find_hazards
 from unstall.wording import duration
 
@@ -48,7 +48,7 @@ def make_report(job: Job, threshold: float = FINDING_SHARE) -> Report:
         threshold=threshold,
         findings=[found for found in causes if found.lost_s >= threshold * job.loop_s],
         minor=[found for found in causes if found.lost_s < threshold * job.loop_s],
-        hazards=[*([hang.as_hazard()] if hang else []), *uneven_ranks(job), *find_hazards(job)],
+        hazards=[*([hang.as_hazard()] if hang else []), *find_hazards(job)],
         hang=hang,
         by_rank=summarise_ranks(job) if len(job.trainers) > 1 else [],
         rank_differences=rank_differences(job),

@@ -102,7 +102,7 @@ def scenario_of(replay: Replay, change: Change, notes: list[str]) -> Scenario:
             cores, count=change.cores, for_workers=min(change.cores, cores.for_workers if is_pinned else change.cores)
         )
         notes += [f"The workers stay pinned to {cores.for_workers:g} of them."] * is_pinned
-        notes += ["The model's own threads are taken to run no faster on more cores."] * (replay.host[2] > 1.5)
+        notes += ["The model's own threads are taken to run no faster on more cores."] * (replay.host.threads > 1.5)
     if change.device_speed != 1 and replay.trainer.device != "cpu":
         notes.append("The host is taken to queue work as fast as it did, which may be less than it could.")
     if (foreign := replay.processors.host.foreign_cores) >= 0.5:

@@ -31,7 +31,7 @@ def slow_rank(job: Job) -> Iterator[tuple[Claim, list[int]]]:
         return float((rounds.at_last(rounds.busy) - usual).clip(0, waited).sum())
 
     lost = lost_against(np.percentile(rounds.busy, 25, axis=0, method="lower"))
-    if len(job.trainers) < 2 or lost <= 0:
+    if lost <= 0:
         return
     totals = rounds.busy.sum(axis=1)
     typical = int(np.argsort(totals)[(len(totals) - 1) // 4])

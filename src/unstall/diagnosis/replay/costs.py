@@ -10,7 +10,8 @@ from unstall.analysis.arrays import max_by, median, ratio, sum_by
 from unstall.analysis.batches import batch_key
 from unstall.analysis.loaders import Loader
 from unstall.analysis.storage import crowding_of
-from unstall.diagnosis.replay.crossing import Handoff, Lifecycle
+from unstall.diagnosis.replay.handoff import Handoff
+from unstall.diagnosis.replay.lifecycle import Lifecycle
 from unstall.diagnosis.replay.scenario import Setup
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import Outcome

@@ -72,9 +72,9 @@ def _guesses(replay: Replay, scenario: Scenario) -> float:
     for costs, setup in zip(replay.costs, scenario.setups, strict=True):
         guesses += setup.workers > 0 and not costs.recorded.workers
         # A model that computes on CPU shares caches and memory with the workers, besides cores.
-        guesses += 2 * (setup.workers != costs.recorded.workers and replay.host[0] > 0.5)
+        guesses += 2 * (setup.workers != costs.recorded.workers and replay.host.on_cpu > 0.5)
         # A pool of threads that loses a core slows by more than its share, since all wait for the last.
-        guesses += 2 * (setup.workers != costs.recorded.workers and max(replay.host[2], costs.threads) > 1.5)
+        guesses += 2 * (setup.workers != costs.recorded.workers and max(replay.host.threads, costs.threads) > 1.5)
     return max(0.0, guesses) + (scenario.device_speed != 1) + (scenario.cores.count != processors.cores.count)
 
 

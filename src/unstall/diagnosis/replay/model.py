@@ -12,8 +12,9 @@ from unstall.analysis.ledger import Bucket
 from unstall.analysis.loaders import Loader
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.replay.costs import Costs, costs_of
-from unstall.diagnosis.replay.crossing import handoff_of, lifecycle_of
-from unstall.diagnosis.replay.player import Player
+from unstall.diagnosis.replay.handoff import handoff_of
+from unstall.diagnosis.replay.lifecycle import lifecycle_of
+from unstall.diagnosis.replay.player import HostWork, Player
 from unstall.diagnosis.replay.processors import processors_of
 from unstall.diagnosis.replay.scenario import Scenario
 from unstall.diagnosis.replay.script import stretches_of
@@ -27,7 +28,7 @@ _IMPORTS_S = 2.0  # where the launch was not seen
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Played:
     seconds: float
     lost: list[float]  # for each loader
 
@@ -50,7 +51,7 @@ class Replay:
         ]
         self.recorded = Scenario(tuple(costs.recorded for costs in self.costs), self.processors.cores)
         self._stretches = stretches_of(trainer, [costs.loader for costs in self.costs])
-        self._outcomes: dict[Scenario, Outcome] = {}
+        self._played: dict[Scenario, Played] = {}
 
     @functools.cached_property
     def own_s(self) -> float:
@@ -62,21 +63,20 @@ class Replay:
         """How far replaying the recorded settings is from the recording, as a share of it."""
         return self.play(self.recorded).seconds / self.own_s - 1
 
-    def play(self, scenario: Scenario) -> Outcome:
-        if scenario not in self._outcomes:
+    def play(self, scenario: Scenario) -> Played:
+        if scenario not in self._played:
             players = [Player(stretch, self.costs, scenario, self.host).play() for stretch in self._stretches]
             weights = np.array([stretch.weight for stretch in self._stretches])
             lost = weights @ np.array([player.lost for player in players])
-            self._outcomes[scenario] = Outcome(float(weights @ [each.seconds for each in players]), lost.tolist())
-        return self._outcomes[scenario]
+            self._played[scenario] = Played(float(weights @ [each.seconds for each in players]), lost.tolist())
+        return self._played[scenario]
 
     def seconds(self, scenario: Scenario) -> float:
         """On the recording's scale: the recorded settings give exactly `own_s`."""
         return self.play(scenario).seconds / (1 + self.error)
 
     @functools.cached_property
-    def host(self) -> tuple[float, float, float]:
-        """Of the trainer's time outside loaders: the share on CPU, the share asleep, and the threads at work."""
+    def host(self) -> HostWork:
         use, calls = self.processors.use, self.trainer.calls
         outside = self.own_s - float((calls.end - calls.start).sum())
         loaders = [loader for loader in self.trainer.loaders if not loader.is_inner]
@@ -84,9 +84,10 @@ class Replay:
         in_iter = sum(float((loader.epochs.end - loader.epochs.start).sum()) for loader in loaders)
         cpu = min(max(0.0, use.cpu - in_pulls - in_iter / 2), outside)
         if outside <= 0 or cpu <= 0:
-            return 0.0, 1.0, 1.0
+            return HostWork(0.0, 1.0, 1.0)
         asleep = max(0.0, 1 - cpu * (1 + use.queueing) / outside)
-        return cpu / outside, asleep, min(1 + use.other_threads_cpu / cpu, max(1.0, self.processors.cores.count))
+        threads = min(1 + use.other_threads_cpu / cpu, max(1.0, self.processors.cores.count))
+        return HostWork(cpu / outside, asleep, threads)
 
 
 def segments_after_pulls(trainer: Trainer, loader: Loader) -> Array:

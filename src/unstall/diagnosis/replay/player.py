@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from unstall.diagnosis.replay.costs import Costs
 from unstall.diagnosis.replay.engine import Engine, Process
 from unstall.diagnosis.replay.iterators import InProcess, WithWorkers
@@ -10,12 +12,16 @@ from unstall.diagnosis.replay.scenario import Scenario
 from unstall.diagnosis.replay.script import Call, Stretch, Work
 
 
-class Player:
-    """`host` is how the trainer's time outside loaders divides: the share on CPU, the share asleep, and its threads."""
+class HostWork(NamedTuple):
+    """How the trainer's time outside loaders divides, when it need not wait for a core."""
 
-    def __init__(
-        self, stretch: Stretch, costs: list[Costs], scenario: Scenario, host: tuple[float, float, float]
-    ) -> None:
+    on_cpu: float
+    asleep: float
+    threads: float  # that work while it is on CPU
+
+
+class Player:
+    def __init__(self, stretch: Stretch, costs: list[Costs], scenario: Scenario, host: HostWork) -> None:
         self.seconds = 0.0
         self.lost = [0.0] * len(costs)  # for each loader
         self._stretch, self._costs, self._scenario, self._host = stretch, costs, scenario, host

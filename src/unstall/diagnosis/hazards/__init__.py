@@ -1,0 +1,20 @@
+"""What is wrong with a run although waiting does not show it."""
+
+from __future__ import annotations
+
+from unstall.analysis.job import Job
+from unstall.diagnosis.finding import Hazard
+from unstall.diagnosis.hazards import data, memory, ranks
+
+_FINDERS = (
+    ranks.uneven_ranks,
+    data.duplicate_data,
+    data.streaming_mistakes,
+    memory.memory_growth,
+    memory.shm_pressure,
+    data.padding_waste,
+)
+
+
+def find_hazards(job: Job) -> list[Hazard]:
+    return [hazard for find in _FINDERS for hazard in find(job)]

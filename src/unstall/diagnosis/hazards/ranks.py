@@ -1,0 +1,44 @@
+"""Ranks that will not end an epoch together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from unstall.analysis.job import Job
+from unstall.diagnosis.finding import Hazard
+from unstall.wording import counted, ranks_named
+
+
+def uneven_ranks(job: Job) -> Iterator[Hazard]:
+    """A rank whose loader ran out in an epoch in which another rank got more batches."""
+    if not any(trainer.is_in_group for trainer in job.trainers):
+        return
+    by_loader = defaultdict(list)
+    for trainer in job.trainers:
+        for place, loader in enumerate(trainer.loaders):
+            if trainer.trains_on(loader):
+                by_loader[place, loader.name].append((trainer.rank, loader.epochs))
+    for (_, name), ranks in by_loader.items():
+        epochs = min(len(rows) for _, rows in ranks)
+        batches, ran_out = (
+            np.array([getattr(rows, column)[:epochs] for _, rows in ranks]) for column in ("batches", "ran_out")
+        )
+        is_short = ran_out & (batches < batches.max(axis=0))
+        if is_short.any():
+            epoch = int(is_short.any(axis=0).argmax())
+            short = [rank for (rank, _), flag in zip(ranks, is_short[:, epoch], strict=True) if flag]
+            fewest, most = batches[is_short[:, epoch], epoch].min(), batches[:, epoch].max()
+            yield Hazard(
+                "uneven_ranks",
+                f"Ranks get different numbers of batches from the {name} loader",
+                [
+                    f"In epoch {epoch + 1}, {ranks_named(short)} ran out after {counted(fewest, 'batch', 'batches')}, "
+                    f"while another rank got {most:,} or more."
+                ],
+                "Give every rank the same number (DistributedSampler, or cut to the shortest), or use model.join().",
+                name,
+                short,
+            )

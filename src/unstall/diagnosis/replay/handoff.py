@@ -1,0 +1,62 @@
+"""What it costs to hand a batch from a worker to the trainer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.arrays import mean, take
+from unstall.analysis.loaders import Loader
+from unstall.diagnosis.replay.typical import known_or, pace_of
+from unstall.store import notes
+from unstall.store.columns import Array, Columns
+
+# Typical costs, for what a recording did not show.
+_SHARED_BYTE_S = 1.1e-9
+_SEND_S, _SEND_TENSOR_S = 0.0005, 0.0001
+_RECEIVE_S, _RECEIVE_TENSOR_S = 0.0008, 0.0004
+# Of the time to write fresh shared memory: the part that private memory does not cost, and the reader's part.
+_SHARING_SHARE, _MAPPING_SHARE = 0.7, 0.2
+LARGE_BATCH_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """Seconds for one batch."""
+
+    send_cpu: float
+    sharing: float  # the part of `send_cpu` that was recorded as collation
+    receive_cpu: float
+    receive_blocked: float
+    unmapping: float = 0.0  # in the loop, when the batch before is let go
+
+
+def handoff_of(loader: Loader, machine: notes.Machine | None, queueing: float, after_pulls: Array) -> Handoff:
+    """`queueing` is the trainer's wait for a core for each second of CPU; `after_pulls`, the loop code after each."""
+    made, pulls, pace = loader.made, loader.delivered, pace_of(machine)
+    nbytes, tensors = (known_or(mean(counts.astype(float)), 0) for counts in (made.nbytes, made.tensors))
+    sharing = nbytes * ((machine and machine.shared_byte_s) or _SHARED_BYTE_S) * _SHARING_SHARE
+    if not len(loader.workers):
+        send = (_SEND_S + _SEND_TENSOR_S * tensors) * pace + sharing
+        receive = (_RECEIVE_S + _RECEIVE_TENSOR_S * tensors) * pace + sharing * _MAPPING_SHARE
+        return Handoff(send, 0, receive * 0.6, receive * 0.4)
+    # In a worker, the default collation writes straight into shared memory.
+    collate = known_or(mean(made.collate * made.cpu / (made.end - made.start).clip(min=1e-9)), 0)
+    sharing = 0 if not loader.settings.default_collate else collate if nbytes >= LARGE_BATCH_BYTES else 0
+    cpu = _usual((pulls.cpu - pulls.sampler - pulls.paused).clip(min=0))
+    blocked = _usual(_after_sending(pulls, loader.batches)) - cpu * (1 + queueing)
+    unmapping = float(after_pulls.clip(max=sharing / 2).mean())
+    return Handoff(known_or(mean(made.send_cpu), 0) + sharing, sharing, cpu, max(0.0, blocked), unmapping)
+
+
+def _after_sending(pulls: Columns, batches: Columns) -> Array:
+    sending = (take(batches.sent, pulls.batch, -np.inf) - np.fmax(pulls.start, take(batches.end, pulls.batch, 0))).clip(
+        0
+    )
+    return (pulls.handoff - sending - pulls.paused).clip(min=0)  # type: ignore[no-any-return]
+
+
+def _usual(seconds: Array) -> float:
+    """The mean, less the imports of the first hand-off and the odd hiccup."""
+    return float(seconds.clip(max=np.percentile(seconds, 95, method="lower")).mean())
