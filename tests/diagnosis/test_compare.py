@@ -3,10 +3,11 @@ import random
 
 import pytest
 from support.cli import as_json, assert_one_sentence, unstall
-from support.jobs import Loading
+from support.jobs import Loading, add_monitor, robbed
 from support.recordings import job_of, save
 
 from unstall.diagnosis.compare import compare
+from unstall.store import tables
 
 
 def job(step_ms=10, batches=100, batch_ms=1, **options):
@@ -52,6 +53,26 @@ def test_runs_that_scatter_widen_the_interval_and_more_of_them_narrow_it():
         return result.high / result.low
 
     assert width(3, 0.15) > width(12, 0.15) > width(3, 0)
+
+
+def test_a_slowdown_that_the_machines_host_explains_is_no_regression():
+    slow = Loading([1] * 100, 11.5)
+    result = compare([job()], [job_of(robbed(slow.build(), 0.15))])
+    assert (result.verdict, result.after.disturbed_share) == ("inconclusive", pytest.approx(0.15))
+    # It excuses only the side that it struck, and not what both sides met.
+    assert compare([job_of(robbed(Loading([1] * 100).build(), 0.15))], [job_of(slow.build())]).verdict == "slower"
+    both = [[job_of(robbed(each.build(), 0.06))] for each in (Loading([1] * 100), slow)]
+    assert compare(*both).verdict == "slower"
+
+
+@pytest.mark.parametrize(("busy_cores", "verdict"), [(2, "inconclusive"), (0, "slower")])
+def test_waiting_for_a_core_is_excused_only_if_other_programs_had_it(busy_cores, verdict):
+    trainer = Loading([1] * 100, 11.5).build()
+    monitor = add_monitor(trainer, cores=2)
+    for time in (1100, 2100):
+        monitor.add(tables.HOST, time=time, busy=busy_cores * time)
+        trainer.add(tables.USAGE, time=time, run_queue=0.15 * time)
+    assert compare([job()], [job_of(trainer)]).verdict == verdict
 
 
 def test_the_command_gates_and_takes_folders_of_runs(tmp_path):

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 from support.cli import as_json, assert_one_sentence, unstall
-from support.jobs import Loading
+from support.jobs import Loading, robbed
 from support.recordings import Trainer, job_of, save
 
 from unstall.diagnosis.replay import script
+from unstall.diagnosis.report import make_report
 from unstall.diagnosis.whatif import Change, predict
 from unstall.settings import parse_settings
 from unstall.store import notes, tables
@@ -50,6 +51,14 @@ def test_out_of_order_delivery_hides_outliers_and_says_what_it_changes():
     prediction = whatif(RARE_OUTLIERS, "in_order=False")
     assert prediction.speedup > 1.25
     assert "order in which they finish" in prediction.notes[0]
+
+
+def test_time_that_a_virtual_machines_host_took_is_named_and_widens_the_range():
+    job, quiet = job_of(robbed(SLOW_READS.build(), 0.2)), whatif(SLOW_READS, "num_workers=4")
+    prediction = predict(job, Change(parse_settings(["num_workers=4"])))
+    assert prediction.high / prediction.low > 1.3 * quiet.high / quiet.low
+    assert any("host took 20%" in note for note in prediction.notes)
+    assert any("took its cores away for 20%" in note for note in make_report(job).notes)
 
 
 def test_more_workers_than_cores_give_nothing_and_more_cores_do():

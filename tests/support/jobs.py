@@ -88,3 +88,12 @@ def add_monitor(trainer, cores=64, shm_size=1 << 30, quota=None):
     monitor.writer.note(notes.Machine(cores, list(range(cores)), quota, 1 << 36, shm_size, 17e-9, 1e-9))
     trainer.others.append(monitor)
     return monitor
+
+
+def robbed(trainer, share):
+    """On a virtual machine whose host takes this share of a core."""
+    monitor = add_monitor(trainer)
+    for time in (0, trainer.now):
+        monitor.add(tables.HOST, time=time, shm_free=1 << 30)
+        monitor.add(tables.STOLEN, time=time, stolen=share * time)
+    return trainer

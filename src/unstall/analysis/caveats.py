@@ -9,6 +9,7 @@ import numpy as np
 from unstall.analysis.devices import own_gpu
 from unstall.analysis.job import Job
 from unstall.analysis.layers import layer_caveats
+from unstall.analysis.machine import NOTICEABLE_STEAL, host_use
 from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
@@ -38,6 +39,7 @@ def caveats(job: Job) -> list[str]:
                 *job.recording.damage,
                 *_about_gaps(job),
                 *_about_the_cap(job),
+                *_about_the_host(job),
                 *_about_loaders(job),
                 *_about_devices(job),
             ]
@@ -94,6 +96,14 @@ def _about_the_cap(job: Job) -> Iterator[str]:
     start, end, lost = np.array([[trainer.end], [trainer.end + later.seconds], [later.lost.sum()]])
     for hot in trainer.stacks.spread(start, end, lost).hottest()[:1]:
         yield f"After the cap, the trainer was most often found waiting at {hot.where.file}:{hot.where.line}."
+
+
+def _about_the_host(job: Job) -> Iterator[str]:
+    if (stolen := max(host_use(job, trainer).stolen_share for trainer in job.ranks_in_detail)) >= NOTICEABLE_STEAL:
+        yield (
+            f"The virtual machine's host took its cores away for {percent(stolen)} of the time. That slows the job, "
+            "and can make computing look like waiting for I/O."
+        )
 
 
 def _about_loaders(job: Job) -> Iterator[str]:

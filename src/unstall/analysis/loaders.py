@@ -46,6 +46,12 @@ class Loader:
     def delivered(self) -> Columns:
         return self.pulls.where(self.pulls.outcome == Outcome.BATCH)
 
+    @property
+    def queued_share(self) -> float:
+        """Of the time in which batches were being made: runnable, but not running."""
+        made = self.made
+        return float(np.nansum(made.run_queue) / max((made.end - made.start).sum(), 1e-9))
+
     def lost_in(self, part: str) -> Array:
         """Each pull's lost time, shared out as its duration was."""
         pulls = self.pulls

@@ -12,8 +12,9 @@ from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.columns import Array
 from unstall.store.reader import ProcessLog
-from unstall.store.tables import HOST, PROCESSES, USAGE
+from unstall.store.tables import HOST, PROCESSES, STOLEN, USAGE
 
+NOTICEABLE_STEAL = 0.05
 _LONGEST_EXIT_S = 0.05
 
 
@@ -36,6 +37,7 @@ class HostUse:
     quota_cores: float | None = None
     throttled_s: float | None = None
     busy_cores: float | None = None
+    stolen_cores: float | None = None  # by a virtual machine's host
     job_cores: float | None = None  # all recorded trainers and workers
     memory_free_bytes: int | None = None  # the least seen
     shm_size_bytes: int | None = None
@@ -47,12 +49,19 @@ class HostUse:
     def foreign_cores(self) -> float:
         return max(0.0, (self.busy_cores or 0) - (self.job_cores or 0))
 
+    @property
+    def stolen_share(self) -> float:
+        """How much later one thread gets done. A thread that mostly sleeps is robbed each time it wakes."""
+        stolen = self.stolen_cores or 0.0
+        return stolen / max(1.0, stolen + (self.busy_cores or 0))
+
 
 def host_use(job: Job, trainer: Trainer) -> HostUse:
     host, monitor = trainer.log.process.host, job.monitor_of(trainer)
     if monitor is None:
         return HostUse(host)
     machine, rows = monitor.notes(notes.Machine)[0], monitor.rows(HOST)
+    stolen = monitor.rows(STOLEN)
     during = rows[_around(rows.time, trainer)]
 
     def rate(totals: Array) -> float | None:
@@ -65,6 +74,7 @@ def host_use(job: Job, trainer: Trainer) -> HostUse:
         quota_cores=machine.quota,
         throttled_s=growth(rows.time, rows.throttled, trainer.start, trainer.end),
         busy_cores=_busy_cores(monitor, trainer),
+        stolen_cores=_rate(stolen.time, stolen.stolen, trainer),
         job_cores=cores_used([log for log in job.recording.logs if log.process.host == host], trainer),
         memory_free_bytes=_least(during.memory_free),
         shm_size_bytes=machine.shm_size,

@@ -11,6 +11,7 @@ from unstall.analysis.circumstances import Difference, circumstances, difference
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.analysis.machine import cores_used
+from unstall.diagnosis.disturbance import disturbed_share
 from unstall.diagnosis.finding import Finding
 from unstall.diagnosis.noise import margin_of_difference, margin_of_ratio
 from unstall.diagnosis.report import Report, make_report
@@ -19,6 +20,7 @@ from unstall.store.columns import Array
 BLOCKS = 10
 # How much runs of one script are assumed to differ: when they only wait, and more when they keep a core busy.
 _NOISE_ASLEEP, _NOISE_ON_CPU = 0.015, 0.045
+_NOISE_OF_A_DISTURBANCE = 0.25
 _NOISE_OF_A_WAIT = 0.10
 # An interval inside this much either way means that nothing changed.
 SAME_WITHIN = 0.06
@@ -30,6 +32,7 @@ class Side:
     per_s: float  # units a second, by the wall clock
     loop_s: float
     waiting_share: float
+    disturbed_share: float  # of the loop, that other programs or a virtual machine's host took
 
 
 @dataclass(frozen=True)
@@ -70,19 +73,24 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
         for jobs, reports in ((before, old), (after, new))
     )
     busy = np.mean([min(1, cores_used(job.trainers[0].logs, job.trainers[0])) for job in before + after])
-    noise = _NOISE_ASLEEP + _NOISE_ON_CPU * float(busy) ** 2
+    old_side, new_side = _side(before, old, by_sample), _side(after, new, by_sample)
+    steadily_disturbed = min(old_side.disturbed_share, new_side.disturbed_share)
+    noise = _NOISE_ASLEEP + _NOISE_ON_CPU * float(busy) ** 2 + _NOISE_OF_A_DISTURBANCE * steadily_disturbed
     old_total, new_total = old_blocks.sum(axis=2), new_blocks.sum(axis=2)
     speedup = float(old_total.mean() / new_total.mean())
     spread = 1 + margin_of_ratio(old_total, new_total, noise)
+    # The side that was disturbed more may have been faster by that much.
+    low = speedup / spread * _undisturbed(old_side.disturbed_share - steadily_disturbed)
+    high = speedup * spread / _undisturbed(new_side.disturbed_share - steadily_disturbed)
     old_findings, new_findings = _usual_findings(old), _usual_findings(new)
     return Comparison(
-        _verdict(speedup / spread, speedup * spread),
+        _verdict(low, high),
         speedup,
-        speedup / spread,
-        speedup * spread,
+        low,
+        high,
         "sample" if by_sample else "step",
-        _side(old, by_sample),
-        _side(new, by_sample),
+        old_side,
+        new_side,
         {
             bucket.name: _change(
                 old_blocks[..., bucket], new_blocks[..., bucket], noise if bucket in USEFUL else _NOISE_OF_A_WAIT
@@ -117,12 +125,17 @@ def _verdict(low: float, high: float) -> str:
     return "same" if low > 1 / (1 + SAME_WITHIN) and high < 1 + SAME_WITHIN else "inconclusive"
 
 
-def _side(reports: list[Report], by_sample: bool) -> Side:
+def _undisturbed(disturbed_share: float) -> float:
+    return max(1 - disturbed_share, 0.1)
+
+
+def _side(jobs: list[Job], reports: list[Report], by_sample: bool) -> Side:
     return Side(
         [report.run for report in reports],
         float(1 / np.mean([1 / _rate(report, by_sample) for report in reports])),
         float(np.mean([report.loop_s for report in reports])),
         float(np.mean([report.waiting_share for report in reports])),
+        float(np.mean([disturbed_share(job) for job in jobs])),
     )
 
 

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 from unstall.analysis.job import Job
+from unstall.analysis.machine import NOTICEABLE_STEAL
 from unstall.analysis.storage import waits_for_storage
 from unstall.diagnosis.effects import SETTING_OF, side_effects
 from unstall.diagnosis.replay.costs import Costs
@@ -15,7 +16,7 @@ from unstall.diagnosis.replay.model import Replay
 from unstall.diagnosis.replay.scenario import Scenario, Setup
 from unstall.errors import UnstallError
 from unstall.settings import Setting, needs_workers, settings_for
-from unstall.wording import figure
+from unstall.wording import figure, percent
 
 _FIELD_OF = {name: field for field, name in SETTING_OF.items()}
 
@@ -107,6 +108,8 @@ def scenario_of(replay: Replay, change: Change, notes: list[str]) -> Scenario:
         notes.append("The host is taken to queue work as fast as it did, which may be less than it could.")
     if (foreign := replay.processors.host.foreign_cores) >= 0.5:
         notes.append(f"Other programs used {figure(foreign)} cores during the run, and are taken to go on.")
+    if (stolen := replay.processors.host.stolen_share) >= NOTICEABLE_STEAL:
+        notes.append(f"The virtual machine's host took {percent(stolen)} of the run's time, which widens the range.")
     return Scenario(tuple(setups), cores, change.device_speed)
 
 

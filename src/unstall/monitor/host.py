@@ -11,7 +11,7 @@ import psutil
 
 from unstall.monitor.cgroup import ControlGroup
 from unstall.store import notes
-from unstall.store.tables import HOST, UNKNOWN
+from unstall.store.tables import HOST, STOLEN, UNKNOWN
 from unstall.store.writer import Stream
 
 SHM = "/dev/shm"
@@ -60,6 +60,8 @@ class Host:
             disks.read_bytes if disks else UNKNOWN,
             sum(counters.bytes_recv for counters in networks),
         )
+        if hasattr(cores[0], "steal"):
+            stream.add(STOLEN, time.monotonic_ns(), sum(times.steal for times in ours or cores) * 1e9)
 
 
 def _time_loop() -> float:

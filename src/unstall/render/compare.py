@@ -11,6 +11,7 @@ from unstall.render.console import heading, indented, plain, table
 from unstall.wording import counted, duration, figure, milliseconds, percent, speedup
 
 SMALLEST_SHARE_SHOWN = 0.005
+SMALLEST_DISTURBANCE_SHOWN = 0.03
 _VERDICTS = {"faster": "Faster", "slower": "Slower", "same": "No change", "inconclusive": "Inconclusive"}
 
 
@@ -22,6 +23,10 @@ def comparison_text(comparison: Comparison) -> Iterator[RenderableType]:
     yield plain(comparison_headline(comparison), "bold")
     if comparison.verdict == "inconclusive":
         yield indented("The difference is within the noise: record longer runs, or several for each side in a folder.")
+    for name, side in (("before", comparison.before), ("after", comparison.after)):
+        if side.disturbed_share >= SMALLEST_DISTURBANCE_SHOWN:
+            share = percent(side.disturbed_share)
+            yield indented(f"Other programs or machines took {share} of the time {name}, which widens the interval.")
     yield ""
     yield table(["", f"{comparison.unit}s/s", "loop", "waiting", ""], side_rows(comparison), left=(0, 4))
     yield from heading(f"Host time for one {comparison.unit}")

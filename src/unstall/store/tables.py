@@ -201,3 +201,5 @@ FOLDED = Table(
     **dict.fromkeys(FOLDED_COUNTS, "q"),
     **{f"{name}_{slot}": TOTAL for name in ("spent", "lost") for slot in range(FOLDED_SLOTS)},
 )
+# From the monitor: the time for which a virtual machine's host ran something else on the cores that the job may use.
+STOLEN = Table(49, time=INSTANT, stolen=TOTAL)

@@ -23,7 +23,16 @@ _RARER = 4
 # Running totals, of which the latest row says all; and readings, which stand alone.
 _TOTALS = frozenset(table.kind for table in (tables.SPAN_TOTALS, tables.COUNTS))
 _READINGS = frozenset(
-    table.kind for table in (tables.USAGE, tables.SAMPLES, tables.MEMORY, tables.HOST, tables.PROCESSES, tables.GPUS)
+    table.kind
+    for table in (
+        tables.USAGE,
+        tables.SAMPLES,
+        tables.MEMORY,
+        tables.HOST,
+        tables.STOLEN,
+        tables.PROCESSES,
+        tables.GPUS,
+    )
 )
 _NAME = slice(8, 12)  # in a row of a running total
 

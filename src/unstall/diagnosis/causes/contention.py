@@ -19,8 +19,7 @@ SMALLEST_FOREIGN_CORES = 0.35
 
 
 def cpu_contention(suspect: Suspect) -> Iterator[Claim]:
-    made = suspect.loader.made
-    queued = float(np.nansum(made.run_queue) / (made.end - made.start).sum())
+    queued = suspect.loader.queued_share
     if queued < SMALLEST_QUEUED_SHARE:
         return
     fixed, alone = (_without_limits(suspect, start, queued) for start in (suspect.then(), suspect.alone()))

@@ -52,7 +52,7 @@ def seconds_range(replay: Replay, scenario: Scenario) -> tuple[float, float, flo
     bounds = [likely, *map(replay.seconds, _other_readings(replay, scenario))]
     change = abs(likely - replay.own_s) / max(likely, replay.own_s)
     spread = _NOISE + abs(replay.error) / 2 + _OF_THE_CHANGE * change + _FOR_EACH_GUESS * _guesses(replay, scenario)
-    spread = 1 + min(spread, _WIDEST)
+    spread = 1 + min(spread + replay.processors.host.stolen_share, _WIDEST)
     return max(likely, 1e-6), max(min(bounds) / spread, 1e-6), max(max(bounds) * spread, 1e-6)
 
 
