@@ -61,6 +61,16 @@ def test_time_that_a_virtual_machines_host_took_is_named_and_widens_the_range():
     assert any("took its cores away for 20%" in note for note in make_report(job).notes)
 
 
+def test_without_workers_large_batches_are_not_unmapped_and_the_largest_still_need_fresh_pages():
+    def predicted_step_ms(nbytes, unmapping_ms):
+        batch = {"nbytes": nbytes, "collate": 40, "first": 0}
+        loading = Loading([40] * 50, 5, on_cpu=True, batch=batch, settings={"default_collate": True})
+        return whatif(replace(loading, after_pull_ms=unmapping_ms), "num_workers=0").predicted_loop_s / 50 * 1000
+
+    assert predicted_step_ms(8 << 20, 10) == pytest.approx(predicted_step_ms(8 << 20, 0), rel=0.05)
+    assert predicted_step_ms(8 << 20, 0) < 15 < 30 < predicted_step_ms(64 << 20, 0)
+
+
 def test_more_workers_than_cores_give_nothing_and_more_cores_do():
     loading = replace(SLOW_READS, on_cpu=True, cores=2)
     assert whatif(loading, "num_workers=8").speedup == pytest.approx(1, abs=0.03)

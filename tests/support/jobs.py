@@ -25,6 +25,7 @@ class Loading:
     settings: dict = field(default_factory=dict)
     batch: dict = field(default_factory=dict)  # further columns of each batch
     fingerprint: object = None  # from the worker and its batch's number
+    after_pull_ms: float = 0.0
     after_step: object = None  # called with the trainer
 
     def build(self, pid=100):
@@ -60,6 +61,8 @@ class Loading:
             else:
                 self._make(trainer, trainer.now, ms, 0, in_process=True, generation=epoch, seq=number)
                 trainer.pull(epoch, ms, cpu=ms * self.on_cpu)
+            if self.after_pull_ms:
+                trainer.spend(self.after_pull_ms)
             trainer.step(self.step_ms)
             if self.after_step:
                 self.after_step(trainer)
@@ -79,7 +82,7 @@ class Loading:
         process.sample(start, start + ms, READ_LINE, state, Stage.FETCH)
         row["fingerprint"] = self.fingerprint(worker, row["seq"]) if self.fingerprint and row["seq"] < 16 else 0
         columns = {"samples": 8, "tensors": 1, "nbytes": 128, "tokens": -1, "positions": -1, "cpu": ms * self.on_cpu}
-        process.add(tables.BATCHES, start=start, end=start + ms, first=ms / 8, **{**columns, **self.batch, **row})
+        process.add(tables.BATCHES, start=start, end=start + ms, **{"first": ms / 8, **columns, **self.batch, **row})
         return start + ms
 
 

@@ -122,6 +122,7 @@ def handoff(suspect: Suspect) -> Iterator[Claim]:
         return
     tensors, nbytes, crossing = mean(loader.made.tensors.astype(float)) or 0, batch_bytes(costs), costs.handoff
     receive = crossing.receive_cpu + crossing.receive_blocked
+    is_ordinary = False
     if tensors >= MANY_TENSORS:
         left, text = 1 / tensors, "Pack each batch into a few tensors in collate_fn (stack, pad or cat, with offsets)."
     elif nbytes >= LARGE_BATCH_BYTES:
@@ -130,10 +131,11 @@ def handoff(suspect: Suspect) -> Iterator[Claim]:
         left, text = 0.1, "Return a few tensors from collate_fn, and not Python objects, which are pickled one by one."
     elif receive * len(loader.delivered) >= ORDINARY_HANDOFF_SHARE * suspect.trainer.loop_s:
         left, text = 0.5, "Use larger batches, or receive them on a thread: unstall.pipeline.Prefetch(loader)"
+        is_ordinary = True
     else:
         return
     is_better_without = suspect.saving(suspect.then(workers=0)) > suspect.saving(suspect.then(handoff=left))
-    lost = suspect.take(suspect.then(handoff=left if left == 0.5 and not is_better_without else 0))
+    lost = suspect.take(suspect.then(handoff=left if is_ordinary and not is_better_without else 0))
     freeing = suspect.take_freeing(crossing.unmapping)
     fix = Fix(text, suspect.gain(suspect.alone(handoff=left), freeing * (1 - left)))
     if is_better_without:

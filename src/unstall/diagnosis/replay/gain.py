@@ -71,6 +71,8 @@ def _guesses(replay: Replay, scenario: Scenario) -> float:
     guesses = min(2.0, scenario.cores.neighbours - processors.other_ranks)
     for costs, setup in zip(replay.costs, scenario.setups, strict=True):
         guesses += setup.workers > 0 and not costs.recorded.workers
+        # Whether malloc reuses the memory of large batches is up to the order in which it is freed.
+        guesses += 2 * (not setup.workers and costs.handoff.private_copy > 0)
         # A model that computes on CPU shares caches and memory with the workers, besides cores.
         guesses += 2 * (setup.workers != costs.recorded.workers and replay.host.on_cpu > 0.5)
         # A pool of threads that loses a core slows by more than its share, since all wait for the last.

@@ -13,8 +13,6 @@ from unstall.diagnosis.replay.script import Call
 from unstall.store.columns import Array, Columns
 
 Task = tuple[float, float]  # seconds on CPU, and blocked
-# Without workers, collation writes private memory, which is cheaper than shared memory but not free.
-_PRIVATE_COPY_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -68,8 +66,7 @@ def _tasks(costs: Costs, setup: Setup, rows: Array) -> list[Task]:
     blocked = batches.sample_blocked * setup.sampling + batches.collate_blocked * setup.collating
     if setup.single_threaded:
         cpu, blocked = (cpu + blocked) * costs.share_without_pool, blocked * 0
-    in_process = max(0.0, handoff.sharing * _PRIVATE_COPY_SHARE - handoff.unmapping)  # which the script still holds
-    cpu += (handoff.send_cpu if setup.workers else in_process) * setup.handoff
+    cpu += (handoff.send_cpu if setup.workers else handoff.private_copy) * setup.handoff
     return list(zip(cpu.tolist(), blocked.tolist(), strict=True))
 
 

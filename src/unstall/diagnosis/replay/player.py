@@ -59,17 +59,20 @@ class Player:
                     yield from iterator.end()
                 yield from iterator.close()
             self.lost[loader] += max(0.0, engine.now - idle_from)
-            yield from self._work(then)
+            has_no_shared_batch = call == Call.PULL and not setup.workers
+            yield from self._work(then, self._costs[loader].handoff.unmapping * has_no_shared_batch)
         self.seconds = self._finish() - counted_from
 
     def _finish(self) -> float:
         """When the host, and the work that it has queued, are both done."""
         return max(self._engine.now, self._device_free_at)
 
-    def _work(self, parts: tuple[Work, ...]) -> Process:
+    def _work(self, parts: tuple[Work, ...], spared: float = 0.0) -> Process:
+        """`spared` is recorded loop code that does not happen in this scenario."""
         engine, speed = self._engine, self._scenario.device_speed
         on_cpu, asleep, threads = self._host
         for useful, other, lead, device, syncs in parts:
+            other, spared = max(0.0, other - spared), max(0.0, spared - other)
             if device:
                 self._device_free_at = max(self._device_free_at, engine.now + lead) + device / speed
             # A faster device does not make the host queue its work any faster.
