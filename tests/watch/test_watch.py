@@ -5,12 +5,13 @@ import io
 import os
 import pty
 import subprocess
+import threading
 
 import pytest
 from exports.sample_runs import HOSTILE, command, long_run, with_everything
 from rich.cells import cell_len
 from rich.console import Console
-from support.cli import TIMEOUT_S, UNSTALL
+from support.cli import TIMEOUT_S, UNSTALL, wait_until
 from support.jobs import Loading
 from support.recordings import Process, Trainer, at, save
 
@@ -192,7 +193,8 @@ def test_the_command_prints_plain_text_off_a_terminal_and_refuses_bad_input(tmp_
         assert (code, said in err) == (2, True)
 
 
-def test_metrics_are_of_one_rank_and_are_reused_between_refreshes(job):
+def test_metrics_are_of_one_rank_and_are_reused_between_refreshes(job, monkeypatch):
+    monkeypatch.setattr("unstall.api.metrics.PATIENCE_S", TIMEOUT_S)
     (job.folder / "host-300-0.rec").write_bytes(long_run(1000, slow_step=1, slow_ms=9000).data())
     meter = Meter(job.folder / "host-100-0.rec", lambda: job.now)
     assert meter.read() == {}
@@ -203,3 +205,25 @@ def test_metrics_are_of_one_rank_and_are_reused_between_refreshes(job):
     expected = {"waiting_share": 0.5, "steps_per_s": 50, "samples_per_s": 400, "step_ms/p50": 20, "lost_share/gc": 0}
     assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=0.01)
     assert "tokens_per_s" not in metrics
+
+
+def test_a_stuck_disk_holds_up_neither_the_caller_of_metrics_nor_a_second_thread(job, monkeypatch):
+    disk_answers, readers, poll = threading.Event(), [], Follower.poll
+
+    def stuck(follower):
+        readers.append(threading.current_thread())
+        disk_answers.wait(TIMEOUT_S)
+        return poll(follower)
+
+    monkeypatch.setattr(Follower, "poll", stuck)
+    monkeypatch.setattr("unstall.api.metrics.PATIENCE_S", 0)
+    job.train(100)
+    meter = Meter(job.folder / "host-100-0.rec", lambda: job.now)
+    assert meter.read() == {}
+    wait_until(lambda: readers)
+    job.sleep(60)
+    assert meter.read() == {}
+    disk_answers.set()
+    (reader,) = readers
+    reader.join()
+    assert meter._latest["steps_per_s"] == pytest.approx(100, rel=0.01)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,12 +20,14 @@ WINDOW_S = 30
 SHORTEST_REUSE_S = 1.0
 # A result is reused for this many times what it took, so calling at every step costs half a percent at most.
 REUSE = 200
+# A refresh that takes longer goes on without its caller.
+PATIENCE_S = 0.5
 
 
 def metrics(prefix: str = PREFIX) -> dict[str, float]:
     """This rank's last half minute as flat numbers, as in `wandb.log(unstall.metrics())`.
 
-    It is empty while nothing records, and until the first steps have been written.
+    It is empty while nothing records, until the first steps have been written, and while the disk does not answer.
     """
     if switch.manual is None:
         return {}
@@ -39,14 +42,24 @@ class Meter:
         self._follower = Follower(file.parent, WINDOW_S, only=file.name)
         self._clock, self._due = clock, clock()
         self._latest: dict[str, float] = {}
+        self._is_refreshing = threading.Lock()
 
     def read(self) -> dict[str, float]:
-        if (began := self._clock()) >= self._due:
+        """The files are read on another thread, so a stuck disk holds the caller up only once, and briefly."""
+        if (began := self._clock()) >= self._due and self._is_refreshing.acquire(blocking=False):
             self._latest = {}
-            with contextlib.suppress(UnstallError):  # no step is written yet, or the folder is gone
-                self._latest = flat_metrics(summarise(recent_job(self._follower.poll())), prefix="")
+            refresh = threading.Thread(target=self._refresh, name="unstall-metrics", daemon=True)
+            refresh.start()
+            refresh.join(PATIENCE_S)
             self._due = began + max(SHORTEST_REUSE_S, REUSE * (self._clock() - began))
         return self._latest
+
+    def _refresh(self) -> None:
+        try:
+            with contextlib.suppress(UnstallError):  # no step is written yet, or the folder is gone
+                self._latest = flat_metrics(summarise(recent_job(self._follower.poll())), prefix="")
+        finally:
+            self._is_refreshing.release()
 
 
 @functools.lru_cache(maxsize=1)
