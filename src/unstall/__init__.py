@@ -44,10 +44,16 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> object:
-    """These are slow to import, and some need numpy, which `import unstall` must not load."""
+    """These are slow to import, and some need numpy or torch, which `import unstall` must not load."""
+    if name == "pipeline":
+        return importlib.import_module("unstall.pipeline")
     if name not in _LAZY:
         raise AttributeError(f"module 'unstall' has no attribute {name!r}")
     return getattr(importlib.import_module(f"unstall.api.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 if os.environ.get("UNSTALL_RUN") or os.environ.get("UNSTALL"):

@@ -60,6 +60,8 @@ def needs_workers(name: str, value: int | bool) -> bool:
 
 
 def _parse(text: str) -> Setting:
+    if not isinstance(text, str):
+        raise UnstallError(f'A setting is text such as "num_workers=4", not {text!r}.')
     target, equals, value = (part.strip() for part in text.partition("="))
     loader, _, name = target.rpartition(":")
     if not equals:

@@ -67,9 +67,9 @@ class Report(diagnosis.Report):
 class Run:
     """A run's folder. Each call reads it afresh, so it also serves a job that is still running."""
 
-    def __init__(self, path: Path, *of_other_hosts: Path) -> None:
-        self.path = path
-        self._folders = (path, *of_other_hosts)
+    def __init__(self, path: str | os.PathLike[str], *of_other_hosts: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._folders = (self.path, *map(Path, of_other_hosts))
 
     def __repr__(self) -> str:
         return f"Run({', '.join(repr(str(folder)) for folder in self._folders)})"
@@ -107,14 +107,17 @@ def load(path: str | os.PathLike[str] | None = None, *of_other_hosts: str | os.P
     return Run(*paths)
 
 
-def compare(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> comparing.Comparison:
-    """Each side is a run's folder, or a folder of runs."""
-    return comparing.compare(*([_job(run) for run in _runs_in(Path(side))] for side in (before, after)))
+def compare(before: Run | str | os.PathLike[str], after: Run | str | os.PathLike[str]) -> comparing.Comparison:
+    """Each side is a run, a run's folder, or a folder of runs."""
+    return comparing.compare(_jobs_of(before), _jobs_of(after))
 
 
-def _runs_in(folder: Path) -> list[Path]:
-    inside = sorted(filter(folders.is_run, folder.glob("*/"))) if not folders.is_run(folder) else []
-    return inside or [folder]
+def _jobs_of(side: Run | str | os.PathLike[str]) -> list[Job]:
+    if isinstance(side, Run):
+        return [_job(*side._folders)]
+    folder = Path(side)
+    inside = [] if folders.is_run(folder) else sorted(filter(folders.is_run, folder.glob("*/")))
+    return [_job(run) for run in inside or [folder]]
 
 
 def _job(*paths: Path) -> Job:

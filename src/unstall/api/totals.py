@@ -68,6 +68,14 @@ class Snapshot:
     spans: Mapping[str, SpanTotal] = field(default_factory=_nothing)
     counts: Mapping[str, float] = field(default_factory=_nothing)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Read-only mappings cannot be pickled, and ranks may want to gather their snapshots."""
+        return {name: dict(value) if isinstance(value, Mapping) else value for name, value in vars(self).items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            vars(self)[name] = MappingProxyType(value) if isinstance(value, dict) else value
+
     def to_dict(self) -> dict[str, float]:
         """Flat, as loggers want it: `spans/decode/total_s`, `counts/rows`. What is unknown is left out."""
         flat = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "recording"}

@@ -22,8 +22,6 @@ from unstall.pipeline.arguments import positive_count
 from unstall.pipeline.cache_file import CacheFile, LimitReached, cache_path
 from unstall.pipeline.sample_codec import UncacheableSample, UnknownClass, decode, encode
 
-__all__ = ["CacheStats", "DecodeCache", "UncacheableSample"]
-
 _ALWAYS_CHECKED = 16
 
 
