@@ -36,6 +36,11 @@ def figure(value: float | None) -> str:
     return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
 
 
+def amount(value: float) -> str:
+    """A count that may be a mean."""
+    return f"{value:,.0f}" if float(value).is_integer() else figure(value)
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN

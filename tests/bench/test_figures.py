@@ -5,7 +5,7 @@ import pytest
 
 from unstall.analysis.statistics import distribution
 from unstall.experiments.bench.advice import advise
-from unstall.experiments.bench.results import BenchResult, Data, Mode, Settings, Timing
+from unstall.experiments.bench.results import BenchResult, Data, Mode, Request, Timing
 from unstall.experiments.bench.timing import Loop
 from unstall.render.bench import bench_document, print_bench
 
@@ -78,7 +78,7 @@ def test_the_least_change_that_keeps_up_is_recommended_at_each_step_time():
         mode("prefetch2", 0.5, 0.97, 1),
         mode("cached_later", 0.78, 1, 1),
     ]
-    result = BenchResult(Settings(STEPS), DATA, 2, modes, advise(DATA, modes, STEPS))
+    result = BenchResult(Request(STEPS), DATA, 2, modes, advise(DATA, modes, STEPS))
     assert [(each.mode, each.keeps_up) for each in result.advice] == [
         ("cached_later", False),
         ("prefetch2", True),

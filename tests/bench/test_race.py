@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from unstall import UnstallError
 from unstall.experiments.bench import audio, launch, resources, strategies
 from unstall.experiments.bench.race import race
-from unstall.experiments.bench.results import AudioSettings, Settings
+from unstall.experiments.bench.results import AudioSettings, Request
 from unstall.experiments.bench.source import Source
 from unstall.experiments.takeover import Taken
 from unstall.experiments.target import Target
@@ -28,7 +28,7 @@ def bench(monkeypatch):
             return json.loads(json.dumps(race(Taken(loader, "Rows", 0, [], factory), options, lambda _: None)))
 
         monkeypatch.setattr(launch, "run_task", run_task)
-        run.result = launch.run_bench(Target(), Settings((0.1,), 1, 1, modes=tuple(modes.split()), **settings))
+        run.result = launch.run_bench(Target(), Request((0.1,), 1, 1, modes=tuple(modes.split()), **settings))
         print_bench(run.result, text := io.StringIO())
         run.text = " ".join(text.getvalue().split())
         return {mode.name: mode for mode in run.result.modes}
@@ -137,10 +137,10 @@ def test_modes_that_fail_or_cannot_apply_give_their_reasons_and_the_rest_go_on(b
 @pytest.mark.parametrize(
     ("target", "settings", "message"),
     [
-        (AudioSettings(), Settings(step_ms=(float("nan"),)), "--step-ms must be"),
-        (AudioSettings(batch_size=0), Settings(), "--batch-size must be"),
-        (AudioSettings(), Settings(modes=("fast",)), "no mode fast"),
-        (AudioSettings(), Settings(folder=f"{__file__}/below"), "Cannot write in"),
+        (AudioSettings(), Request(step_ms=(float("nan"),)), "--step-ms must be"),
+        (AudioSettings(batch_size=0), Request(), "--batch-size must be"),
+        (AudioSettings(), Request(modes=("fast",)), "no mode fast"),
+        (AudioSettings(), Request(folder=f"{__file__}/below"), "Cannot write in"),
     ],
 )
 def test_a_bad_request_is_explained(target, settings, message):
@@ -159,7 +159,7 @@ def test_a_mode_that_kills_the_process_does_not_take_the_others_with_it(tmp_path
                 return iter([[1], [2]])
     """
     target = Target(factory=f"{write_script(tmp_path, source, 'data.py')}:Batches")
-    modes = launch.run_bench(target, Settings((1,), modes=("eager", "prefetch2", "lazy"))).modes
+    modes = launch.run_bench(target, Request((1,), modes=("eager", "prefetch2", "lazy"))).modes
     assert [(mode.name, mode.status) for mode in modes] == [("eager", "ok"), ("prefetch2", "failed"), ("lazy", "ok")]
     assert "signal 9" in modes[1].reason
 

@@ -52,4 +52,4 @@ def test_the_report_states_its_own_cost():
         trainer.add(HOOK_TIMES, time=trainer.now, took=took)
     report = report_of(trainer)
     assert (report.own_cost.step_us, report.own_cost.loop_share) == pytest.approx((200, 0.02))
-    assert "200 us a step, 2.0% of the loop" in report_text(report, in_full=True)
+    assert "200 µs a step, 2.0% of the loop" in report_text(report, in_full=True)

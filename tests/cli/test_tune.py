@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import torch
 from support.cli import assert_one_sentence, unstall, write_script
 from support.jobs import Loading, add_monitor
 from support.recordings import job_of, save
@@ -8,6 +9,7 @@ from support.recordings import job_of, save
 from unstall.diagnosis.replay.model import Replay
 from unstall.experiments.tune.results import Trial, conclude
 from unstall.experiments.tune.shortlist import Shortlist
+from unstall.experiments.tune.trial import time_loader
 from unstall.store import tables
 
 SCRIPT = """
@@ -76,3 +78,16 @@ def test_the_shortlist_stays_within_shared_memory(shm_free, most_workers):
     shortlist = Shortlist(job, Replay(job, job.trainers[0]), 1000)
     assert max(each.setup.workers for each in shortlist.worth_measuring(lambda _: True, False)) in most_workers
     assert bool(shortlist.notes) == (shm_free < 1 << 40)
+
+
+def test_every_trial_gets_the_same_samples_from_a_batch_sampler_with_no_length():
+    class Endless(torch.utils.data.BatchSampler):
+        def __len__(self):
+            raise NotImplementedError
+
+    drawn = []
+    sampler = torch.utils.data.RandomSampler(range(100), generator=torch.Generator())
+    loader = torch.utils.data.DataLoader(range(100), batch_sampler=Endless(sampler, 2, False), collate_fn=drawn.append)
+    for _ in range(2):
+        time_loader(loader, {}, lambda: None, batches=10, seconds=60)
+    assert drawn[:10] == drawn[10:]

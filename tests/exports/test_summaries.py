@@ -38,7 +38,22 @@ def test_markdown_holds_the_verdict_and_users_text_stays_text(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize(
-    "text", ["__init__", "a_b _c_", "# x", "- x", "1. x", "~~x~~", "a\\", "<http://x>", "![a](b)", "==="]
+    "text",
+    [
+        "__init__",
+        "a_b _c_",
+        "# x",
+        "- x",
+        "1. x",
+        "12. x",
+        "2024) x",
+        "3.",
+        "~~x~~",
+        "a\\",
+        "<http://x>",
+        "![a](b)",
+        "===",
+    ],
 )
 def test_escaped_text_parses_to_itself(text):
     assert html.unescape(to_html(escaped(text))) == f"<p>{text}</p>\n"

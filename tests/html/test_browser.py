@@ -11,7 +11,7 @@ from support.recordings import save
 import unstall
 from unstall.analysis.statistics import distribution
 from unstall.experiments.bench.advice import advise
-from unstall.experiments.bench.results import BenchResult, Data, Mode, Settings, Timing
+from unstall.experiments.bench.results import BenchResult, Data, Mode, Request, Timing
 from unstall.experiments.tune.results import Trial, conclude
 from unstall.render.html.bench import bench_page
 from unstall.render.html.tune import tuning_page
@@ -203,7 +203,7 @@ def test_a_bench_has_a_page(browser, tmp_path):
 
     steps, data = (5, 20), Data(HOSTILE, True, 10, 80, False, 10, 10**6, True, 1.0)
     modes = [mode("lazy", 0.3, 0.6), mode("prefetch2", 0.95, 1), Mode("ray", "skipped", HOSTILE)]
-    result = BenchResult(Settings(steps), data, 2, modes, advise(data, modes, steps))
+    result = BenchResult(Request(steps), data, 2, modes, advise(data, modes, steps))
     (tmp_path / "page.html").write_text(bench_page(result), encoding="utf-8")
     with opened(browser, tmp_path / "page.html") as page:
         page.wait_for_selector(DRAWN)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unstall.cli.loader import Pick
-from unstall.cli.options import AsJson
+from unstall.cli.options import AsJson, Pick
 from unstall.cli.pages import HtmlFile, save_page
 from unstall.errors import UnstallError
 
@@ -50,7 +49,7 @@ def bench(
       unstall bench --step-ms 5,20,50 train.py --config small.yaml
     """
     from unstall.experiments.bench.launch import run_bench
-    from unstall.experiments.bench.results import AudioSettings, Settings
+    from unstall.experiments.bench.results import AudioSettings, Request
     from unstall.experiments.target import parse_target
     from unstall.render.bench import bench_document, print_bench
     from unstall.render.console import make_console, plain
@@ -60,12 +59,12 @@ def bench(
     given = {name: value for name, value in audio.items() if value is not None}
     if target and given:
         raise UnstallError(f"--{min(given).replace('_', '-')} shapes the built-in workload, and cannot go with TARGET.")
-    steps = tuple(dict.fromkeys(map(_milliseconds, _split(step_ms)))) or Settings.step_ms
-    settings = Settings(steps, epochs, warmup, batches, tuple(dict.fromkeys(_split(modes))), skip_ray, folder)
+    steps = tuple(dict.fromkeys(map(_milliseconds, _split(step_ms)))) or Request.step_ms
+    request = Request(steps, epochs, warmup, batches, tuple(dict.fromkeys(_split(modes))), skip_ray, folder)
     subject = parse_target(target) if target else AudioSettings(**given)
 
     with make_console(sys.stderr).status("Starting") as status:
-        result = run_bench(subject, settings, lambda news: status.update(plain(news)), pick)
+        result = run_bench(subject, request, lambda news: status.update(plain(news)), pick)
     if as_json:
         print(to_json(bench_document(result)))
     else:

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 def demo(
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A folder for its files. By default, a new one in .unstall/.")
+        Path | None, typer.Option(metavar="DIR", help="A new folder for its files. By default, one in .unstall/.")
     ] = None,
 ) -> None:
-    """Record, diagnose, predict, fix and compare a small real training job.
+    """Find and fix the wait in a small real training job.
 
     \b
     Example:
@@ -29,18 +29,19 @@ def demo(
     from unstall.experiments.demo.workload import write_project
     from unstall.render.compare import comparison_text
     from unstall.render.console import plain, show, unbroken
-    from unstall.render.report import print_report
+    from unstall.render.report import print_verdict
     from unstall.render.whatif import prediction_text
     from unstall.store import folders
 
+    if out is not None and out.is_dir() and any(out.iterdir()):
+        raise UnstallError(f"{out} is not empty, and the demo writes a train.py of its own: name a new folder.")
     folder = folders.claim(out)
     (folder / folders.CLAIM).unlink()  # it holds runs, and is not one
     show(sys.stdout, [plain(f"Writing JPEG photos and an ordinary training script to {folder}/")])
     script, before, after = write_project(folder), folder / "before", folder / "after"
     run = _record(script, before, [])
     report = run.report()
-    show(sys.stdout, [""])
-    print_report(report, sys.stdout, in_full=False)
+    print_verdict(report, sys.stdout)
     report.save_html(before / PAGE_NAME)
     show(sys.stdout, ["", unbroken(f"Full report: {before / PAGE_NAME}", "dim")])
     settings = next((found.settings for found in report.findings if found.settings), None)
@@ -57,7 +58,8 @@ def demo(
 def _record(script: Path, out: Path, settings: list[str]) -> Run:
     from unstall.api.runs import Run
     from unstall.capture.options import Options
-    from unstall.experiments.launch import launch, script_command
+    from unstall.experiments.command import script_command
+    from unstall.experiments.launch import launch
     from unstall.store import folders
 
     _type("run", "--out", str(out), *_flags(settings), str(script))

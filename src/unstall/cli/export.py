@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from unstall.cli.report import RunFolders
+from unstall.cli.options import RunFolders
 from unstall.render.exports import FORMATS
 
 _FORMAT_HELP = " ".join(f"{name}: {each.what}." for name, each in FORMATS.items())
 
 
 def export(
-    name: Annotated[str, typer.Option("--format", metavar="|".join(FORMATS), help=_FORMAT_HELP, show_default=False)],
+    name: Annotated[str, typer.Option("--format", metavar="NAME", help=_FORMAT_HELP)],
     out: Annotated[Path, typer.Option(metavar="PATH", help="The file; for tables, also a folder.", show_default=False)],
     run: RunFolders = None,
     steps: Annotated[

@@ -2,28 +2,23 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from unstall.cli.options import AsJson, Settings
+from unstall.cli.options import AsJson, Force, Pick, Settings, Target, trace_options
 from unstall.cli.pages import HtmlFile, save_page
-
-Pick = Annotated[
-    str | None,
-    typer.Option("--loader", metavar="WHICH", help="One of a script's loaders: dataset class, number or FILE:LINE."),
-]
 
 
 def loader(
-    target: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | MODULE:FACTORY", show_default=False)],
+    target: Target,
     batches: Annotated[int | None, typer.Option(metavar="N", help="Batches to measure; by default about 100.")] = None,
     warmup: Annotated[int | None, typer.Option(metavar="N", help="Batches before those; by default about 5.")] = None,
     step_ms: Annotated[
         float | None, typer.Option(metavar="MS", help="Simulate a step this long, for utilisation and findings.")
     ] = None,
     settings: Settings = None,
-    force: Annotated[bool, typer.Option("--force", help="Apply --set even where it could repeat data.")] = False,
+    force: Force = False,
     pick: Pick = None,
     describe: Annotated[
         str | None, typer.Option(metavar="[MODULE:]FUNCTION", help="Tells what a batch holds: samples, tokens, tags...")
@@ -50,14 +45,14 @@ def loader(
     from unstall.experiments.loader.request import Request
     from unstall.experiments.target import parse_target
     from unstall.render.json import to_json
-    from unstall.render.loader_profile import print_profile, progress_bar
+    from unstall.render.loader_profile import print_profile
+    from unstall.render.progress import progress_bar
     from unstall.settings import parse_settings
 
     subject, request = parse_target(target), Request(batches, warmup, step_ms, seed, describe)
     changes = [str(setting) for setting in parse_settings(settings or [])]
-    window = {"wait": trace_wait, "warmup": trace_warmup, "active": trace_active, "repeat": trace_repeat}
-    schedule: dict[str, Any] = {f"trace_{name}": value for name, value in window.items() if value is not None}
-    options = Options(str(out or ""), settings=changes, force=force, trace=trace or bool(schedule), **schedule)
+    tracing = trace_options(trace, wait=trace_wait, warmup=trace_warmup, active=trace_active, repeat=trace_repeat)
+    options = Options(str(out or ""), settings=changes, force=force, **tracing)
     with progress_bar(sys.stderr) as on_progress:
         profile = profile_loader(subject, request, options, on_progress, pick)
     if as_json:

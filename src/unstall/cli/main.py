@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
-from unstall.cli.options import STOP_AT_THE_SCRIPT
+from unstall.cli.help import Command
 from unstall.errors import UnstallError
 from unstall.render.console import tell
 
 # Each is the function of that name in the module of that name.
 COMMANDS = ("run", "report", "whatif", "tune", "compare", "loader", "bench", "watch", "export", "demo")
 _TAKE_A_SCRIPT = ("run", "tune", "loader", "bench")
+# Our options come first; all that follows the script is the script's.
+_STOP_AT_THE_SCRIPT = {"allow_interspersed_args": False}
 
 app = typer.Typer(
-    help="Find out why PyTorch training is waiting, at which line, what to change and how much that will give.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -24,7 +26,28 @@ app = typer.Typer(
 )
 for _name in COMMANDS:
     _command = getattr(importlib.import_module(f"unstall.cli.{_name}"), _name)
-    app.command(context_settings=STOP_AT_THE_SCRIPT if _name in _TAKE_A_SCRIPT else None)(_command)
+    app.command(cls=Command, context_settings=_STOP_AT_THE_SCRIPT if _name in _TAKE_A_SCRIPT else None)(_command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"unstall {version('unstall')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _unstall(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Find out why PyTorch training is waiting, at which line, what to change and how much that will give.
+
+    \b
+    Examples:
+      unstall run train.py
+      unstall demo
+    """
 
 
 def main() -> None:
@@ -32,4 +55,9 @@ def main() -> None:
         app(prog_name="unstall")
     except UnstallError as error:
         tell(str(error))
+        sys.exit(2)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        tell(f"Cannot use {error.filename}: {error.strerror}.")
         sys.exit(2)

@@ -5,28 +5,36 @@ from __future__ import annotations
 import math
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from unstall.errors import UnstallError
 
-RunFolder = Annotated[
-    Path | None, typer.Argument(metavar="[RUN]", help="A run's folder. By default, the latest under .unstall/.")
+RunFolders = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[RUN]...", help="A run's folder, or one from each host. By default, the latest run."),
+]
+Target = Annotated[
+    list[str], typer.Argument(metavar="TARGET", help="SCRIPT [ARGS], or module:factory returning the batches.")
+]
+Pick = Annotated[
+    str | None,
+    typer.Option("--loader", metavar="WHICH", help="One of a script's loaders: dataset class, number or FILE:LINE."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="[LOADER:]NAME=VALUE", help="A DataLoader setting, for all loaders or one."),
 ]
-# Our options come first; all that follows the script is the script's.
-STOP_AT_THE_SCRIPT = {"allow_interspersed_args": False}
+Force = Annotated[bool, typer.Option("--force", help="Apply --set even where it could repeat data.")]
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_LONGEST_S = 365 * 24 * 3600
 
 
 def parse_time(text: str, option: str) -> float:
     found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(s|m|min|h|)\s*", text)
-    if not found or not float(found[1]):
+    if not found or not 0 < float(found[1]) * _SECONDS[found[2]] <= _LONGEST_S:
         raise UnstallError(f"{option} takes a time such as 30s, 5m or 1h, not {text!r}.")
     return float(found[1]) * _SECONDS[found[2]]
 
@@ -34,3 +42,9 @@ def parse_time(text: str, option: str) -> float:
 def check_positive(value: float | None, option: str) -> None:
     if value is not None and not 0 < value < math.inf:
         raise UnstallError(f"{option} must be a number above zero, not {value}.")
+
+
+def trace_options(is_asked: bool, **schedule: int | None) -> dict[str, Any]:
+    """Fields of the recording's options. Any part of the schedule implies `--trace`."""
+    given = {f"trace_{name}": value for name, value in schedule.items() if value is not None}
+    return {"trace": is_asked or bool(given), **given}

@@ -1,18 +1,12 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from unstall.cli.options import AsJson
+from unstall.cli.options import AsJson, RunFolders
 from unstall.cli.pages import AsMarkdown, GpuHourCost, HtmlFile, check_one_format, save_page
-
-RunFolders = Annotated[
-    list[Path] | None,
-    typer.Argument(metavar="[RUN]...", help="A run's folder, or one from each host. By default, the latest run."),
-]
 
 
 def report(
@@ -32,8 +26,6 @@ def report(
       unstall report --json > report.json
     """
     from unstall.api.runs import load
-    from unstall.render.console import plain, show
-    from unstall.render.cost import Cost
     from unstall.render.json import to_json
     from unstall.render.report import print_report
     from unstall.render.schema import report_schema
@@ -48,8 +40,6 @@ def report(
     elif as_markdown:
         sys.stdout.buffer.write(result.to_markdown(gpu_hour_cost=gpu_hour_cost).encode())
     else:
-        print_report(result, sys.stdout, in_full=True)
-        if gpu_hour_cost:
-            show(sys.stdout, ["", plain(str(Cost(result, gpu_hour_cost)))])
+        print_report(result, sys.stdout, in_full=True, gpu_hour_cost=gpu_hour_cost)
     if html:
         save_page(html, result.to_html(gpu_hour_cost=gpu_hour_cost))

@@ -7,11 +7,11 @@ import shlex
 import sys
 from pathlib import Path
 from time import sleep
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from unstall.cli.options import Settings, check_positive, parse_time
+from unstall.cli.options import Force, Settings, check_positive, parse_time, trace_options
 from unstall.cli.pages import PAGE_NAME, GpuHourCost
 from unstall.errors import UnstallError
 from unstall.store.thinning import DEFAULT_CAP
@@ -21,12 +21,15 @@ _PEERS_FINISH_S = 2
 
 
 def run(
-    words: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | -- COMMAND...", show_default=False)],
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT [ARGS]...", help="Or `-- COMMAND...`, for any program that starts Python."),
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run's folder. By default, a new one in .unstall/.")
     ] = None,
     settings: Settings = None,
-    force: Annotated[bool, typer.Option("--force", help="Apply --set even where it could repeat data.")] = False,
+    force: Force = False,
     steps: Annotated[int | None, typer.Option(metavar="N", help="End the job after this many steps.")] = None,
     time: Annotated[
         str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
@@ -71,7 +74,8 @@ def run(
     """
     from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set
     from unstall.capture.options import Options
-    from unstall.experiments.launch import check_command, launch, script_command
+    from unstall.experiments.command import check_command, script_command
+    from unstall.experiments.launch import launch
     from unstall.experiments.signals import exit_like
     from unstall.render.console import tell
     from unstall.render.files import check_writable
@@ -79,24 +83,24 @@ def run(
     from unstall.store import folders
 
     check_positive(steps, "--steps")
-    seconds = parse_time(time, "--for") if time else None
     changes = [str(setting) for setting in parse_settings(settings or [])]
     is_command = sys.argv[-len(words) - 1] == "--" and not words[0].endswith(".py")
     command = check_command(words) if is_command else script_command(words)
-    window = {"wait": trace_wait, "warmup": trace_warmup, "active": trace_active, "repeat": trace_repeat}
-    schedule: dict[str, Any] = {f"trace_{name}": value for name, value in window.items() if value is not None}
     options = Options(
-        *("", steps, seconds, changes, force),
+        "",
+        steps=steps,
+        seconds=None if time is None else parse_time(time, "--for"),
+        settings=changes,
+        force=force,
         max_disk=max_disk * _MB,
-        hang_after=parse_time(hang_after, "--hang-after") if hang_after else None,
+        hang_after=None if hang_after is None else parse_time(hang_after, "--hang-after"),
         memory=memory or is_set(MEMORY_SWITCH),
         layers=layers or is_set(LAYERS_SWITCH),
         layers_every=layers_every,
         depth=depth,
         leaves=leaves or [],
         probes=dict(probe.partition("=")[::2] for probe in probes or []),
-        trace=trace or bool(schedule),
-        **schedule,
+        **trace_options(trace, wait=trace_wait, warmup=trace_warmup, active=trace_active, repeat=trace_repeat),
     )
     if html and no_html:
         raise UnstallError("--html and --no-html contradict each other: keep one.")
@@ -144,21 +148,11 @@ def _speaks_for_the_job(folder: Path) -> bool:
 
 def _print_verdict(folder: Path, page: Path | None, gpu_hour_cost: float | None) -> None:
     from unstall.api.runs import Run
-    from unstall.render.console import plain, show, unbroken
-    from unstall.render.cost import Cost
-    from unstall.render.device_details import trace_details
-    from unstall.render.layer_details import top_layers
-    from unstall.render.report import print_report
+    from unstall.render.console import show, unbroken
+    from unstall.render.report import print_verdict
 
     report = Run(folder).report()
-    show(sys.stderr, [""])
-    print_report(report, sys.stderr, in_full=False)
-    if report.layer_profile:
-        show(sys.stderr, top_layers(report.layer_profile))
-    if report.trace:
-        show(sys.stderr, trace_details(report.trace, str(folder)))
-    if gpu_hour_cost:
-        show(sys.stderr, ["", plain(str(Cost(report, gpu_hour_cost)))])
+    print_verdict(report, sys.stderr, gpu_hour_cost)
     in_the_terminal = f"unstall report {shlex.quote(str(folder))}"
     if page:
         report.save_html(page, gpu_hour_cost=gpu_hour_cost)

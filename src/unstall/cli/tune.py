@@ -6,14 +6,13 @@ from typing import Annotated
 
 import typer
 
-from unstall.cli.loader import Pick
-from unstall.cli.options import AsJson, check_positive, parse_time
+from unstall.cli.options import AsJson, Pick, Target, check_positive, parse_time
 from unstall.cli.pages import HtmlFile, save_page
 from unstall.errors import UnstallError
 
 
 def tune(
-    target: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]... | MODULE:FACTORY", show_default=False)],
+    target: Target,
     earlier: Annotated[Path | None, typer.Option("--from", metavar="RUN", help="Take the step from this run.")] = None,
     step_ms: Annotated[
         float | None, typer.Option(metavar="MS", help="The step's length. By default, a few real steps are timed.")
@@ -32,17 +31,19 @@ def tune(
       unstall tune train.py --config small.yaml
       unstall tune --step-ms 40 --budget 2m data:make_loader
     """
+    from unstall.experiments.simulated_step import check_step_ms
     from unstall.experiments.tune import launch
     from unstall.experiments.tune.real_steps import REAL_STEPS
     from unstall.experiments.tune.results import Request, Step
     from unstall.render.console import show, tell
     from unstall.render.json import to_json
-    from unstall.render.loader_profile import progress_bar
+    from unstall.render.progress import progress_bar
     from unstall.render.tune import tuning_text
 
     if earlier is not None and step_ms is not None:
         raise UnstallError("--from and --step-ms both give the step's length: keep one.")
-    check_positive(step_ms, "--step-ms")
+    if step_ms is not None:
+        check_step_ms(step_ms)
     check_positive(batches, "--batches")
     subject, budget_s = launch.tuning_target(target), parse_time(budget, "--budget")
     step = launch.step_of_run(earlier) if earlier else Step(step_ms) if step_ms else None

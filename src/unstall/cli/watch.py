@@ -3,15 +3,18 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from unstall.cli.options import RunFolder, parse_time
+from unstall.cli.options import parse_time
 
 
 def watch(
-    run: RunFolder = None,
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run's folder. By default, the latest run.")
+    ] = None,
     every: Annotated[
         str | None, typer.Option(metavar="TIME", help="Between updates; by default 1s on a terminal, else 10s.")
     ] = None,

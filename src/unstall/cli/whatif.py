@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from unstall.cli.options import AsJson, RunFolder, Settings
+from unstall.cli.options import AsJson, RunFolders, Settings
 
 
 def whatif(
-    run: RunFolder = None,
+    run: RunFolders = None,
     settings: Settings = None,
     cores: Annotated[float | None, typer.Option(metavar="N", help="The cores that the job may use.")] = None,
     device_speed: Annotated[float, typer.Option(metavar="X", help="A device X times as fast.", show_default=False)] = 1,
@@ -28,7 +28,9 @@ def whatif(
     from unstall.render.json import to_json
     from unstall.render.whatif import prediction_text
 
-    prediction = load(run).whatif(*settings or [], cores=cores, device_speed=device_speed, free_loading=free_loading)
+    prediction = load(*run or ()).whatif(
+        *settings or (), cores=cores, device_speed=device_speed, free_loading=free_loading
+    )
     if as_json:
         print(to_json(prediction))
     else:

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import os
 import platform
-import shutil
 import subprocess
 import threading
 import time
@@ -18,7 +17,6 @@ import psutil
 from unstall.capture.options import Options
 from unstall.capture.secrets import mask_command
 from unstall.errors import UnstallError
-from unstall.experiments.interpreter import script_python
 from unstall.experiments.signals import SignalRelay
 from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
@@ -29,29 +27,6 @@ STALL_POLL_S = 1.0
 UNWIND_S = 30.0
 TERMINATE_S = 10.0
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish"})
-
-
-def script_command(words: Sequence[str]) -> list[str]:
-    """The command for `SCRIPT [ARGS]`."""
-    script = Path(words[0])
-    if script.is_file():
-        if script.suffix != ".py" and _is_for_another_interpreter(script):
-            raise UnstallError(f"{script} is not a Python script: to record any command, put it after `--`.")
-        return [script_python(), *words]
-    if (script / "__main__.py").is_file():
-        return [script_python(), *words]
-    if shutil.which(words[0]):
-        raise UnstallError(
-            f"{script} is a program, not a script: put it after `--`, as in `unstall run -- {script} ...`."
-        )
-    raise UnstallError(f"The script {script} does not exist: check its path.")
-
-
-def check_command(words: Sequence[str]) -> list[str]:
-    if shutil.which(words[0]) is None:
-        problem = "is not executable: put its interpreter before it" if os.path.isfile(words[0]) else None
-        raise UnstallError(f"The command {words[0]} {problem or 'was not found: check its name and your PATH'}.")
-    return list(words)
 
 
 def launch(command: Sequence[str], options: Options, on_stall: Callable[[], object] = bool) -> int:
@@ -121,10 +96,3 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
-
-
-def _is_for_another_interpreter(script: Path) -> bool:
-    with contextlib.suppress(OSError), script.open("rb") as file:
-        first = file.readline(200)
-        return script.suffix == ".sh" or first.startswith(b"\x7fELF") or (first[:2] == b"#!" and b"python" not in first)
-    return False

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
-import importlib.abc
-import importlib.util
 import os
 import sys
 import sysconfig
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
+
+from unstall.capture.imports import ImportWatcher
+from unstall.experiments.loaders import loader_name, stop_iterator
 
 # A script may warm its model up on made-up data. More updates than this are training.
 _WARMUP_UPDATES = 10
@@ -54,18 +55,6 @@ class Taken:
     """Makes `batches` anew. A script has none."""
 
 
-def loader_name(batches: object) -> str:
-    return type(getattr(batches, "dataset", batches)).__name__
-
-
-def stop_iterator(loader: Any, iterator: Any) -> None:
-    """Ends the iterator's workers, persistent ones too, and leaves the loader ready for a fresh start."""
-    if hasattr(iterator, "_shutdown_workers") and hasattr(iterator, "_workers_status"):
-        iterator._shutdown_workers()
-    if getattr(loader, "_iterator", None) is iterator:
-        loader._iterator = None
-
-
 class Takeover:
     """The callbacks run on the thread that asked for the batch, and end the process."""
 
@@ -88,10 +77,7 @@ class Takeover:
 
     def install(self) -> None:
         """torch is hooked when the script imports it, as scripts set its environment variables first."""
-        if "torch" in sys.modules:
-            self._hook(0)
-        else:
-            sys.meta_path.insert(0, _AfterImport("torch", self._hook))
+        _TorchImport(self._hook)
 
     def stand_by(self) -> None:
         """Keep track of loaders, but take none."""
@@ -238,29 +224,15 @@ def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Calls back with the seconds that a module took to import."""
+class _TorchImport(ImportWatcher):
+    """Calls back with the seconds that torch took to import."""
 
-    def __init__(self, name: str, callback: Callable[[float], None]) -> None:
-        self._name = name
-        self._callback = callback
-        self._searching = False
+    def __init__(self, callback: Callable[[float], None]) -> None:
+        super().__init__()
+        self._began = time.perf_counter()
+        self.when_imported("torch", lambda _: callback(time.perf_counter() - self._began))
 
-    def find_spec(self, name: str, path: object = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != self._name or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is not None and spec.loader is not None:
-            _wrap(spec.loader, "exec_module", self._execute)
-        return spec
-
-    def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
-        started = time.perf_counter()
-        execute(module)
-        if module.__name__ == self._name:
-            sys.meta_path.remove(self)
-            self._callback(time.perf_counter() - started)
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name == "torch":
+            self._began = time.perf_counter()
+        return super().find_spec(name, path, target)

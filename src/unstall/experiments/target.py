@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from unstall.errors import UnstallError
-from unstall.experiments.interpreter import script_python
+from unstall.experiments.command import script_python
 
 _FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):[^\W\d][\w.]*")
 # The working folder is off the path while we load, so that a user's `json.py` cannot stand in for the real one.

@@ -22,7 +22,8 @@ from typing import Any, NoReturn
 
 from unstall.capture import switch
 from unstall.errors import UnstallError
-from unstall.experiments.takeover import Taken, Takeover, loader_name
+from unstall.experiments.loaders import loader_name
+from unstall.experiments.takeover import Taken, Takeover
 
 _FEEDER_EXIT_S = 0.5
 _STARTED_IN = os.getcwd()  # The script may move.

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from pathlib import Path
 
+from unstall.monitor.kernel_files import read_counters, read_text
+
 _NO_LIMIT = 1 << 60
 
 
@@ -21,7 +23,7 @@ class ControlGroup:
         limited = [folder for folder in self._cpu if _quota(folder)] or self._cpu[:1]
         totals = []
         for folder in limited:
-            stat = _counters(folder / "cpu.stat")
+            stat = read_counters(folder / "cpu.stat")
             totals.append(stat.get("throttled_time", stat.get("throttled_usec", math.nan) * 1000))
         return max(totals, default=math.nan)
 
@@ -33,21 +35,21 @@ class ControlGroup:
         free = []
         for folder in self._memory:
             if limit := _memory_limit(folder):
-                stat = _counters(folder / "memory.stat")
+                stat = read_counters(folder / "memory.stat")
                 used = stat.get("anon", stat.get("total_rss", 0)) + stat.get("total_shmem", stat.get("shmem", 0))
-                free.append(limit - int(used))
+                free.append(limit - used)
         return min(free, default=None)
 
 
 def _folders(root: Path, controller: str) -> list[Path]:
     """The group's folder and its ancestors, which limit it too."""
     paths = {}
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read_text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         paths.update(dict.fromkeys(controllers.split(","), path))
     # A hybrid host lists version 2, under the empty name, while the controller is still in version 1.
     is_v1 = controller in paths
-    for line in _read(root / "proc/self/mountinfo").splitlines():
+    for line in read_text(root / "proc/self/mountinfo").splitlines():
         fields, (kind, *_, options) = line.split(), line.partition(" - ")[2].split()
         if (kind == "cgroup" and controller in options.split(",")) if is_v1 else kind == "cgroup2":
             mount, group = root / fields[4].lstrip("/"), Path(paths.get(controller if is_v1 else "", "/"))
@@ -57,22 +59,11 @@ def _folders(root: Path, controller: str) -> list[Path]:
 
 
 def _quota(folder: Path) -> float | None:
-    words = _read(folder / "cpu.max").split()
-    words = words or [_read(folder / "cpu.cfs_quota_us").strip(), _read(folder / "cpu.cfs_period_us").strip()]
+    words = read_text(folder / "cpu.max").split()
+    words = words or [read_text(folder / "cpu.cfs_quota_us").strip(), read_text(folder / "cpu.cfs_period_us").strip()]
     return int(words[0]) / int(words[1]) if len(words) == 2 and all(map(str.isdigit, words)) else None
 
 
 def _memory_limit(folder: Path) -> int | None:
-    text = (_read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")).strip()
+    text = (read_text(folder / "memory.max") or read_text(folder / "memory.limit_in_bytes")).strip()
     return int(text) if text.isdigit() and int(text) < _NO_LIMIT else None
-
-
-def _counters(path: Path) -> dict[str, float]:
-    return {words[0]: int(words[1]) for words in map(str.split, _read(path).splitlines()) if len(words) == 2}
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

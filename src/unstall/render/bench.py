@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 from rich.console import RenderableType
 
 from unstall.render.console import indented, plain, show, table
-from unstall.wording import counted, duration, figure, percent, size
+from unstall.wording import counted, duration, figure, milliseconds, percent, size
 
 if TYPE_CHECKING:
     from unstall.experiments.bench.results import Advice, BenchResult, Budget, Mode
@@ -33,7 +33,7 @@ def bench_document(result: BenchResult) -> dict[str, Any]:
         }
         for at, advice in enumerate(result.advice)
     ]
-    run = {"epochs": result.settings.epochs, "warmup": result.settings.warmup, "cores": result.cores}
+    run = {"epochs": result.request.epochs, "warmup": result.request.warmup, "cores": result.cores}
     return {"data": asdict(result.data), **run, **sweep[0], "sweep": sweep}
 
 
@@ -51,14 +51,18 @@ def _mode_json(result: BenchResult, mode: Mode, at: int) -> dict[str, Any]:
 
 
 def print_bench(result: BenchResult, file: IO[str]) -> None:
-    show(file, [part for block in bench_blocks(result) if block for part in ("", *block)][1:])
+    show(file, bench_text(result))
 
 
-def bench_blocks(result: BenchResult) -> Iterator[list[RenderableType]]:
+def bench_text(result: BenchResult) -> list[RenderableType]:
+    return [part for block in _blocks(result) if block for part in ("", *block)][1:]
+
+
+def _blocks(result: BenchResult) -> Iterator[list[RenderableType]]:
     measured = [mode for mode in result.modes if mode.timings]
     yield [plain(_heading(result))]
     if measured:
-        for at, step_ms in enumerate(result.settings.step_ms):
+        for at, step_ms in enumerate(result.request.step_ms):
             yield [plain(f"With a {step_ms:g} ms step", "bold"), _summary(result, measured, at)]
             yield [_spreads(measured, at)]
         if len(result.advice) > 1:
@@ -72,13 +76,13 @@ def bench_blocks(result: BenchResult) -> Iterator[list[RenderableType]]:
 
 
 def _heading(result: BenchResult) -> str:
-    data, settings = result.data, result.settings
-    epochs = counted(settings.epochs, "epoch")
+    data, request = result.data, result.request
+    epochs = counted(request.epochs, "epoch")
     if data.batches is not None:
         epochs += f" of {counted(data.batches, 'batch', 'batches')}"
     if data.samples is not None:
         epochs += f" ({counted(data.samples, 'sample')})"
-    warmup = counted(settings.warmup, "warm-up batch", "warm-up batches")
+    warmup = counted(request.warmup, "warm-up batch", "warm-up batches")
     return f"{data.name}: {epochs}, after {warmup}, on {counted(result.cores, 'core')}"
 
 
@@ -111,7 +115,7 @@ def _spreads(modes: list[Mode], at: int) -> RenderableType:
 
 
 def _sweep(result: BenchResult, modes: list[Mode]) -> RenderableType:
-    steps = sorted(enumerate(result.settings.step_ms), key=lambda step: -step[1])
+    steps = sorted(enumerate(result.request.step_ms), key=lambda step: -step[1])
     rows = []
     for mode in modes:
         shortest = result.keeps_up_from_ms(mode)
@@ -175,8 +179,8 @@ def _budget(budget: Budget) -> str:
     if budget.decode_ms is None or budget.budget_per_sample_ms is None or budget.decoders_needed is None:
         return f"{opening}. What decoding takes is unknown, as lazy was not measured."
     spent = (
-        f"{opening} ({duration(budget.budget_per_sample_ms / 1e3)} a sample). "
-        f"Decoding takes {duration(budget.decode_ms / 1e3)}"
+        f"{opening} ({milliseconds(budget.budget_per_sample_ms)} a sample). "
+        f"Decoding takes {milliseconds(budget.decode_ms)}"
     )
     if budget.decoders_needed <= 1:
         return f"{spent}, which fits."

@@ -15,12 +15,12 @@ SMALLEST_DISTURBANCE_SHOWN = 0.03
 _VERDICTS = {"faster": "Faster", "slower": "Slower", "same": "No change", "inconclusive": "Inconclusive"}
 
 
-def comparison_headline(comparison: Comparison) -> str:
+def _comparison_headline(comparison: Comparison) -> str:
     return f"{_VERDICTS[comparison.verdict]}: {speedup(comparison.speedup, comparison.low, comparison.high)}"
 
 
 def comparison_text(comparison: Comparison) -> Iterator[RenderableType]:
-    yield plain(comparison_headline(comparison), "bold")
+    yield plain(_comparison_headline(comparison), "bold")
     if comparison.verdict == "inconclusive":
         yield indented("The difference is within the noise: record longer runs, or several for each side in a folder.")
     for name, side in (("before", comparison.before), ("after", comparison.after)):
@@ -28,25 +28,25 @@ def comparison_text(comparison: Comparison) -> Iterator[RenderableType]:
             share = percent(side.disturbed_share)
             yield indented(f"Other programs or machines took {share} of the time {name}, which widens the interval.")
     yield ""
-    yield table(["", f"{comparison.unit}s/s", "loop", "waiting", ""], side_rows(comparison), left=(0, 4))
+    yield table(["", f"{comparison.unit}s/s", "loop", "waiting", ""], _side_rows(comparison), left=(0, 4))
     yield from heading(f"Host time for one {comparison.unit}")
-    yield table(["bucket", "before", "after", "change", "95% interval"], bucket_rows(comparison))
-    if rows := finding_rows(comparison):
+    yield table(["bucket", "before", "after", "change", "95% interval"], _bucket_rows(comparison))
+    if rows := _finding_rows(comparison):
         yield from heading("Findings")
         yield table(["", ""], rows, left=(0, 1))
     if comparison.differences:
         yield from heading("What differs")
-        yield table(["", "before", "after"], difference_rows(comparison), left=(0, 1, 2))
+        yield table(["", "before", "after"], _difference_rows(comparison), left=(0, 1, 2))
 
 
-def side_rows(comparison: Comparison) -> list[list[str]]:
+def _side_rows(comparison: Comparison) -> list[list[str]]:
     return [
         [name, figure(side.per_s), duration(side.loop_s), percent(side.waiting_share), _runs(side.runs)]
         for name, side in (("before", comparison.before), ("after", comparison.after))
     ]
 
 
-def bucket_rows(comparison: Comparison) -> list[list[str]]:
+def _bucket_rows(comparison: Comparison) -> list[list[str]]:
     smallest = SMALLEST_SHARE_SHOWN * 1000 / min(comparison.before.per_s, comparison.after.per_s)
     return [
         [name, milliseconds(change.before_ms), milliseconds(change.after_ms), *_change_cells(change)]
@@ -55,12 +55,12 @@ def bucket_rows(comparison: Comparison) -> list[list[str]]:
     ]
 
 
-def finding_rows(comparison: Comparison) -> list[list[str]]:
+def _finding_rows(comparison: Comparison) -> list[list[str]]:
     groups = {"gone": comparison.findings_gone, "new": comparison.findings_new, "still": comparison.findings_kept}
     return [[name, f"{each.title} ({duration(each.lost_s)})"] for name, found in groups.items() for each in found]
 
 
-def difference_rows(comparison: Comparison) -> list[list[str]]:
+def _difference_rows(comparison: Comparison) -> list[list[str]]:
     return [[each.name, each.before or "-", each.after or "-"] for each in comparison.differences]
 
 

@@ -45,6 +45,10 @@ def indented(text: str, by: int = 2, style: str = "") -> Padding:
     return Padding(plain(text, style), (0, 0, 0, by), expand=False)
 
 
+def rest_in_json(rows: int, shown: int) -> list[RenderableType]:
+    return [indented(f"...and {rows - shown:,} more, in --json", style="dim")] if rows > shown else []
+
+
 def unbroken(text: str, style: str = "") -> Text:
     """A line to paste, which only the terminal may wrap."""
     line = plain(text, style)

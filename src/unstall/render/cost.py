@@ -21,18 +21,17 @@ class Cost:
 
     def a_day(self, share: float) -> str:
         """Of losing this share of the loop all day."""
-        return dollars(share * 24 * self.report.ranks * self.gpu_hour)
+        return _dollars(share * 24 * self.report.ranks * self.gpu_hour)
 
     @property
     def basis(self) -> str:
         spent = self.report.waiting_share * self.report.loop_s / 3600 * self.report.ranks * self.gpu_hour
-        return (
-            f"{dollars(spent)} in this run, for {counted(self.report.ranks, 'GPU')} at {dollars(self.gpu_hour)} an hour"
-        )
+        gpus = counted(self.report.ranks, "GPU")
+        return f"{_dollars(spent)} in this run, for {gpus} at {_dollars(self.gpu_hour)} an hour"
 
     def __str__(self) -> str:
         return f"Waiting costs {self.a_day(self.report.waiting_share)} a day of training: {self.basis}."
 
 
-def dollars(amount: float) -> str:
+def _dollars(amount: float) -> str:
     return "under $0.01" if 0 < amount < 0.005 else f"${amount:,.{0 if amount >= 100 else 2}f}"

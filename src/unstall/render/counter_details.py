@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from unstall.diagnosis.report import Report
-from unstall.render.console import heading, indented, table
-from unstall.wording import duration, figure
+from unstall.render.console import heading, rest_in_json, table
+from unstall.wording import amount, duration, figure
 
 ROWS_SHOWN = 30
 
@@ -25,17 +25,12 @@ def counter_details(report: Report) -> Iterator[RenderableType]:
             for span in report.spans[:ROWS_SHOWN]
         ]
         yield table(["span", "calls", "total", "own", "mean"], rows)
-        yield from _rest(len(report.spans))
+        yield from rest_in_json(len(report.spans), ROWS_SHOWN)
     if report.counts:
         yield from heading("Your counts")
         rows = [
-            (name, f"{total:,}" if isinstance(total, int) else figure(total), figure(total / max(1, report.steps)))
+            (name, amount(total), figure(total / max(1, report.steps)))
             for name, total in list(report.counts.items())[:ROWS_SHOWN]
         ]
         yield table(["count", "total", "a step"], rows)
-        yield from _rest(len(report.counts))
-
-
-def _rest(rows: int) -> Iterator[RenderableType]:
-    if rows > ROWS_SHOWN:
-        yield indented(f"...and {rows - ROWS_SHOWN:,} more, in --json", style="dim")
+        yield from rest_in_json(len(report.counts), ROWS_SHOWN)

@@ -14,7 +14,7 @@ from unstall.render.console import heading, indented, table
 from unstall.render.counter_details import counter_details
 from unstall.render.device_details import device_details
 from unstall.render.layer_details import layer_details, top_layers
-from unstall.render.lines import code_of, place_of
+from unstall.render.lines import line_text
 from unstall.render.loader_details import loader_details
 from unstall.render.rank_details import rank_details
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
@@ -45,13 +45,13 @@ def details(report: Report) -> Iterator[RenderableType]:
         ]
         yield table(["process", "cores", "private memory", "reads"], rows)
     yield from heading("What recording cost")
-    yield indented(own_cost_text(report.own_cost))
+    yield indented(_own_cost_text(report.own_cost))
 
 
-def own_cost_text(cost: OwnCost) -> str:
+def _own_cost_text(cost: OwnCost) -> str:
     hooks = UNKNOWN
     if cost.step_us is not None and cost.loop_share is not None:
-        hooks = f"{cost.step_us:,.0f} us a step, {cost.loop_share:.1%} of the loop"
+        hooks = f"{duration(cost.step_us / 1e6)} a step, {cost.loop_share:.1%} of the loop"
     cores = UNKNOWN if cost.background_cores is None else f"{cost.background_cores:.1%} of a core"
     return f"On the training thread: {hooks}; in the background: {cores}; on disk: {size(cost.disk_bytes)}"
 
@@ -94,7 +94,7 @@ def _hottest_lines(report: Report) -> Iterator[RenderableType]:
         (
             bucket if number == 0 else "",
             *map(duration, (hot.lost_s, hot.on_cpu_s, hot.blocked_s)),
-            f"{place_of(hot.where)}  {code_of(hot.where)}",
+            line_text(hot.where),
         )
         for bucket, lines in sorted(report.lines.items(), key=lambda item: -report.lost[item[0]])
         if report.lost[bucket] >= SMALLEST_SHARE_WITH_LINES * report.loop_s

@@ -12,7 +12,7 @@ from unstall.analysis.gpus import GpuUse, Readings
 from unstall.analysis.traces import TraceSummary
 from unstall.diagnosis.report import Report
 from unstall.render.console import heading, indented, table
-from unstall.render.lines import code_of, place_of
+from unstall.render.lines import line_text
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
 
 SITES_SHOWN = 5
@@ -68,7 +68,7 @@ def _sites(calls: Syncs, noun: str) -> Iterator[RenderableType]:
         (
             f"{site.count:,}",
             *map(duration, (site.host_s, site.idle_s)),
-            f"{place_of(site.where)}  {code_of(site.where)}" if site.where else UNKNOWN,
+            line_text(site.where) if site.where else UNKNOWN,
         )
         for site in calls.sites[:SITES_SHOWN]
     ]

@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain, unbroken
-from unstall.render.lines import code_of, place_of
+from unstall.render.lines import line_text, place_of
 from unstall.wording import duration, percent, ranks_named, speedup
 
 CALLERS_SHOWN = 3
@@ -32,8 +32,19 @@ def findings(report: Report, in_full: bool) -> Iterator[RenderableType]:
         yield plain(f"Minor: {finding.title}: {loss_of(finding, report)}{place}", "" if in_full else "dim")
         if in_full:
             yield from _finding(finding, report, in_full)
-    for hazard in report.hazards:
-        yield from _hazard(hazard) if hazard.cause != "hang" else ()
+
+
+def hazards(report: Report) -> Iterator[RenderableType]:
+    for hazard in listed_hazards(report):
+        yield ""
+        yield plain(f"Hazard: {hazard.title}", "bold magenta")
+        yield from (indented(text, 3) for text in hazard.evidence)
+        yield indented(f"Fix: {hazard.fix}", 3, "green")
+
+
+def listed_hazards(report: Report) -> list[Hazard]:
+    """A hang is shown apart, before all else."""
+    return [hazard for hazard in report.hazards if hazard.cause != "hang"]
 
 
 def nothing_found(report: Report) -> str:
@@ -59,10 +70,10 @@ def trial_command(finding: Finding, report: Report) -> str | None:
 
 def _finding(finding: Finding, report: Report, in_full: bool) -> Iterator[RenderableType]:
     if finding.where:
-        yield indented(f"{place_of(finding.where)}  {code_of(finding.where)}", 3, "cyan")
+        yield indented(line_text(finding.where), 3, "cyan")
         callers = [line for line in finding.stack if line.is_users and line != finding.where]
         for line in callers[: CALLERS_SHOWN if in_full else 0]:
-            yield indented(f"from {place_of(line)}  {code_of(line)}", 5, "dim")
+            yield indented(f"from {line_text(line)}", 5, "dim")
     yield from (indented(text, 3) for text in finding.evidence)
     yield indented(f"Fix: {finding.fix}", 3, "green")
     if finding.speedup is not None:
@@ -71,10 +82,3 @@ def _finding(finding: Finding, report: Report, in_full: bool) -> Iterator[Render
         yield indented(f"Mind: {' '.join(finding.side_effects)}", 3, "dim")
     if command := trial_command(finding, report):
         yield unbroken(f"   Try it with no edit: {command}")
-
-
-def _hazard(hazard: Hazard) -> Iterator[RenderableType]:
-    yield ""
-    yield plain(f"Hazard: {hazard.title}", "bold magenta")
-    yield from (indented(text, 3) for text in hazard.evidence)
-    yield indented(f"Fix: {hazard.fix}", 3, "green")

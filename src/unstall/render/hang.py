@@ -11,7 +11,7 @@ from unstall.analysis.stacks import Line
 from unstall.analysis.standstills import IDLE, Standstill
 from unstall.diagnosis.hang import Hang
 from unstall.render.console import indented, plain
-from unstall.render.lines import code_of, place_of
+from unstall.render.lines import line_text
 from unstall.wording import counted, duration, ranks_named
 
 GROUPS_SHOWN = 24
@@ -23,20 +23,20 @@ def hang_text(hang: Hang) -> Iterator[RenderableType]:
     yield plain(f"No step has finished for {duration(hang.stalled_s)}", "bold red")
     yield indented(f"Likely cause: {hang.likely_cause}")
     yield indented(f"Fix: {hang.fix}", style="green")
-    groups = groups_of(hang)
+    groups = _groups_of(hang)
     for group in groups[:GROUPS_SHOWN]:
         first = group[0]
         yield ""
-        yield indented(f"{who(group)}: {doing(first)}", style="bold")
+        yield indented(f"{_who(group)}: {_doing(first)}", style="bold")
         if first.doing != IDLE:
-            yield from (indented(text, 4) for text in stack_lines(first.stack or []))
+            yield from (indented(text, 4) for text in _stack_lines(first.stack or []))
             for stack in (first.other_threads or [])[:THREADS_SHOWN]:
-                yield from (indented(f"another thread: {text}", 4, "dim") for text in stack_lines(stack)[-1:])
+                yield from (indented(f"another thread: {text}", 4, "dim") for text in _stack_lines(stack)[-1:])
     if left_out := len(groups[GROUPS_SHOWN:]):
         yield indented(f"{counted(left_out, 'more group')} of processes are in `unstall report --json`.")
 
 
-def groups_of(hang: Hang) -> list[list[Standstill]]:
+def _groups_of(hang: Hang) -> list[list[Standstill]]:
     """Processes that stand in the same place."""
     groups = defaultdict(list)
     for each in hang.processes:
@@ -44,7 +44,7 @@ def groups_of(hang: Hang) -> list[list[Standstill]]:
     return list(groups.values())
 
 
-def who(group: list[Standstill]) -> str:
+def _who(group: list[Standstill]) -> str:
     ranks = ranks_named(sorted({each.rank for each in group}))
     pid = f" (process {group[0].pid})" if len(group) == 1 else ""
     return (
@@ -54,12 +54,12 @@ def who(group: list[Standstill]) -> str:
     )
 
 
-def doing(process: Standstill) -> str:
+def _doing(process: Standstill) -> str:
     return process.doing + (f" for {duration(process.for_s)}" if process.for_s else "")
 
 
-def stack_lines(stack: list[Line]) -> list[str]:
+def _stack_lines(stack: list[Line]) -> list[str]:
     """The innermost library lines, then the user's."""
     library = [line for line in stack[:LIBRARY_LINES] if not line.is_users]
     users = [line for line in stack if line.is_users][:USERS_LINES]
-    return [f"{place_of(line)}  {code_of(line)}" for line in sorted({*library, *users}, key=stack.index)]
+    return [line_text(line) for line in sorted({*library, *users}, key=stack.index)]

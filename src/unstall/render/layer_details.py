@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from unstall.analysis.layers import LayerProfile, LayerSummary
 from unstall.render.console import heading, indented, table
-from unstall.wording import counted, figure, milliseconds, percent, size
+from unstall.wording import amount, counted, milliseconds, percent, size
 
 TOP_SHOWN = 8
 TYPES_SHOWN = 10
@@ -51,7 +51,7 @@ def layer_details(profile: LayerProfile) -> Iterator[RenderableType]:
         yield table(["part", "forward", "with backward"], parts)
     yield from heading("Layers by type (own time)")
     types = [
-        (each.type, f"{each.modules:,}", _calls(each.calls), milliseconds(each.forward_ms), _backward(each.backward_ms))
+        (each.type, f"{each.modules:,}", amount(each.calls), milliseconds(each.forward_ms), _backward(each.backward_ms))
         for each in profile.types[:TYPES_SHOWN]
     ]
     yield table(["type", "modules", "calls", "forward", "backward"], types)
@@ -68,7 +68,7 @@ def _tree(profile: LayerProfile) -> Iterator[RenderableType]:
             "  " * layer.depth
             + layer.name.removeprefix(f"{layer.parent}.")
             + (f" {_type(layer)}" * bool(layer.depth or layer.compiled)),
-            _calls(layer.calls),
+            amount(layer.calls),
             *(milliseconds(layer.forward_ms), _backward(layer.backward_ms)),
             "" if layer.is_leaf else milliseconds(_own_ms(layer)),
             _shape(layer),
@@ -92,10 +92,6 @@ def _type(layer: LayerSummary) -> str:
 
 def _backward(value: float | None) -> str:
     return "-" if value is None else milliseconds(value)
-
-
-def _calls(calls: float) -> str:
-    return f"{calls:,.0f}" if calls.is_integer() else figure(calls)
 
 
 def _shape(layer: LayerSummary) -> str:

@@ -10,9 +10,9 @@ from rich.console import RenderableType
 from unstall.analysis.loader_summary import Boundary, LoaderSummary
 from unstall.analysis.tags import TagCost
 from unstall.analysis.transforms import TransformCost
-from unstall.render.console import heading, indented, table
+from unstall.render.console import heading, indented, rest_in_json, table
 from unstall.render.lines import place_of
-from unstall.wording import counted, duration, figure, milliseconds, percent, size
+from unstall.wording import amount, counted, duration, figure, milliseconds, percent, size
 
 EPOCHS_SHOWN = 10
 WORKERS_SHOWN = 16
@@ -69,8 +69,7 @@ def content_costs(transforms: list[TransformCost], tags: list[TagCost]) -> Itera
         for note, group in names.items():
             if note is not None:
                 yield indented(f"Own cost of {', '.join(group)}: {note}", style="dim")
-        if tags[TAGS_SHOWN:]:
-            yield indented(f"...and {len(tags) - TAGS_SHOWN:,} more, in --json", style="dim")
+        yield from rest_in_json(len(tags), TAGS_SHOWN)
 
 
 def _tag_cells(tag: TagCost) -> list[str]:
@@ -78,7 +77,7 @@ def _tag_cells(tag: TagCost) -> list[str]:
     return [
         tag.name,
         f"{tag.batches:,}",
-        f"{tag.count:,.0f}" if tag.count.is_integer() else figure(tag.count),
+        amount(tag.count),
         *map(milliseconds, (times.mean, times.p50, times.min, times.max)),
         milliseconds(tag.own_ms) + ("" if tag.error_ms is None else f" +/- {milliseconds(tag.error_ms)}"),
         percent(tag.share),

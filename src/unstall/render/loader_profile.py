@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING
 
 from rich.console import RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from unstall.analysis.statistics import Distribution
-from unstall.render.console import heading, indented, make_console, plain, show, table
+from unstall.render.console import heading, indented, plain, show, table
 from unstall.render.counter_details import counter_details
 from unstall.render.device_details import gpu_details, trace_details
-from unstall.render.findings import findings
+from unstall.render.findings import findings, hazards
 from unstall.render.lines import code_of, place_of
 from unstall.render.loader_details import content_costs
-from unstall.wording import counted, duration, figure, milliseconds, percent, size
+from unstall.wording import amount, counted, duration, figure, milliseconds, percent, size
 
 if TYPE_CHECKING:
     from unstall.experiments.loader.results import Level, LoaderProfile, Outliers, SlowBatch
@@ -25,40 +23,20 @@ LINES_SHOWN = 5
 OUTLIERS_SHOWN = 5
 INDICES_SHOWN = 8
 SMALLEST_SHARE_SHOWN = 0.02
-_REDRAWS_A_SECOND = 4  # drawing competes with the loader for a core
 _FIGURES = ("mean", "std", "min", "p50", "p75", "p90", "p95", "p99", "max")
 _HEADERS = ["", *("median" if name == "p50" else name for name in _FIGURES)]
 
 
-@contextlib.contextmanager
-def progress_bar(file: IO[str], label: str = "Loading") -> Iterator[Callable[[int, int], None]]:
-    """Shown on a terminal only, and from the first batch on: until then the target's own output has the screen."""
-    columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    bar = Progress(*columns, console=make_console(file), transient=True, refresh_per_second=_REDRAWS_A_SECOND)
-    task = bar.add_task("")
-
-    def advance(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-        if file.isatty():
-            bar.start()
-
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
 def print_profile(profile: LoaderProfile, file: IO[str]) -> None:
-    show(file, profile_parts(profile))
+    show(file, profile_text(profile))
 
 
-def profile_parts(profile: LoaderProfile) -> Iterator[RenderableType]:
+def profile_text(profile: LoaderProfile) -> Iterator[RenderableType]:
     yield from _headline(profile)
     yield ""
     rows = [("batch time", *_cells(profile.batch_ms, milliseconds))]
     counts = {"tokens a batch": profile.tokens_per_batch, "sequence length": profile.sequence_length}
-    rows += [(name, *_cells(values, _count)) for name, values in counts.items() if values]
+    rows += [(name, *_cells(values, amount)) for name, values in counts.items() if values]
     yield table(_HEADERS, rows)
     if profile.tokens_per_s is not None:
         reason = " (the batches have no attention_mask)" if profile.padding_share is None else ""
@@ -73,9 +51,9 @@ def profile_parts(profile: LoaderProfile) -> Iterator[RenderableType]:
         yield from gpu_details(gpu)
     if profile.report.trace is not None:
         yield from trace_details(profile.report.trace, profile.report.run)
-    verdict = list(findings(profile.report, in_full=False))
-    # Without a step there are hazards only, and no call to say that nothing was found.
-    yield from verdict if profile.findings is not None else verdict[2:]
+    if profile.findings is not None:
+        yield from findings(profile.report, in_full=False)
+    yield from hazards(profile.report)
     if profile.notes or profile.run:
         yield ""
     yield from (plain(f"Note: {note}", "dim") for note in profile.notes)
@@ -172,10 +150,6 @@ def _culprit(batch: SlowBatch) -> str:
 
 def _cells(values: Distribution, word: Callable[[float], str]) -> list[str]:
     return [word(getattr(values, name)) for name in _FIGURES]
-
-
-def _count(value: float) -> str:
-    return f"{value:,.0f}" if value.is_integer() else figure(value)
 
 
 def _batches(count: int) -> str:

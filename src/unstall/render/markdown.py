@@ -13,7 +13,7 @@ from unstall.render.compare import comparison_text
 from unstall.render.console import plain
 from unstall.render.cost import Cost
 from unstall.render.details import details
-from unstall.render.findings import loss_of, nothing_found, trial_command
+from unstall.render.findings import listed_hazards, loss_of, nothing_found, trial_command
 from unstall.render.hang import hang_text
 from unstall.render.lines import code_of, place_of
 from unstall.render.shares import shares_of, throughput
@@ -22,7 +22,8 @@ from unstall.wording import counted, duration, percent, speedup
 # GitHub takes comments of up to 65,536 characters.
 LONGEST = 60_000
 # An underscore inside a word starts nothing, and a URL needs its "://" or "www." whole.
-_MARKUP = re.compile(r"[\\`*\[\]<>&|~#!$]|(?<!\w)_+|_+(?!\w)|:(?=//|\w+:)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~#!$]|(?<!\w)_+|_+(?!\w)|:(?=//|\w+:)|(?<=www)\.|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
 
 
 def report_markdown(report: Report, gpu_hour_cost: float | None = None) -> str:
@@ -36,7 +37,7 @@ def report_markdown(report: Report, gpu_hour_cost: float | None = None) -> str:
     for number, finding in enumerate(report.findings, 1):
         parts += [f"### {number}. {escaped(finding.title)}", *_finding(finding, report)]
     parts += [] if report.findings else [nothing_found(report)]
-    for hazard in (each for each in report.hazards if each.cause != "hang"):
+    for hazard in listed_hazards(report):
         parts += [f"### Hazard: {escaped(hazard.title)}", escaped(" ".join(hazard.evidence)), _fix(hazard.fix)]
     parts += [escaped(f"Minor: {finding.title}: {loss_of(finding, report)}") for finding in report.minor]
     parts += [escaped(f"Note: {note}") for note in report.notes]
@@ -58,7 +59,7 @@ def comparison_markdown(comparison: Comparison) -> str:
 def escaped(text: str) -> str:
     """One line that stays text. The joiner keeps an @ from calling on a person of that name."""
     line = _MARKUP.sub(lambda found: "".join("\\" + each for each in found[0]), " ".join(plain(text).plain.split()))
-    return line.replace("@", "@&#8288;")
+    return _LIST_NUMBER.sub(r"\1\\", line).replace("@", "@&#8288;")
 
 
 def _fenced(code: str, language: str = "") -> str:

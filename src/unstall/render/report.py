@@ -5,19 +5,40 @@ from __future__ import annotations
 import io
 from typing import IO
 
+from rich.console import RenderableType
+
 from unstall.diagnosis.report import Report
-from unstall.render.console import make_console, show
+from unstall.render.console import make_console, plain, show
+from unstall.render.cost import Cost
 from unstall.render.details import details
+from unstall.render.device_details import trace_details
+from unstall.render.layer_details import top_layers
 from unstall.render.verdict import verdict
 
 
-def print_report(report: Report, file: IO[str], *, in_full: bool) -> None:
+def print_report(report: Report, file: IO[str], *, in_full: bool, gpu_hour_cost: float | None = None) -> None:
     show(file, verdict(report, make_console(file).options.ascii_only, in_full))
     if in_full:
         show(file, details(report))
+    show(file, _cost(report, gpu_hour_cost))
+
+
+def print_verdict(report: Report, file: IO[str], gpu_hour_cost: float | None = None) -> None:
+    """What follows a job's own output: the short report, and the gist of `--layers` and `--trace`."""
+    show(file, [""])
+    print_report(report, file, in_full=False)
+    if report.layer_profile:
+        show(file, top_layers(report.layer_profile))
+    if report.trace:
+        show(file, trace_details(report.trace, report.run))
+    show(file, _cost(report, gpu_hour_cost))
 
 
 def report_text(report: Report, *, in_full: bool) -> str:
     text = io.StringIO()
     print_report(report, text, in_full=in_full)
     return text.getvalue()
+
+
+def _cost(report: Report, gpu_hour_cost: float | None) -> list[RenderableType]:
+    return [] if gpu_hour_cost is None else ["", plain(str(Cost(report, gpu_hour_cost)))]

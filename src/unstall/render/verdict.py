@@ -8,8 +8,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from unstall.diagnosis.report import Report
-from unstall.render.console import indented, plain
-from unstall.render.findings import findings
+from unstall.render.console import plain
+from unstall.render.findings import findings, hazards
 from unstall.render.hang import hang_text
 from unstall.render.shares import MODEL, shares_of, throughput
 from unstall.wording import counted, duration, percent
@@ -25,9 +25,10 @@ def verdict(report: Report, ascii_only: bool, in_full: bool) -> Iterator[Rendera
     yield ""
     yield from bars(report, ascii_only)
     yield from findings(report, in_full)
+    yield from hazards(report)
     if report.notes:
         yield ""
-        yield from (indented(f"Note: {note}", 0, "dim") for note in report.notes)
+        yield from (plain(f"Note: {note}", "dim") for note in report.notes)
 
 
 def _headline(report: Report) -> RenderableType:

@@ -13,8 +13,8 @@ from unstall.analysis.recent import since_last_step, steps_so_far, worker_paces
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain, table
-from unstall.render.findings import loss_of, nothing_found
-from unstall.render.lines import code_of, place_of
+from unstall.render.findings import listed_hazards, loss_of, nothing_found
+from unstall.render.lines import line_text, place_of
 from unstall.render.shares import bucket_label, shares_of, throughput
 from unstall.render.verdict import bars
 from unstall.wording import counted, duration, figure, percent, speedup
@@ -103,7 +103,7 @@ def _warnings(job: Job, report: Report) -> Iterator[str]:
         yield f"No step for {duration(report.hang.stalled_s)}: {report.hang.likely_cause}"
     elif pause >= max(STUCK_S, STUCK_STEPS * (report.step_ms.p50 / 1000 if report.step_ms else 0)):
         yield f"No step for {duration(pause)}"
-    yield from (f"Hazard: {hazard.title}" for hazard in report.hazards if hazard.cause != "hang")
+    yield from (f"Hazard: {hazard.title}" for hazard in listed_hazards(report))
     yield from job.recording.damage[:1]
 
 
@@ -114,7 +114,7 @@ def _finding(report: Report) -> Iterator[RenderableType]:
     found = report.findings[0]
     yield plain(f"{found.title}: ", "bold") + plain(loss_of(found, report), "bold yellow")
     if found.where:
-        yield indented(f"{place_of(found.where)}  {code_of(found.where)}", 2, "cyan")
+        yield indented(line_text(found.where), 2, "cyan")
     gain = f" Predicted: {speedup(found.speedup, found.low, found.high)}" if found.speedup else ""
     yield indented(f"Fix: {found.fix.rstrip('.')}.{gain}", 2, "green")
 

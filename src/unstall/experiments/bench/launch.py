@@ -20,33 +20,33 @@ from unstall.experiments.bench.results import (
     BenchResult,
     Data,
     Mode,
-    Settings,
+    Request,
     Timing,
 )
+from unstall.experiments.simulated_step import check_step_ms
 from unstall.experiments.target import Target, TargetDied, run_task
 
 _TARGETS_BATCHES = 50
 _MODE = re.compile(r"eager|lazy|cached_first|cached_later|ray|(prefetch|workers)[1-9][0-9]{0,2}")
-_LONGEST_STEP_MS = 60_000
 
 
 def run_bench(
     target: Target | AudioSettings,
-    settings: Settings,
+    request: Request,
     on_progress: Callable[[str], None] | None = None,
     pick: str | None = None,
 ) -> BenchResult:
-    _check(target, settings)
-    with _scratch(settings.folder) as folder:
-        limit = settings.batches or _TARGETS_BATCHES
+    _check(target, request)
+    with _scratch(request.folder) as folder:
+        limit = request.batches or _TARGETS_BATCHES
         if isinstance(target, AudioSettings):
-            limit = settings.batches or math.ceil(target.samples / target.batch_size)
+            limit = request.batches or math.ceil(target.samples / target.batch_size)
             keywords = {"folder": folder, **asdict(target)}
             target = Target(factory="unstall.experiments.bench.audio:make_loader", keywords=keywords)
-        options = {"settings": asdict(settings), "limit": min(limit, sys.maxsize - 1), "folder": folder}
+        options = {"request": asdict(request), "limit": min(limit, sys.maxsize - 1), "folder": folder}
         found = _race(target, options, on_progress, pick)
     data, modes = Data(**found["data"]), [_mode(fields) for fields in found["modes"]]
-    return BenchResult(settings, data, found["cores"], modes, advise(data, modes, settings.step_ms))
+    return BenchResult(request, data, found["cores"], modes, advise(data, modes, request.step_ms))
 
 
 def _race(target: Target, options: dict[str, Any], on_progress: Callable[[str], None] | None, pick: str | None) -> Any:
@@ -66,25 +66,24 @@ def _race(target: Target, options: dict[str, Any], on_progress: Callable[[str], 
         found, (fatal, *left) = latest["found"], latest["left"]
         found["modes"].append(asdict(Mode(fatal, "failed", str(death))))
     if left:
-        options = options | {"settings": options["settings"] | {"modes": left}}
+        options = options | {"request": options["request"] | {"modes": left}}
         found["modes"] += _race(target, options, on_progress, pick)["modes"]
     return found
 
 
-def _check(target: Target | AudioSettings, settings: Settings) -> None:
-    for step_ms in settings.step_ms:
-        if not 0 < step_ms <= _LONGEST_STEP_MS:
-            raise UnstallError(f"--step-ms must be above 0 and at most {_LONGEST_STEP_MS:,}, not {step_ms:g}.")
-    counts = {"epochs": settings.epochs, "batches": settings.batches}
+def _check(target: Target | AudioSettings, request: Request) -> None:
+    for step_ms in request.step_ms:
+        check_step_ms(step_ms)
+    counts = {"epochs": request.epochs, "batches": request.batches}
     for name, count in (counts | (asdict(target) if isinstance(target, AudioSettings) else {})).items():
         if count is not None and count < 1:
             raise UnstallError(f"--{name.replace('_', '-')} must be at least 1, not {count}.")
-    if settings.warmup < 0:
-        raise UnstallError(f"--warmup must be at least 0, not {settings.warmup}.")
-    for name in settings.modes:
+    if request.warmup < 0:
+        raise UnstallError(f"--warmup must be at least 0, not {request.warmup}.")
+    for name in request.modes:
         if not _MODE.fullmatch(name):
             raise UnstallError(f"There is no mode {name}. The modes are {', '.join(FIXED_MODES)}, workersN and ray.")
-    if settings.skip_ray and set(settings.modes) == {"ray"}:
+    if request.skip_ray and set(request.modes) == {"ray"}:
         raise UnstallError("--skip-ray leaves none of the --modes to measure.")
 
 

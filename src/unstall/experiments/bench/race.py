@@ -13,7 +13,7 @@ from unstall.errors import UnstallError
 from unstall.experiments.bench import resources
 from unstall.experiments.bench.fingerprint import Fingerprint, fingerprint
 from unstall.experiments.bench.reference import Reference, Verdict
-from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Settings
+from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Request
 from unstall.experiments.bench.source import Source
 from unstall.experiments.bench.strategies import Bench, CannotApply, Pipeline, open_mode
 from unstall.experiments.bench.timing import Loop
@@ -27,7 +27,7 @@ _MOST_WORKERS = 8
 
 def race(taken: Taken, options: dict[str, Any], progress: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
     """Progress holds a line for the user, and once modes are being measured, what is found and what is left."""
-    settings = Settings(**options["settings"])
+    request = Request(**options["request"])
     warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores is the experiment.
     progress({"text": f"Reading {taken.name}"})
     source = Source(taken, options["limit"])
@@ -41,37 +41,37 @@ def race(taken: Taken, options: dict[str, Any], progress: Callable[[dict[str, An
     else:
         data, known_bytes = _unread(source), 0
     bench = Bench(source, Path(options["folder"]), known_bytes)
-    names = _mode_names(settings, source)
+    names = _mode_names(request, source)
     found: dict[str, Any] = {"data": asdict(data), "cores": resources.cores(), "modes": []}
     for at, name in enumerate(names):
         progress({"text": f"Measuring {name} ({at + 1} of {len(names)})", "found": found, "left": names[at:]})
-        found["modes"].append(asdict(_run_mode(name, bench, reference, settings)))
+        found["modes"].append(asdict(_run_mode(name, bench, reference, request)))
     return found
 
 
-def _mode_names(settings: Settings, source: Source) -> list[str]:
+def _mode_names(request: Request, source: Source) -> list[str]:
     counts = {2, 4, min(resources.cores(), _MOST_WORKERS), getattr(source.loader, "num_workers", 0)} - {0}
-    names = settings.modes or [*FIXED_MODES, *(f"workers{count}" for count in sorted(counts)), "ray"]
+    names = request.modes or [*FIXED_MODES, *(f"workers{count}" for count in sorted(counts)), "ray"]
     # Ray goes last, as a process that has been its driver is not safe to fork.
-    return sorted((name for name in names if name != "ray" or not settings.skip_ray), key=lambda name: name == "ray")
+    return sorted((name for name in names if name != "ray" or not request.skip_ray), key=lambda name: name == "ray")
 
 
-def _run_mode(name: str, bench: Bench, reference: Reference | None, settings: Settings) -> Mode:
-    outcome = _attempt(lambda: _measure(name, bench, reference, settings))
+def _run_mode(name: str, bench: Bench, reference: Reference | None, request: Request) -> Mode:
+    outcome = _attempt(lambda: _measure(name, bench, reference, request))
     if isinstance(outcome, Mode):
         return outcome
     return Mode(name, "skipped" if isinstance(outcome, CannotApply) else "failed", error_in_a_line(outcome))
 
 
-def _measure(name: str, bench: Bench, reference: Reference | None, settings: Settings) -> Mode:
-    loop = Loop(settings.epochs, settings.warmup, bench.source.count_samples)
+def _measure(name: str, bench: Bench, reference: Reference | None, request: Request) -> Mode:
+    loop = Loop(request.epochs, request.warmup, bench.source.count_samples)
     resources.release_memory()
     memory_before = resources.memory_in_use()
     started = time.perf_counter()
     with open_mode(name, bench) as pipeline:
         first_batch_at, memory, prints = _inspect(pipeline)
         disk_bytes = pipeline.disk_bytes()
-        timings = [loop.run(pipeline.batches, step_ms, pipeline.before_epoch) for step_ms in settings.step_ms]
+        timings = [loop.run(pipeline.batches, step_ms, pipeline.before_epoch) for step_ms in request.step_ms]
     verdict: Verdict = (None, "there is no plain pass to compare it with")
     if reference is not None:
         workers = name.removeprefix("workers")

@@ -9,7 +9,8 @@ import time
 from dataclasses import dataclass, field
 
 from unstall import wording
-from unstall.experiments.bench.fingerprint import Fingerprint, differing_parts, digest, fingerprint, size_in_bytes
+from unstall.experiments.batch_parts import size_in_bytes
+from unstall.experiments.bench.fingerprint import Fingerprint, differing_parts, digest, fingerprint
 from unstall.experiments.bench.results import Data
 from unstall.experiments.bench.source import Source
 

@@ -8,6 +8,9 @@ import os
 import sys
 from pathlib import Path
 
+from unstall.monitor.cgroup import ControlGroup
+from unstall.monitor.kernel_files import read_counters, read_text
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -15,25 +18,15 @@ def cores() -> int:
 
 def available_memory() -> int | None:
     """The least that the machine or any control group above us will still give."""
-    machine = _fields(Path("/proc/meminfo")).get("MemAvailable")
+    machine, in_group = read_counters(Path("/proc/meminfo")).get("MemAvailable"), ControlGroup().memory_free()
     if machine is None:
         return None
-    room = [machine * 1024]
-    for line in _read(Path("/proc/self/cgroup")).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers in ("", "memory"):
-            limit_name, use_name = ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
-            for level in (Path(group), *Path(group).parents):
-                folder = Path(f"/sys/fs/cgroup/{controllers}{level}")
-                limit = _read(folder / limit_name).strip()
-                if limit.isdigit():
-                    room.append(int(limit) - _fields(folder / "memory.stat").get(use_name, 0))
-    return min(room)
+    return machine * 1024 if in_group is None else min(machine * 1024, in_group)
 
 
 def memory_in_use() -> int | None:
     """Of this process and all below it, with shared pages counted once. Pages of files can be dropped, so are not."""
-    rollups = [_fields(Path(f"/proc/{pid}/smaps_rollup")) for pid in _family()]
+    rollups = [read_counters(Path(f"/proc/{pid}/smaps_rollup")) for pid in _family()]
     if "Pss_Anon" not in rollups[0]:
         return None
     return 1024 * sum(rollup.get("Pss_Anon", 0) + rollup.get("Pss_Shmem", 0) for rollup in rollups)
@@ -50,22 +43,10 @@ def release_memory() -> None:
 def _family() -> list[int]:
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
-        after_name = _read(Path("/proc", name, "stat")).rpartition(")")[2].split() if name.isdigit() else None
+        after_name = read_text(Path("/proc", name, "stat")).rpartition(")")[2].split() if name.isdigit() else None
         if after_name:
             children.setdefault(int(after_name[1]), []).append(int(name))
     family = [os.getpid()]
     for pid in family:
         family.extend(children.get(pid, ()))
     return family
-
-
-def _fields(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in _read(path).splitlines())
-    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

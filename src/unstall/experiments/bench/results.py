@@ -13,7 +13,7 @@ FIXED_MODES = ("eager", "lazy", "prefetch2", "prefetch4", "cached_first", "cache
 
 
 @dataclass(frozen=True)
-class Settings:
+class Request:
     step_ms: tuple[float, ...] = (10.0,)
     epochs: int = 2
     warmup: int = 5
@@ -110,7 +110,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class BenchResult:
-    settings: Settings
+    request: Request
     data: Data
     cores: int
     modes: list[Mode]

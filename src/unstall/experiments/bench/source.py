@@ -9,7 +9,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from unstall.experiments.bench.fingerprint import count_samples
+from unstall.experiments.batch_parts import count_samples
+from unstall.experiments.loaders import length_of
 from unstall.experiments.takeover import Taken
 
 
@@ -30,7 +31,7 @@ class Source:
     def __init__(self, taken: Taken, limit: int) -> None:
         self.name = taken.name
         self.limit = limit
-        self.full_batches = _length(taken.batches)
+        self.full_batches = length_of(taken.batches)
         self._taken = taken
         self.loader: Any = taken.batches if isinstance(taken.batches, DataLoader) else None
         self.plan: list[Any] | None = None
@@ -78,10 +79,3 @@ class Source:
             settings |= {name: getattr(loader, name) for name in kept}
             settings |= {"num_workers": workers, "persistent_workers": True}
         return DataLoader(loader.dataset if dataset is None else dataset, **(settings | changes))
-
-
-def _length(batches: Any) -> int | None:
-    try:
-        return len(batches)
-    except (TypeError, NotImplementedError):
-        return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import statistics
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,9 +13,7 @@ import numpy as np
 from unstall.analysis.statistics import distribution
 from unstall.errors import UnstallError
 from unstall.experiments.bench.results import Timing
-
-_CALIBRATION_S = 0.001
-_CALIBRATIONS = 15
+from unstall.experiments.simulated_step import oversleep_s
 
 
 @dataclass(frozen=True)
@@ -61,14 +58,3 @@ class Loop:
             raise UnstallError("An epoch gave no batches: the data can be read only once.")
         fetches[-1] += self.clock() - ready
         return samples
-
-
-def oversleep_s(clock: Callable[[], float] = time.perf_counter, sleep: Callable[[float], None] = time.sleep) -> float:
-    """The system wakes a sleeper late, which is no fault of the pipeline."""
-    late = []
-    for _ in range(_CALIBRATIONS):
-        started = clock()
-        sleep(_CALIBRATION_S)
-        late.append(clock() - started - _CALIBRATION_S)
-    # The low end, since a busy machine would otherwise shorten every step.
-    return statistics.quantiles(late, n=4)[0]

@@ -16,12 +16,12 @@ from unstall.errors import UnstallError
 from unstall.experiments.loader.profile import make_profile
 from unstall.experiments.loader.request import Pass, Pulled, Request
 from unstall.experiments.loader.results import LoaderProfile
+from unstall.experiments.simulated_step import check_step_ms
 from unstall.experiments.target import Target, run_task
 from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
 from unstall.store.reader import read_run
 
-_LONGEST_STEP_MS = 60_000
 _SEEDS = 2**32
 
 
@@ -49,8 +49,8 @@ def _check(request: Request) -> None:
         raise UnstallError(f"--batches must be at least 1, not {request.batches}.")
     if request.warmup is not None and request.warmup < 0:
         raise UnstallError(f"--warmup must be at least 0, not {request.warmup}.")
-    if request.step_ms is not None and not 0 <= request.step_ms <= _LONGEST_STEP_MS:
-        raise UnstallError(f"--step-ms must be from 0 to {_LONGEST_STEP_MS:,}, not {request.step_ms:g}.")
+    if request.step_ms:  # 0 is no step
+        check_step_ms(request.step_ms)
     if request.seed is not None and not 0 <= request.seed < _SEEDS:
         raise UnstallError(f"--seed must be from 0 to {_SEEDS - 1}, not {request.seed}.")
 

@@ -73,13 +73,3 @@ def seed_generators(seed: int) -> None:
     random.seed(seed)
     recorder().imports.when_imported("numpy.random", lambda module: module.seed(seed))
     recorder().imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
-
-
-def seed_loader(loader: Any, seed: int) -> None:
-    """Its own generator and its samplers', which the global seeds do not reach."""
-    parts: list[Any] = [loader, loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None)]
-    for part in parts:
-        if hasattr(getattr(part, "generator", None), "manual_seed"):
-            part.generator.manual_seed(seed)
-        elif type(getattr(part, "__dict__", {}).get("seed")) is int:
-            part.seed = seed

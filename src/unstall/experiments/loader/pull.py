@@ -16,13 +16,14 @@ import torch
 from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 from unstall.capture.steps import StepCounter
-from unstall.experiments.bench.fingerprint import count_samples
-from unstall.experiments.bench.timing import oversleep_s
+from unstall.experiments.batch_parts import count_samples
 from unstall.experiments.loader.describe import describe
 from unstall.experiments.loader.overhead import overhead
-from unstall.experiments.loader.prepare import AfterTakeover, manual, recorder, seed_generators, seed_loader
+from unstall.experiments.loader.prepare import AfterTakeover, manual, recorder, seed_generators
 from unstall.experiments.loader.request import Pass, Pulled, Request
 from unstall.experiments.loader.timed_transforms import time_transforms_of
+from unstall.experiments.loaders import seed_loader
+from unstall.experiments.simulated_step import oversleep_s
 from unstall.experiments.takeover import Taken
 from unstall.experiments.target_child import error_in_a_line, find_function
 from unstall.store.tables import Activity, Stage

@@ -1,4 +1,4 @@
-"""What a loader profile is asked, and what it finds. Field names are the JSON keys."""
+"""What a loader profile finds. Field names are the JSON keys."""
 
 from __future__ import annotations
 

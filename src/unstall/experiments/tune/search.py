@@ -47,14 +47,10 @@ def search(taken: Taken, options: dict[str, Any], progress: Callable[[Any], None
         raise UnstallError(f"The workers of the {taken.name} loader left no record, so there is nothing to tune by.")
     shortlist = Shortlist(job, replay, now.epoch_batches)
     candidates = shortlist.worth_measuring(lambda settings: obstacle(loader, settings) is None, request.keep_order)
-    if (
-        loader.persistent_workers and now.epoch_batches
-    ):  # the recording holds their first start, which later epochs lack
-        now = timed({})
-    trials, notes = (
-        [Trial(shortlist.now.settings, shortlist.now.predicted_ms, now.ms, now.batches, [])],
-        shortlist.notes,
-    )
+    if loader.persistent_workers and now.epoch_batches:
+        now = timed({})  # the recording holds the workers' first start, which later epochs lack
+    trials = [Trial(shortlist.now.settings, shortlist.now.predicted_ms, now.ms, now.batches, [])]
+    notes = shortlist.notes
     if replay.costs[0].loader.settings.iterable and not replay.costs[0].loader.settings.shards_itself:
         notes.append("No workers were added: the dataset is not known to shard itself, so they could repeat data.")
     for candidate in candidates:

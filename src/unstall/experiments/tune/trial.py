@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from unstall.capture.overrides import change
 from unstall.errors import UnstallError
-from unstall.experiments.bench.timing import oversleep_s
-from unstall.experiments.takeover import stop_iterator
+from unstall.experiments.loaders import length_of, seed_loader, stop_iterator
+from unstall.experiments.simulated_step import oversleep_s
 from unstall.experiments.tune.results import Settings, Step
 
 FEWEST_BATCHES = 10
@@ -51,9 +52,12 @@ def time_loader(
     change(loader, settings)
     workers = max(1, loader.num_workers)
     batches = max(batches, _ROUNDS_OF_WORKERS * workers)
-    _seed(loader)
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    seed_loader(loader, 0)
     start, arrivals = time.perf_counter(), []
-    iterator, length = iter(loader), _length(loader)
+    iterator, length = iter(loader), length_of(loader)
     try:
         for _ in iterator:
             arrivals.append(time.perf_counter())
@@ -79,18 +83,3 @@ def time_loader(
         return Timed(len(arrivals), length, (opening + ending - arrivals[0]) / len(arrivals) * 1000)
     steady = (arrivals[-1] - arrivals[workers - 1]) / (len(arrivals) - workers)
     return Timed(len(arrivals), length, (steady + (opening / length if length else 0)) * 1000)
-
-
-def _seed(loader: Any) -> None:
-    random.seed(0)
-    torch.manual_seed(0)
-    for generator in (loader.generator, getattr(loader.sampler, "generator", None)):
-        if isinstance(generator, torch.Generator):
-            generator.manual_seed(0)
-
-
-def _length(loader: Any) -> int | None:
-    try:
-        return len(loader)
-    except TypeError:
-        return None

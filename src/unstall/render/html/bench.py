@@ -6,21 +6,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unstall.render.bench import bench_blocks
+from unstall.render.bench import bench_text
 from unstall.render.blocks import Paragraph, blocks_of
-from unstall.render.html.figures import Chart, Section, figure_of, hovering, numbers, stacked_rows, text
+from unstall.render.html.figures import DASHES, Chart, Section, figure_of, hovering, numbers, stacked_rows, text
 from unstall.render.html.page import result_page
 from unstall.wording import figure, percent
 
 if TYPE_CHECKING:
     from unstall.experiments.bench.results import BenchResult, Mode
 
-_DASHES = ("solid", "dash", "dot")
 _COLOURS = 5
 
 
 def bench_page(result: BenchResult) -> str:
-    blocks = blocks_of(part for group in bench_blocks(result) if group for part in ("", *group))
+    blocks = blocks_of(bench_text(result))
     measured = [mode for mode in result.modes if mode.timings]
     advice = result.advice[0] if measured else None
     if advice is None or advice.mode is None:
@@ -35,7 +34,7 @@ def bench_page(result: BenchResult) -> str:
 
 def _race(result: BenchResult, modes: list[Mode]) -> Section:
     charts = []
-    for at, step_ms in enumerate(result.settings.step_ms):
+    for at, step_ms in enumerate(result.request.step_ms):
         timings = [mode.timings[at] for mode in modes]
         busy = np.array([timing.utilization for timing in timings])
         hover = [
@@ -49,16 +48,16 @@ def _race(result: BenchResult, modes: list[Mode]) -> Section:
 
 
 def _sweep(result: BenchResult, modes: list[Mode]) -> Section | None:
-    order = np.argsort(result.settings.step_ms).tolist()
+    order = np.argsort(result.request.step_ms).tolist()
     if len(order) < 2:
         return None
     traces = []
     for number, mode in enumerate(modes):
         busy = [mode.timings[at].utilization for at in order]
-        line = {"color": f"--series-{number % _COLOURS + 1}", "dash": _DASHES[number // _COLOURS % len(_DASHES)]}
+        line = {"color": f"--series-{number % _COLOURS + 1}", "dash": DASHES[number // _COLOURS % len(DASHES)]}
         hover = hovering([text(f"{mode.name}: {percent(each)}") for each in busy])
         traces.append({"name": text(mode.name), "mode": "lines+markers", "y": numbers(busy), "line": line, **hover})
-    ticks = [f"{result.settings.step_ms[at]:g} ms" for at in order]
+    ticks = [f"{result.request.step_ms[at]:g} ms" for at in order]
     xaxis = {"tickvals": list(range(len(order))), "ticktext": ticks, "fixedrange": True}
     curves = figure_of(traces, 320, xaxis=xaxis, yaxis={"tickformat": ".0%", "range": [0, 1.04], "fixedrange": True})
     return Section(

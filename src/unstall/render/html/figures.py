@@ -19,6 +19,7 @@ from unstall.store.columns import Array
 
 Spec = dict[str, Any]
 
+DASHES = ("solid", "dash", "dot")
 # There are more kinds of wait than colours that everyone can tell apart.
 _HATCHED = {"gc": "/", "compile": "/", "transfer": "/", "gil": "/"}
 _LONGEST_TEXT = 160

@@ -12,7 +12,7 @@ from unstall.render.blocks import blocks_of
 from unstall.render.html.figures import Chart, Section, ranking, stacked_rows, text
 from unstall.render.html.page import result_page
 from unstall.render.lines import code_of, place_of
-from unstall.render.loader_profile import profile_parts
+from unstall.render.loader_profile import profile_text
 from unstall.wording import milliseconds, percent
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _PERCENTILES = ("min", "p50", "p75", "p90", "p95", "p99", "max")
 
 
 def loader_page(profile: LoaderProfile) -> str:
-    first, *rest = blocks_of(profile_parts(profile))
+    first, *rest = blocks_of(profile_text(profile))
     times = [_percentiles("Waiting in next()", profile.batch_ms, "waiting")]
     times += [_percentiles(f"Making: {each.name}", each.make_ms, "series-4") for each in profile.levels if each.make_ms]
     costs = [chart for level in profile.levels for chart in _costs(level, len(profile.levels) > 1)]

@@ -6,7 +6,7 @@ from unstall.experiments.tune.results import Trial, Tuning
 from unstall.render.blocks import Block, Grid, blocks_of
 from unstall.render.html.figures import Chart, Section, figure_of, hovering, labelled_rows, numbers
 from unstall.render.html.page import result_page
-from unstall.render.tune import tuning_text
+from unstall.render.tune import role_of, tuning_text
 from unstall.wording import figure, milliseconds
 
 
@@ -20,7 +20,7 @@ def tuning_page(tuning: Tuning) -> str:
 
 def _trials(tuning: Tuning) -> Section:
     trials = sorted(tuning.trials, key=lambda trial: trial.measured_ms)
-    roles = ["now" if each is tuning.trials[0] else "best" if each.settings == tuning.best else "" for each in trials]
+    roles = [role_of(each, tuning) for each in trials]
     colours = [{"now": "--waiting", "best": "--accent", "": "--model"}[role] for role in roles]
     measured = {
         "x": numbers([1000 / trial.measured_ms for trial in trials]),

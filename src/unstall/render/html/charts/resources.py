@@ -11,7 +11,7 @@ from unstall.analysis.job_clock import JobClock
 from unstall.analysis.resources import levels, process_memory, rates
 from unstall.analysis.slices import extremes_in_slices
 from unstall.analysis.trainer import Trainer
-from unstall.render.html.figures import Chart, Section, Spec, TimeAxis, figure_of, numbers
+from unstall.render.html.figures import DASHES, Chart, Section, Spec, TimeAxis, figure_of, numbers
 from unstall.store import notes
 from unstall.store.columns import Columns
 from unstall.store.tables import GPUS, HOST, MEMORY
@@ -19,7 +19,6 @@ from unstall.wording import counted
 
 SLICES = 300
 _BYTES = {"tickformat": "~s", "hoverformat": ".3~s", "ticksuffix": "B"}
-_DASHES = ("solid", "dash", "dot")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def _chart(panel: _Panel, trainer: Trainer, clock: JobClock) -> Chart | None:
             times = rows.time - clock.zero(trainer.log)
             kept = extremes_in_slices(times, rows.value.astype(float), clock.length, SLICES)
             points = {"x": axis.values(times[kept]), "y": numbers(rows.value[kept], 3)}
-            line = {"color": f"--series-{number + 1}", "width": 1.75, "dash": _DASHES[number % len(_DASHES)]}
+            line = {"color": f"--series-{number + 1}", "width": 1.75, "dash": DASHES[number % len(DASHES)]}
             traces.append({"name": name, "mode": "lines", "line": line, **points})
     layout = {"xaxis": axis.spec(0, clock.length), "yaxis": {"rangemode": "tozero", "fixedrange": True, **panel.yaxis}}
     figure = figure_of(traces, 200, hovermode="x unified", showlegend=True, **layout)
