@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import find, last_where, sum_by, take
+from unstall.analysis.arrays import find, find_rows, last_where, sum_by, take
 from unstall.analysis.stacks import TRAINER
 from unstall.store.columns import Array, Columns
-from unstall.store.reader import ProcessLog
-from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, PULL_TAGS, SENDS, TAGS, UNKNOWN, Outcome, Table
+from unstall.store.reader import ProcessLog, rows_of
+from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, PULL_TAGS, SENDS, TAGS, UNKNOWN, Outcome
+
+_FETCHER_COLUMNS = {"opening": "start", "ready": "end", "cpu": "cpu", "run_queue": "run_queue"}
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,6 @@ class Makers:
     logs: list[ProcessLog]  # the trainer's, then its workers'; `process` columns index this
     workers: Columns  # one row for each worker in each epoch
     batches: Columns
-
-
-def batch_key(*parts: Array) -> Array:
-    """One number for an (epoch, worker, seq) or the like. It wraps, and is unique for all practical purposes."""
-    key = np.zeros(len(parts[0]), dtype=np.uint64)
-    for part in parts:
-        key *= np.uint64(0x9E3779B97F4A7C15)
-        key += part.astype(np.int64, copy=False).view(np.uint64)
-    return key
 
 
 def join_makers(
@@ -46,27 +39,35 @@ def join_makers(
             process[row] = numbers.setdefault(log, len(numbers))
     logs = list(numbers)
 
-    fetchers, batches, sends = (_gather(logs, table) for table in (FETCHERS, BATCHES, SENDS))
-    worker_key = batch_key(process, of_epoch.generation)
-    fetcher = find(batch_key(fetchers.process, fetchers.generation), worker_key)
+    fetchers = rows_of(logs, FETCHERS)
+    fetcher = find_rows((fetchers.process, fetchers.generation), (process, of_epoch.generation))
     workers = workers.replace(
         process=process,
         is_new=of_epoch.generation == 0,
         **{name: take(getattr(fetchers, column), fetcher, np.nan) for name, column in _FETCHER_COLUMNS.items()},
     )
 
-    batches = _with_skipped(batches.where(batches.in_process == (batches.process == TRAINER)), pulls)
-    worker = find(worker_key, batch_key(batches.process, batches.generation))
-    send = find(*(batch_key(rows.process, rows.generation, rows.seq) for rows in (sends, batches)))
+    batches = _fetches(logs, pulls)
+    worker = find_rows((process, of_epoch.generation), (batches.process, batches.generation))
     batches = batches.replace(
         epoch=np.where(batches.in_process, batches.generation, take(workers.epoch, worker, UNKNOWN)),
         worker=np.where(batches.in_process, UNKNOWN, take(workers.index, worker, UNKNOWN)),
+        blocked=(batches.end - batches.start - batches.cpu - np.fmax(batches.run_queue, 0)).clip(min=0),
+    )
+    batches = batches.where(batches.epoch >= 0)
+    batches.sort_by("start")
+    return Makers(logs, workers, batches)
+
+
+def _fetches(logs: list[ProcessLog], pulls: Columns) -> Columns:
+    batches, sends = rows_of(logs, BATCHES), rows_of(logs, SENDS)
+    batches = _with_skipped(batches.where(batches.in_process == (batches.process == TRAINER)), pulls)
+    send = find_rows(*((rows.process, rows.generation, rows.seq) for rows in (sends, batches)))
+    return batches.replace(
         sent=np.fmax(batches.end, take(sends.end, send, np.nan)),
         send=take(sends.end - sends.start, send, 0),
         send_cpu=take(sends.cpu, send, 0),
-        blocked=(batches.end - batches.start - batches.cpu - np.nan_to_num(batches.run_queue)).clip(min=0),
     )
-    return Makers(logs, workers, batches.where(batches.epoch >= 0).sorted_by("start"))
 
 
 def _with_skipped(batches: Columns, pulls: Columns) -> Columns:
@@ -75,9 +76,7 @@ def _with_skipped(batches: Columns, pulls: Columns) -> Columns:
         return batches
     rows = np.flatnonzero(batches.in_process)
     pulls = pulls[(pulls.worker == UNKNOWN) & (pulls.outcome == Outcome.BATCH)].sorted_by("epoch")
-    row = take(
-        rows, find(batch_key(batches.generation[rows], batches.seq[rows]), batch_key(pulls.epoch, pulls.seq)), -1
-    )
+    row = take(rows, find_rows((batches.generation[rows], batches.seq[rows]), (pulls.epoch, pulls.seq)), -1)
     latest = last_where(row >= 0)
     skipped = np.flatnonzero((row < 0) & (take(pulls.epoch, latest, -1) == pulls.epoch))
     if not len(skipped):
@@ -106,15 +105,16 @@ def _with_skipped(batches: Columns, pulls: Columns) -> Columns:
 
 def tag_counts(logs: list[ProcessLog], epochs: Columns, batches: Columns) -> dict[str, Array]:
     """For each tag, its count in each of a loader's `batches`: 0 where it is absent. `logs` are the trainer's."""
-    made, pulled = _gather(logs, TAGS), _gather(logs[: TRAINER + 1], PULL_TAGS)
-    made_keys = (batch_key(rows.process, rows.in_process, rows.generation, rows.seq) for rows in (batches, made))
-    pulled_key = batch_key(pulled.epoch, pulled.worker, pulled.seq)
+    made, pulled = rows_of(logs, TAGS), rows_of(logs[: TRAINER + 1], PULL_TAGS)
+    if not len(made) and not len(pulled):
+        return {}
+    of_made = find_rows(*((rows.process, rows.in_process, rows.generation, rows.seq) for rows in (batches, made)))
+    of_pulled = find_rows(
+        (epochs.id[batches.epoch], batches.worker, batches.seq), (pulled.epoch, pulled.worker, pulled.seq)
+    )
     tags = Columns.join(
         Columns(process=rows.process, name=rows.name, count=rows.count, batch=batch)[batch >= 0]
-        for rows, batch in (
-            (made, find(*made_keys)),
-            (pulled, find(batch_key(epochs.id[batches.epoch], batches.worker, batches.seq), pulled_key)),
-        )
+        for rows, batch in ((made, of_made), (pulled, of_pulled))
     )
     # Each process numbers the names in its own way.
     pairs, pair = np.unique(np.column_stack([tags.process, tags.name]), axis=0, return_inverse=True)
@@ -127,16 +127,8 @@ def tag_counts(logs: list[ProcessLog], epochs: Columns, batches: Columns) -> dic
     }
 
 
-_FETCHER_COLUMNS = {"opening": "start", "ready": "end", "cpu": "cpu", "run_queue": "run_queue"}
-
-
 def _closest(logs: Iterable[ProcessLog], epoch_start: float, is_new: bool) -> ProcessLog | None:
     """Process ids come round again in a long job."""
     # A StatefulDataLoader's state_dict() starts workers before their epoch.
     fitting = [log for log in logs if (log.origin >= epoch_start) == is_new] or logs
     return min(fitting, key=lambda log: abs(log.origin - epoch_start), default=None)
-
-
-def _gather(logs: list[ProcessLog], table: Table) -> Columns:
-    parts = (log.rows(table) for log in logs)
-    return Columns.join(part.replace(process=np.full(len(part), number)) for number, part in enumerate(parts))

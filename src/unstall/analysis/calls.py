@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.arrays import find, is_among, place_in_group, sum_by, take
+from unstall.analysis.arrays import count_before, find, is_among, place_in_group, sum_by, take
 from unstall.analysis.ledger import Bucket
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import Activity, Outcome
@@ -31,7 +31,7 @@ def outermost_calls(epochs: Columns, pulls: Columns, teardowns: Columns, thread:
         for activity, rows, epoch in tables
     ).sorted_by("start")
     covered_until = np.append(-np.inf, np.maximum.accumulate(calls.end)[:-1])[: len(calls)]
-    return calls[(calls.start >= covered_until) & (find(epochs.id, calls.epoch) >= 0)]
+    return calls.where((calls.start >= covered_until) & (find(epochs.id, calls.epoch) >= 0))
 
 
 def _is_at_boundary(pulls: Columns, epochs: Columns) -> Array:
@@ -48,7 +48,7 @@ def charge_calls(calls: Columns, timeline: Columns) -> Columns:
     """
     segments = np.flatnonzero(is_among(timeline.activity, _IN_LOADER))
     inside = timeline[segments]
-    call = np.searchsorted(calls.start, inside.end) - 1
+    call = count_before(calls.start, inside.end) - 1
     call[inside.start >= take(calls.end, call, -np.inf)] = -1  # a call that never returned has no row
     is_gc = inside.bucket == Bucket.gc
     timeline.bucket[segments[take(calls.at_boundary, call, False) & (inside.bucket == Bucket.input)]] = (

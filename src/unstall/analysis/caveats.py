@@ -9,11 +9,11 @@ import numpy as np
 from unstall.analysis.devices import own_gpu
 from unstall.analysis.job import Job
 from unstall.analysis.layers import layer_caveats
+from unstall.analysis.ledger import profiling_s
 from unstall.analysis.machine import NOTICEABLE_STEAL, host_use
 from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
-from unstall.store.tables import Activity
 from unstall.wording import counted, duration, percent, ranks_named
 
 # A killed worker loses its last moments; more unlinked batches than this were never recorded.
@@ -79,7 +79,7 @@ def _about_gaps(job: Job) -> Iterator[str]:
         yield "No model was seen, so each batch counts as a step and no time counts as useful work."
     if any(job.monitor_of(trainer) is None for trainer in job.trainers):
         yield "No monitor ran on a host of this job, so its CPU, memory and disk figures are unknown."
-    if not any(trainer.loaders for trainer in job.trainers):
+    if not any(trainer.tallies for trainer in job.trainers):
         yield "No DataLoader was seen, so samples a second are unknown: wrap any other loader in unstall.batches()."
 
 
@@ -108,18 +108,17 @@ def _about_the_host(job: Job) -> Iterator[str]:
 
 def _about_loaders(job: Job) -> Iterator[str]:
     for trainer in job.trainers:
-        for loader in trainer.loaders:
-            pulls = loader.delivered
-            if len(pulls) and np.mean(pulls.batch < 0) > _MISSING_BATCHES_SHARE:
+        for loader in trainer.tallies:
+            if loader.unrecorded_share > _MISSING_BATCHES_SHARE:
                 yield (
                     f"The workers of the {loader.name} loader left no record (they may have started before recording "
                     "did), so what they spent their time on is unknown."
                 )
-            elif len(loader.batches) and np.isnan(loader.batches.run_queue).all():
+            elif not loader.knows_run_queue:
                 yield "This system does not tell how long a thread waits for a core, so that time counts as blocked."
     if job.launch:
-        applied = {name for each in job.trainers for loader in each.loaders for name in loader.settings.overrides}
-        names = {loader.name for trainer in job.trainers for loader in trainer.loaders}
+        applied = {name for each in job.trainers for loader in each.tallies for name in loader.settings.overrides}
+        names = {loader.name for trainer in job.trainers for loader in trainer.tallies}
         for setting in parse_settings(job.launch.settings):
             if setting.name not in applied or not any(map(setting.is_for, names)):
                 yield f"--set {setting} was applied to no loader (this job has: {', '.join(sorted(names)) or 'none'})."
@@ -136,7 +135,6 @@ def _about_devices(job: Job) -> Iterator[str]:
             failure = monitor.last(notes.NoGpus)
             reason = f"NVML is not usable ({failure.reason})" if failure else "NVML lists no GPU with the job's UUID"
             yield f"{reason}, so GPU utilisation is unknown."
-    timeline = job.trainers[0].timeline
-    profiling = float((timeline.end - timeline.start)[timeline.activity == Activity.PROFILER].sum())
+    profiling = profiling_s(job.trainers[0].timeline)
     if profiling >= _PROFILING_SHARE * job.loop_s:
         yield f"{duration(profiling)} of the loop went to --trace or --layers; it is in `other`, and is not lost time."

@@ -42,8 +42,8 @@ def circumstances(job: Job, trainer: Trainer) -> dict[str, str]:
     if environment := trainer.log.last(notes.Environment):
         found.update(environment.variables, launcher=environment.launcher)
         found["torch threads"] = environment.torch_threads
-    names = [loader.name for loader in trainer.loaders]
-    for place, loader in enumerate(trainer.loaders):
+    names = [loader.name for loader in trainer.tallies]
+    for place, loader in enumerate(trainer.tallies):
         name = loader.name + (f" {names[: place + 1].count(loader.name)}" if names.count(loader.name) > 1 else "")
         found.update({f"{name}: {setting}": getattr(loader.settings, setting) for setting in _LOADER_SETTINGS})
     return {name: str(value) for name, value in found.items() if value is not None}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
+from unstall.analysis.loaders import Loader
 from unstall.analysis.rounds import Rounds, rounds_of
 from unstall.analysis.trainer import Trainer, build_trainer
 from unstall.errors import UnstallError
@@ -57,8 +59,10 @@ def analyse(recording: Recording) -> Job:
     for log in recording.logs:
         if log.notes(notes.Worker):
             workers[log.process.host][log.process.pid].append(log)
-    built = (build_trainer(log, workers[log.process.host]) for log in recording.logs if not log.notes(notes.Worker))
-    found = sorted(filter(None, built), key=_importance, reverse=True)
+    own = [log for log in recording.logs if not log.notes(notes.Worker)]
+    is_large = len(own) > 2 * RANKS_IN_DETAIL and any(log.is_on_disk for log in own)
+    build = _build_lightly if is_large else build_trainer
+    found = sorted(filter(None, (build(log, workers[log.process.host]) for log in own)), key=_importance, reverse=True)
     if not found:
         raise NothingRecorded(_why_nothing(recording))
     by_rank: dict[int, Trainer] = {}
@@ -67,6 +71,17 @@ def analyse(recording: Recording) -> Job:
             by_rank.setdefault(trainer.rank, trainer)
     trainers = [by_rank[rank] for rank in sorted(by_rank)]
     return Job(recording, trainers, [trainer for trainer in found if trainer not in trainers])
+
+
+def _build_lightly(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> Trainer | None:
+    """Pulls and batches are most of a rank's memory, and which ranks need theirs is known only once all are read."""
+
+    def read_again() -> list[Loader]:
+        again = build_trainer(log, worker_logs)
+        return again.loaders if again else []
+
+    trainer = build_trainer(log, worker_logs)
+    return trainer and dataclasses.replace(trainer, get_loaders=read_again)
 
 
 def _importance(trainer: Trainer) -> tuple[bool, bool, float]:

@@ -46,8 +46,7 @@ def layer_graph(trainer: Trainer) -> list[GraphNode] | None:
         take(found.typical(same, len(keys), seconds)[same], call, 0) * share * 1000
         for seconds in (calls.forward, calls.backward)
     )
-    pulls = trainer.calls
-    forward[0] = (pulls.end - pulls.start).sum() / max(1, len(trainer.steps)) * 1000
+    forward[0] = trainer.in_loaders_s / max(1, len(trainer.steps)) * 1000
     descriptions = [
         operation or _describe(found.layers[calls.layer[row]])
         for operation, row in zip(graph.operations, call, strict=True)

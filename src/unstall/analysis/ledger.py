@@ -6,8 +6,8 @@ import enum
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among, last_where, next_where, places_among, sum_by, take
-from unstall.store.columns import Array, Columns
+from unstall.analysis.arrays import chunks, count_before, is_among, is_on, sum_by, take
+from unstall.store.columns import Array, Columns, constant
 from unstall.store.tables import Activity
 
 
@@ -45,6 +45,7 @@ _BUCKETS = {
     Activity.PEERS: Bucket.peers,
 }
 _FORWARDS = (Activity.FORWARD, Activity.COMPILED)
+_USEFUL_ACTIVITIES = tuple(activity for activity, bucket in _BUCKETS.items() if bucket in USEFUL)
 SAME_INSTANT_S = 1e-7
 
 
@@ -57,36 +58,40 @@ _BUCKET_OF = np.array([bucket_of(code) for code in range(256)], dtype=np.uint8)
 
 def build_timeline(marks: Columns, step_times: Array, collections: Columns, loop: tuple[float, float]) -> Columns:
     """The loop as touching segments: start, end, activity and bucket."""
-    bucket = _BUCKET_OF[marks.activity]
+    bucket = np.empty_like(marks.activity)
+    for rows in chunks(len(marks)):
+        bucket[rows] = _BUCKET_OF.take(marks.activity[rows])
     bucket[_is_unmarked_forward(marks, step_times)] = Bucket.forward
     pauses = np.column_stack([collections.start, collections.end]).ravel()
     cuts = np.sort(np.append(pauses[(pauses > loop[0]) & (pauses < loop[1])], loop[0]))
     first, last = np.searchsorted(marks.time, loop[0], side="right"), np.searchsorted(marks.time, loop[1])
     inside = marks.time[first:last]
     places = np.searchsorted(inside, cuts, side="right")
-    start = np.insert(inside, places, cuts)
-    mark = np.insert(np.arange(first, last, dtype=np.int32), places, first + places - 1)
-    bucket = take(bucket, mark, Bucket.other)
-    bucket[places_among(pauses, start) & 1 == 1] = Bucket.gc
-    activity = take(marks.activity, mark, Activity.OTHER)
-    edges = np.append(start, loop[1])
+    edges = np.insert(inside, np.append(places, len(inside)), np.append(cuts, loop[1]))
+    activity, bucket = (
+        np.insert(codes[first:last], places, take(codes, first + places - 1, before_any))
+        for codes, before_any in ((marks.activity, Activity.OTHER), (bucket, Bucket.other))
+    )
+    bounds = np.maximum.accumulate(np.concatenate([[0], np.searchsorted(edges[:-1], pauses), [len(bucket)]]))
+    bucket[np.repeat(np.arange(len(pauses) + 1) % 2 == 1, np.diff(bounds))] = Bucket.gc
     return Columns(start=edges[:-1], end=edges[1:], activity=activity, bucket=bucket)
 
 
 def _is_unmarked_forward(marks: Columns, step_times: Array) -> Array:
     """Plain tensor code that belongs to the forward pass: a loss, the glue between modules, or a whole model."""
     activity = marks.activity
-
-    def nearest(where: Array) -> Array:
-        return take(activity, where, Activity.OTHER)
-
-    passes = is_among(activity, (*_FORWARDS, Activity.BACKWARD, Activity.UPDATE))
-    leads_to_backward = nearest(next_where(passes | is_among(activity, (Activity.PULL, Activity.ITER))))
-    follows_forward = is_among(nearest(last_where(passes)), _FORWARDS)
-    step = places_among(step_times, marks.time)
-    next_work = next_where(passes | (activity == Activity.LOSS))
-    within_pass = follows_forward & (take(step, next_work, -1) == step) & (nearest(next_work) != Activity.UPDATE)
-    return (activity == Activity.OTHER) & ((leads_to_backward == Activity.BACKWARD) | within_pass)  # type: ignore[no-any-return]
+    forward, backward, update = (
+        is_among(activity, _FORWARDS),
+        activity == Activity.BACKWARD,
+        activity == Activity.UPDATE,
+    )
+    loading = is_among(activity, (Activity.PULL, Activity.ITER))
+    leads_to_backward = is_on(backward, forward | update | loading, backwards=True)
+    ends_step = np.zeros(len(marks) + 1, dtype=bool)
+    ends_step[count_before(marks.time, step_times)] = True
+    pass_goes_on = is_on(forward | backward | (activity == Activity.LOSS), update | ends_step[1:], backwards=True)
+    within_pass = is_on(forward, backward | update) & pass_goes_on
+    return (activity == Activity.OTHER) & (leads_to_backward | within_pass)  # type: ignore[no-any-return]
 
 
 def add_lost_time(timeline: Columns, progress: Columns | None, gil_waits: Columns, gaps: Array) -> Columns:
@@ -94,33 +99,40 @@ def add_lost_time(timeline: Columns, progress: Columns | None, gil_waits: Column
 
     With no `progress` the device is the CPU. `gaps` are (start, end) rows in which records were dropped.
     """
-    duration = timeline.end - timeline.start
+    lost = timeline.end - timeline.start
     is_useful = is_among(timeline.bucket, USEFUL)
-    backlog = np.zeros(len(timeline), dtype=np.float32) if progress is None else _backlog(timeline, progress)
-    lost = duration if progress is None else (duration - backlog).clip(min=0)
-    lost[is_useful] = 0
+    gil = backlog = constant(0, len(timeline), np.float64)
+    if progress is not None:
+        backlog = _backlog(timeline, progress)
+        lost -= backlog
+        lost.clip(min=0, out=lost)
+    lost *= ~is_useful
     if progress is not None:
         # A collective holds up the device's queue, and often not the host: it loses what it adds to that queue.
-        added = np.diff(timeline.start + backlog, append=timeline.end[-1] + backlog[-1]).clip(min=0)
-        lost = np.where(timeline.bucket == Bucket.peers, added, lost)
-    gil = _gil_time(timeline, gil_waits)
-    if gil.any():
+        rows = segments_in(timeline, Bucket.peers)
+        backlog_after = backlog[(rows + 1).clip(max=len(timeline) - 1)]
+        lost[rows] = (timeline.end[rows] + backlog_after - (timeline.start[rows] + backlog[rows])).clip(min=0)
+    is_excused = timeline.activity == Activity.PROFILER
+    if len(gil_waits):
         # Slowed work is lost only if the device ran dry for it.
+        gil = _gil_time(timeline, gil_waits)
         gil = np.where(is_useful, (gil - backlog).clip(min=0), np.minimum(gil, lost))
         lost = np.maximum(lost, gil)
-    is_ours = timeline.activity == Activity.PROFILER
-    lost[is_ours], gil[is_ours] = 0, 0
     for start, end in gaps:
-        unknown = (timeline.start < end) & (timeline.end >= end) & (timeline.end > start)
-        lost[unknown], gil[unknown], timeline.bucket[unknown] = 0, 0, Bucket.other
+        in_gap = (timeline.start < end) & (timeline.end >= end) & (timeline.end > start)
+        is_excused |= in_gap
+        timeline.bucket[in_gap] = Bucket.other
+    lost[is_excused] = 0
+    if len(gil_waits):
+        gil[is_excused] = 0
     return timeline.replace(lost=lost, gil=gil, backlog=backlog)
 
 
 def _backlog(timeline: Columns, progress: Columns) -> Array:
-    latest = np.searchsorted(progress.queued, timeline.start + SAME_INSTANT_S) - 1
+    latest = count_before(progress.queued, timeline.start + SAME_INSTANT_S) - 1
     backlog = (take(progress.done, latest, -np.inf) - timeline.start).clip(min=0)
     # Work that the device had not finished when the recording ended covered whatever came after it.
-    is_work = is_among(_BUCKET_OF[timeline.activity], USEFUL)
+    is_work = is_among(timeline.activity, _USEFUL_ACTIVITIES)
     unfinished = is_work & (timeline.start >= progress.queued.max(initial=-np.inf) - SAME_INSTANT_S)
     if unfinished.any():
         after = np.argmax(unfinished) + 1
@@ -130,16 +142,29 @@ def _backlog(timeline: Columns, progress: Columns) -> Array:
 
 def _gil_time(timeline: Columns, waits: Columns) -> Array:
     """Each sample stands for the time since the one before."""
-    if not len(waits):
-        return np.zeros(len(timeline), dtype=np.float32)
     weight = np.minimum(waits.weight, np.diff(waits.time, prepend=-np.inf))
     total = np.cumsum(weight)
     times = np.column_stack([waits.time - weight, waits.time]).ravel()
     so_far = np.column_stack([total - weight, total]).ravel()
-    gil = np.interp(timeline.end, times, so_far) - np.interp(timeline.start, times, so_far)
+    gil = np.diff(np.interp(np.append(timeline.start, timeline.end[-1]), times, so_far))
     return np.where(timeline.bucket == Bucket.gc, 0, gil)
 
 
 def by_bucket(timeline: Columns, seconds: Array) -> dict[str, float]:
     totals = sum_by(timeline.bucket, seconds, len(Bucket))
     return {bucket.name: float(totals[bucket]) for bucket in Bucket}
+
+
+def segments_in(timeline: Columns, *buckets: int) -> Array:
+    return np.flatnonzero(is_among(timeline.bucket, buckets))
+
+
+def time_by_bucket(timeline: Columns) -> Array:
+    parts = (timeline[rows] for rows in chunks(len(timeline)))
+    return sum((sum_by(part.bucket, part.end - part.start, len(Bucket)) for part in parts), np.zeros(len(Bucket)))
+
+
+def profiling_s(timeline: Columns) -> float:
+    """The time that went to our own work for `--trace` and `--layers`."""
+    ours = timeline[timeline.activity == Activity.PROFILER]
+    return float((ours.end - ours.start).sum())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from unstall.analysis.arrays import is_among, max_by, ratio, sum_by, take
-from unstall.analysis.ledger import LOADING, USEFUL, Bucket
+from unstall.analysis.ledger import LOADING, USEFUL, Bucket, segments_in
 from unstall.analysis.loaders import WAIT_PARTS, Loader
 from unstall.analysis.stacks import TRAINER, Profile
 from unstall.analysis.trainer import Trainer
@@ -18,12 +18,14 @@ _MAKING = {"sampling": Stage.FETCH, "collating": Stage.COLLATE}
 
 def bucket_profile(trainer: Trainer, bucket: Bucket) -> Profile:
     if bucket in USEFUL:
-        return gil_holders(trainer, float(trainer.timeline.gil[trainer.timeline.bucket == bucket].sum()))
+        return gil_holders(trainer, float(trainer.timeline.gil[segments_in(trainer.timeline, bucket)].sum()))
     if bucket in LOADING:
         at_boundary = bucket == Bucket.epoch_boundary
         return Profile(_loader_profile(trainer, loader, at_boundary) for loader in trainer.loaders)
-    segments = trainer.timeline[trainer.timeline.bucket == bucket]
-    segments = segments.replace(lost=segments.lost - segments.gil)
+    timeline, rows = trainer.timeline, segments_in(trainer.timeline, bucket)
+    segments = Columns(
+        start=timeline.start[rows], end=timeline.end[rows], lost=timeline.lost[rows] - timeline.gil[rows]
+    )
     if bucket == Bucket.gc:
         return collection_profile(trainer, segments)
     if bucket == Bucket.compile:  # its stacks are too deep for a sample to reach the user's line
@@ -56,13 +58,15 @@ def _at_latest_call(trainer: Trainer, segments: Columns, times: Array, stacks: A
 
 def gil_holders(trainer: Trainer, seconds: float) -> Profile:
     """What the trainer's other threads were running when it was found waiting for the GIL."""
-    own, others = trainer.stacks.samples, trainer.stacks.of_other_threads
-    waits = own[(own.process == TRAINER) & (own.state == ThreadState.WAITING_FOR_GIL)]
+    if not seconds:
+        return Profile()
+    own, others = trainer.stacks.own, trainer.stacks.of_other_threads
+    waits = own[own.state == ThreadState.WAITING_FOR_GIL]
     others = others[is_among(others.state, (ThreadState.ON_CPU, ThreadState.BESIDE))]
     next_wait = np.searchsorted(waits.time, others.time)
     is_during = take(waits.time - waits.weight, next_wait, np.inf) <= others.time
     others = others.replace(process=np.full(len(others), TRAINER))
-    return trainer.stacks.profile(others, np.where(is_during, others.weight, 0), seconds) if seconds else Profile()
+    return trainer.stacks.profile(others, np.where(is_during, others.weight, 0), seconds)
 
 
 def _loader_profile(trainer: Trainer, loader: Loader, at_boundary: bool) -> Profile:
@@ -78,6 +82,8 @@ def wait_profile(
     trainer: Trainer, loader: Loader, part: str, seconds: Array, states: tuple[int, ...] = _ANY_STATE
 ) -> Profile:
     """Charges `seconds`, one figure a pull, to the thread and the stretch of time that this part waited for."""
+    if not seconds.any():
+        return Profile()
     pulls, batches, spread = loader.pulls, loader.batches, trainer.stacks.spread
     if part == "sampler":
         return spread(pulls.start, pulls.end, seconds, TRAINER, (Stage.SAMPLER,))

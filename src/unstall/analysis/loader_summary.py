@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import max_by, mean, sum_by
+from unstall.analysis.arrays import known_sum, max_by, mean, sum_by
 from unstall.analysis.batches import tag_counts
 from unstall.analysis.loaders import WAIT_PARTS, Loader, delivered_counts
 from unstall.analysis.stacks import Line, where
@@ -136,17 +136,11 @@ def settings_of(loader: Loader) -> dict[str, Setting]:
     return {name: getattr(loader.settings, name) for name in names if loader.settings.is_dataloader}
 
 
-def known_sum(counts: Array) -> int | None:
-    """A killed worker takes its last records with it, so batches of unknown size count as average ones."""
-    known = counts[counts >= 0]
-    return round(float(known.mean()) * len(counts)) if len(known) else None
-
-
 def slowest_samples(loader: Loader) -> list[SlowSample]:
     made = loader.made
-    made = made[~np.isnan(made.slowest)]
+    timed = np.flatnonzero(~np.isnan(made.slowest))
     found: dict[object, SlowSample] = {}
-    for row in np.argsort(-made.slowest)[: _SLOWEST_LISTED * 20].tolist():
+    for row in timed[np.argsort(-made.slowest[timed])[: _SLOWEST_LISTED * 20]].tolist():
         index, worker = int(made.slowest_index[row]), int(made.worker[row])
         has_index = index >= 0 and not loader.settings.iterable
         sample = SlowSample(
@@ -204,7 +198,7 @@ def _batch_costs(loader: Loader) -> BatchCosts:
 
 def _workers(loader: Loader) -> list[WorkerSummary]:
     batches, count = loader.batches, int(loader.epochs.workers.max())
-    batches = batches[batches.worker < count]
+    batches = batches.where(batches.worker < count)
     made = sum_by(batches.worker, batches.outcome == Outcome.BATCH, count)
     cpu, blocked, queued = (
         sum_by(batches.worker, part, count) for part in (batches.cpu, batches.blocked, batches.run_queue)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import find, max_by, place_in_group, ratio, sum_by, take
-from unstall.analysis.batches import Makers, batch_key
+from unstall.analysis.arrays import count_before, find, find_rows, max_by, place_in_group, ratio, sum_by, take
+from unstall.analysis.batches import Makers
 from unstall.analysis.stacks import TRAINER, Stack
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
@@ -34,7 +35,7 @@ class Loader:
     def name(self) -> str:
         return self.settings.dataset
 
-    @property
+    @functools.cached_property
     def lost_s(self) -> float:
         return float(self.epochs.lost.sum() + self.pulls.lost.sum() + self.teardowns.lost.sum())
 
@@ -60,9 +61,8 @@ class Loader:
 
 def with_losses(rows: Columns, calls: Columns, activity: int) -> Columns:
     """`rows` with the `lost`, `paused` and `at_boundary` of its outermost calls, and whether it `is_outermost`."""
-    calls = calls[calls.activity == activity]
-    call = np.full(len(rows), -1)
-    call[calls.row] = np.arange(len(calls))
+    own, call = np.flatnonzero(calls.activity == activity), np.full(len(rows), -1)
+    call[calls.row[own]] = own
     return rows.replace(
         lost=take(calls.lost, call, 0),
         paused=take(calls.paused, call, 0),
@@ -86,7 +86,7 @@ def build_loader(
 
     pulls, teardowns, batches, workers = map(own, (pulls, teardowns, makers.batches, makers.workers))
     is_batch = pulls.outcome == Outcome.BATCH
-    batch = find(*(batch_key(rows.epoch, rows.worker, rows.seq) for rows in (batches, pulls)))
+    batch = find_rows(*((rows.epoch, rows.worker, rows.seq) for rows in (batches, pulls)))
     pulls = pulls.replace(batch=np.where(pulls.outcome == Outcome.END, -1, batch), place=place_in_group(pulls.epoch))
     epochs = epochs.replace(
         batches=sum_by(pulls.epoch, is_batch, len(epochs)).astype(int),
@@ -101,7 +101,7 @@ def build_loader(
 
 def _steps_using(pulls: Columns, epochs: Columns, step_times: Array) -> Array:
     """The next step to begin; but batches that were read ahead queue up, and each goes to a step of its own."""
-    following = np.searchsorted(step_times, pulls.end)
+    following = count_before(step_times, pulls.end)
     apart = pulls.epoch * (len(step_times) + len(pulls) + 1)  # so that the running maximum restarts in each epoch
     order = np.argsort(pulls.epoch, kind="stable")
     queued = np.empty(len(pulls), dtype=np.int64)
@@ -129,12 +129,12 @@ def _split_waits(
 
     def claim(seconds: Array) -> Array:
         nonlocal left
-        part = np.nan_to_num(seconds).clip(0, left)
-        left = left - part
+        part: Array = np.minimum(np.fmax(seconds, 0), left)
+        left -= part
         return part
 
     in_process = epochs.workers[pulls.epoch] == 0
-    worker = find(batch_key(workers.epoch, workers.index), batch_key(pulls.epoch, pulls.worker))
+    worker = find_rows((workers.epoch, workers.index), (pulls.epoch, pulls.worker))
     starting = claim(take(workers.ready, worker, np.nan) - pulls.start)
     making = claim(np.where(in_process, left, of_batch(batches.end) - pulls.start - starting))
     making[in_process & (pulls.outcome == Outcome.END)] = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.arrays import find, is_among, max_by, places_among, sum_by
+from unstall.analysis.arrays import count_before, find, is_among, max_by, sum_by, sums_between, take
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import Activity, Outcome
 
@@ -18,22 +18,24 @@ MAX_DRY_RUNS = 2
 def loop_bounds(marks: Columns, steps: Columns, epochs: Columns, pulls: Columns) -> tuple[float, float] | None:
     """`marks` ends with the last instant that is known of the thread."""
     is_training = is_among(marks.activity, (Activity.BACKWARD, Activity.UPDATE))
-    training_from = marks.time[is_training][0] if is_training.any() else np.inf
+    training_from = marks.time[is_training.argmax()] if is_training.any() else np.inf
     peeks = _count_peeks(epochs, pulls, steps.time, training_from)
     start = epochs.start[peeks] if len(epochs) else np.inf
     if len(steps) and (training_from < start or np.sum(steps.time < start) > MAX_DRY_RUNS + peeks or not len(epochs)):
         after_peeks = pulls.end[np.isin(pulls.epoch, epochs.id[:peeks])].max(initial=-np.inf)
         # With a closure, the update begins before the step that it runs.
         start = min(start, training_from, steps.time[steps.time > after_peeks].min(initial=np.inf))
-    in_loop = np.flatnonzero(is_among(marks.activity[:-1], (*MODEL_WORK, Activity.PULL)))
-    if not len(in_loop) or not np.isfinite(start):
+    last_in_loop = is_among(marks.activity[:-1], (*MODEL_WORK, Activity.PULL)).tobytes().rfind(True)
+    if last_in_loop < 0 or not np.isfinite(start):
         return None
-    end = marks.time[in_loop[-1] + 1]
+    end = marks.time[last_in_loop + 1]
     return (float(start), float(end)) if end > start else None
 
 
 def _count_peeks(epochs: Columns, pulls: Columns, step_times: Array, training_from: float) -> int:
     """Leading iterators that were looked into and dropped before any training."""
+    if len(epochs) < 2:
+        return 0
     epoch = find(epochs.id, pulls.epoch)
     last_pull = max_by(epoch, pulls.end, len(epochs))
     ran_out = sum_by(epoch, pulls.outcome == Outcome.END, len(epochs)) > 0
@@ -42,26 +44,30 @@ def _count_peeks(epochs: Columns, pulls: Columns, step_times: Array, training_fr
         steps = np.sum((step_times > epochs.start[count]) & (step_times < next_start))
         if is_work[count] or last_pull[count] > next_start or next_start > training_from or steps > 1:
             return count
-    return len(epochs) - 1 if 0 < len(epochs) <= MAX_PEEKS + 1 else 0
+    return len(epochs) - 1 if len(epochs) <= MAX_PEEKS + 1 else 0
 
 
 def describe_steps(steps: Columns, timeline: Columns, loop: tuple[float, float]) -> Columns:
     """Each step runs from the end of the one before to the end of its own model work, so its waits come first."""
-    steps = steps[(steps.time >= loop[0]) & (steps.time < loop[1])]
-    step = places_among(steps.time, timeline.start) - 1
-    is_work = is_among(timeline.activity, MODEL_WORK)
-    end = np.fmax(max_by(step[is_work], timeline.end[is_work], len(steps)), steps.time)
+    steps = steps.where((steps.time >= loop[0]) & (steps.time < loop[1]))
+
+    def last_in_step(is_wanted: Array) -> Array:
+        segments = np.flatnonzero(is_wanted)
+        before = np.append(count_before(timeline.start[segments], steps.time), len(segments))
+        before = np.maximum.accumulate(before)
+        return take(segments, np.where(before[1:] > before[:-1], before[1:] - 1, -1), -1)
+
+    end = np.fmax(take(timeline.end, last_in_step(is_among(timeline.activity, MODEL_WORK)), np.nan), steps.time)
     # An update with a closure opens during the step before its own, so it tells only where no backward is seen.
     is_backward = timeline.activity == Activity.BACKWARD
-    is_training = is_backward if is_backward.any() else timeline.activity == Activity.UPDATE
-    trained = sum_by(step[is_training], np.ones(is_training.sum()), len(steps)) > 0
+    trained = last_in_step(is_backward if is_backward.any() else timeline.activity == Activity.UPDATE) >= 0
     return steps_ending_at(end, ~trained & (steps.evaluating | ~trained.any()), timeline, loop).replace(time=steps.time)
 
 
 def steps_ending_at(end: Array, is_eval: Array, timeline: Columns, loop: tuple[float, float]) -> Columns:
-    start = np.append(loop[0], end[:-1])[: len(end)]
-    lost_by = np.append(0, np.cumsum(timeline.lost))[np.searchsorted(timeline.start, np.append(loop[0], end))]
-    return Columns(time=end, start=start, end=end, is_eval=is_eval, lost=np.diff(lost_by))
+    edges = np.append(loop[0], end)
+    lost = sums_between(timeline.lost, np.maximum.accumulate(count_before(timeline.start, edges)))
+    return Columns(time=edges[1:], start=edges[:-1], end=edges[1:], is_eval=is_eval, lost=lost)
 
 
 def widen_to_marks(loop: tuple[float, float] | None, marked: Array) -> tuple[float, float] | None:
@@ -93,4 +99,4 @@ def with_probing(steps: Columns, probed: Array, timeline: Columns) -> Columns:
 
 def usual_steps(steps: Columns) -> Columns:
     """For statistics: not those that were probed, nor a first marked one whose start was not seen."""
-    return steps[~steps.is_probed & (steps.end > steps.start)]
+    return steps.where(~steps.is_probed & (steps.end > steps.start))

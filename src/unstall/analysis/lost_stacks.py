@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from unstall.analysis.ledger import Bucket, by_bucket
+from unstall.analysis.ledger import Bucket
 from unstall.analysis.lines import bucket_profile
 from unstall.analysis.stacks import Stack
 from unstall.analysis.trainer import Trainer
@@ -16,11 +16,11 @@ def lost_stacks(trainers: list[Trainer]) -> dict[str, dict[Stack, float]]:
     """Seconds, as a mean over these ranks. Time in which no sample was taken has the empty stack."""
     found: dict[str, dict[Stack, float]] = defaultdict(lambda: defaultdict(float))
     for trainer in trainers:
-        for name, lost in by_bucket(trainer.timeline, trainer.timeline.lost).items():
+        for bucket, lost in zip(Bucket, trainer.lost.tolist(), strict=True):
             if lost > 0:
-                profile = bucket_profile(trainer, Bucket[name])
+                profile = bucket_profile(trainer, bucket)
                 seconds = [(stack, sum(states)) for stack, states in profile.seconds.items()]
                 for stack, each in [*seconds, ((), lost - profile.total)]:
                     if each > _SMALLEST_S:
-                        found[name][stack] += each / len(trainers)
+                        found[bucket.name][stack] += each / len(trainers)
     return found

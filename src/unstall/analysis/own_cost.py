@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from unstall.analysis.arrays import growth, median
 from unstall.analysis.job import Job
+from unstall.analysis.ledger import profiling_s
 from unstall.analysis.trainer import Trainer
-from unstall.store.tables import HOOK_TIMES, USAGE, Activity
+from unstall.store.tables import HOOK_TIMES, USAGE
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,7 @@ class OwnCost:
 
 
 def own_cost(job: Job, trainer: Trainer) -> OwnCost:
-    a_step, timeline = median(trainer.log.rows(HOOK_TIMES, trainer.thread).took), trainer.timeline
-    is_ours = timeline.activity == Activity.PROFILER
-    profiling = float((timeline.end[is_ours] - timeline.start[is_ours]).sum())
+    a_step, profiling = median(trainer.log.rows(HOOK_TIMES, trainer.thread).took), profiling_s(trainer.timeline)
     usages = (log.rows(USAGE).sorted_by("time") for log in trainer.logs)
     known = [s for rows in usages if (s := growth(rows.time, rows.own_cpu, trainer.start, trainer.end)) is not None]
     return OwnCost(

@@ -56,8 +56,7 @@ def steps_so_far(trainer: Trainer) -> int:
 
 def since_last_step(trainer: Trainer) -> float:
     """By the process's own clock, which goes on being recorded when training hangs."""
-    last_word = trainer.log.rows(tables.USAGE).time.max(initial=trainer.end)
-    return float(last_word - trainer.steps.end.max(initial=trainer.start))
+    return max(trainer.log.last_word, trainer.end) - float(trainer.steps.end.max(initial=trainer.start))
 
 
 def worker_paces(trainer: Trainer) -> list[WorkerPace]:
@@ -87,9 +86,16 @@ def _within_the_window(trainer: Trainer) -> Trainer:
         return trainer
     start = float(timeline.start[0])
     steps = trainer.steps.replace(start=trainer.steps.start.clip(min=start))
-    steps = steps.replace(lost=np.minimum(steps.lost, steps.end - steps.start))[steps.end > start]
+    steps = steps.replace(lost=np.minimum(steps.lost, steps.end - steps.start))
+    kept = steps.end > start
     loaders = [_joined_midway(loader, timeline, start) for loader in trainer.loaders]
-    return dataclasses.replace(trainer, start=start, timeline=timeline, steps=steps, loaders=loaders)
+    tallies = [
+        dataclasses.replace(tally, epochs=loader.epochs, step_bytes=tally.step_bytes[kept])
+        for tally, loader in zip(trainer.tallies, loaders, strict=True)
+    ]
+    return dataclasses.replace(
+        trainer, start=start, timeline=timeline, steps=steps[kept], tallies=tallies, get_loaders=lambda: loaders
+    )
 
 
 def _joined_midway(loader: Loader, timeline: Columns, start: float) -> Loader:

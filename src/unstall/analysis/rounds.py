@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import places_among, sum_by
-from unstall.analysis.ledger import Bucket
+from unstall.analysis.arrays import count_before, stretches, sums_between
+from unstall.analysis.ledger import Bucket, segments_in
 from unstall.analysis.trainer import Trainer
-from unstall.store.columns import Array
+from unstall.store.columns import Array, Columns
 from unstall.store.tables import Activity
 
 # Below this share of the differences in lost time, waits for peers were not seen, as on a stream that is not timed.
@@ -32,7 +32,7 @@ class Rounds:
 
     def by_round(self, row: int, seconds: Array) -> Array:
         """From a figure for each segment of that trainer's timeline."""
-        return _by_round(self.trainers[row], self.ends[row], seconds)
+        return _by_round(self.trainers[row].timeline, self.ends[row], seconds)
 
     def at_last(self, table: Array) -> Array:
         return table[self.last, np.arange(len(self.last))]
@@ -53,9 +53,9 @@ def rounds_of(trainers: list[Trainer]) -> Rounds:
     ]
     peers, lost, busy = np.zeros((3, len(trainers), len(ends[0])), dtype=np.float32)
     for row, trainer in enumerate(trainers):
-        timeline = trainer.timeline
-        peers[row] = _by_round(trainer, ends[row], timeline.lost * (timeline.bucket == Bucket.peers))
-        lost[row] = _by_round(trainer, ends[row], timeline.lost) - peers[row]
+        timeline, waits = trainer.timeline, trainer.timeline[segments_in(trainer.timeline, Bucket.peers)]
+        peers[row] = _by_round(waits, ends[row], waits.lost)
+        lost[row] = _by_round(timeline, ends[row], timeline.lost) - peers[row]
         busy[row] = np.diff(ends[row], prepend=trainer.start) - lost[row] - peers[row]
     if any(trainer.is_in_group for trainer in trainers):
         is_seen = np.ptp(peers, axis=0) > _SEEN_SHARE * np.ptp(lost, axis=0)
@@ -67,9 +67,11 @@ def rounds_of(trainers: list[Trainer]) -> Rounds:
 
 def _update_ends(trainer: Trainer) -> Array:
     timeline, steps = trainer.timeline, trainer.steps
-    updating = np.searchsorted(steps.end, timeline.start[timeline.activity == Activity.UPDATE], side="right")
-    return steps.end[np.unique(updating[updating < len(steps)])] if len(updating) else steps.end
+    updates = np.flatnonzero(timeline.activity == Activity.UPDATE)
+    step = count_before(steps.end, timeline.start[updates], or_at=True)
+    step = step[stretches(step)[0]]
+    return steps.end[step[step < len(steps)]] if len(updates) else steps.end
 
 
-def _by_round(trainer: Trainer, ends: Array, seconds: Array) -> Array:
-    return sum_by(places_among(ends, trainer.timeline.start), seconds, len(ends) + 1)[:-1]
+def _by_round(segments: Columns, ends: Array, seconds: Array) -> Array:
+    return sums_between(seconds, np.maximum.accumulate(np.append(0, count_before(segments.start, ends))))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.arrays import take
+from unstall.analysis.arrays import stretches, take
 from unstall.analysis.ledger import Bucket
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns
@@ -58,12 +58,6 @@ def highest_in_slices(times: Array, values: Array, length: float, slices: int) -
 def extremes_in_slices(times: Array, values: Array, length: float, slices: int) -> Array:
     """The rows that keep a curve's peaks and its troughs."""
     return np.union1d(*(highest_in_slices(times, signed, length, slices) for signed in (values, -values)))
-
-
-def stretches(key: Array) -> tuple[Array, Array]:
-    """The first and the last row of each stretch of rows with one key."""
-    first = np.flatnonzero(np.append(True, key[1:] != key[:-1])[: len(key)])
-    return first, np.append(first[1:], len(key))[: len(first)] - 1
 
 
 def phases(timeline: Columns) -> Columns:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among, ratio
+from unstall.analysis.arrays import chunks, count_before, is_among, order_by, sums_by_key, take
 from unstall.store import notes
-from unstall.store.columns import Array, Columns
-from unstall.store.reader import ProcessLog
+from unstall.store.columns import Array, Columns, is_constant, is_sorted
+from unstall.store.reader import ProcessLog, rows_of
 from unstall.store.tables import SAMPLES, ThreadState
 
 TRAINER = 0  # the process's number among a trainer's samples; its workers follow
@@ -91,12 +92,22 @@ class StackBook:
     """The samples of a trainer's thread and of its workers' fetching threads."""
 
     def __init__(self, logs: Sequence[ProcessLog], thread: int) -> None:
-        self._logs = logs
+        self._logs, self._thread = logs, thread
         self._stacks: dict[int, dict[int, Stack]] = {}
-        parts = [log.rows(SAMPLES) for log in logs]
-        self.of_other_threads = parts[TRAINER][parts[TRAINER].thread != thread]
-        parts[TRAINER] = parts[TRAINER][parts[TRAINER].thread == thread]
-        self.samples = Columns.join(part.replace(process=np.full(len(part), n)) for n, part in enumerate(parts))
+
+    @functools.cached_property
+    def samples(self) -> Columns:
+        """By process, the trainer's first."""
+        return rows_of(self._logs, SAMPLES, self._thread)
+
+    @property
+    def own(self) -> Columns:
+        return self.samples[: np.searchsorted(self.samples.process, np.int32(TRAINER), side="right")]
+
+    @functools.cached_property
+    def of_other_threads(self) -> Columns:
+        samples = self._logs[TRAINER].rows(SAMPLES)
+        return samples[samples.thread != self._thread]
 
     def stack(self, number: int, process: int = TRAINER) -> Stack:
         if process not in self._stacks:
@@ -118,43 +129,29 @@ class StackBook:
         states: tuple[int, ...] = (ThreadState.ON_CPU, ThreadState.BLOCKED),
     ) -> Profile:
         """Share out each interval's `seconds` over the samples taken in it. Intervals with none follow the rest."""
-        process = np.broadcast_to(process, start.shape)
-        charged = (seconds > 0) & (end > start) & (process >= 0)
-        if not charged.any():
+        is_trainers = isinstance(process, int) and process == TRAINER
+        intervals = Columns(start=start, end=end, seconds=seconds, process=np.broadcast_to(process, start.shape))
+        intervals = intervals.where((seconds > 0) & (end > start) & (intervals.process >= 0))
+        if not len(intervals) or not len(samples := self.own if is_trainers else self.samples):
             return Profile()
-        is_wanted = is_among(self.samples.state, states)
-        if stages is not None:
-            is_wanted &= is_among(self.samples.stage, stages)
-        samples = self.samples[is_wanted]
-        if not len(samples):
-            return Profile()
-        start, end, process = start[charged], end[charged], process[charged]
-        # Lay the processes end to end on one axis, so that one search serves them all.
-        origin = min(start.min(), samples.time.min())
-        span = max(end.max(), samples.time.max()) - origin + 1
-        at = samples.time - origin + samples.process * span
-        rate = ratio(seconds[charged], end - start)
-        opened, opened_rate = _passed(start - origin + process * span, rate, at)
-        closed, closed_rate = _passed(end - origin + process * span, rate, at)
-        weight = np.where(opened > closed, opened_rate - closed_rate, 0) * samples.weight
-        return self.profile(samples, weight, float(seconds[charged].sum()))
+        rates, weights = _Rates(intervals), _Weights()
+        for part in (samples[rows] for rows in chunks(len(samples))):
+            is_wanted = is_among(part.state, states)
+            part = part.where(is_wanted if stages is None else is_wanted & is_among(part.stage, stages))
+            weights.add(part, rates.at(part) * part.weight)
+        return self._profile(weights, float(intervals.seconds.sum()))
 
     def profile(self, samples: Columns, weight: Array, total: float) -> Profile:
         """`samples` has a process, stack and state; the result adds up to `total`."""
-        result, kept = Profile(), weight > 0
-        if kept.any():
-            is_blocked = samples.state[kept] == ThreadState.BLOCKED
-            # One integer a sample, since finding unique rows is many times slower.
-            packed = (
-                (samples.process[kept].astype(np.int64) << 33)
-                | (samples.stack[kept].astype(np.int64) << 1)
-                | is_blocked
-            )
-            keys, group = np.unique(packed, return_inverse=True)
-            shares = np.bincount(group, weight[kept]) * (total / weight[kept].sum())
-            for key, share in zip(keys.tolist(), shares.tolist(), strict=True):
-                stack, blocked = self.stack(key >> 1 & 0xFFFFFFFF, key >> 33), key & 1
-                result.add(stack, 0 if blocked else share, share if blocked else 0)
+        weights = _Weights()
+        weights.add(samples, weight)
+        return self._profile(weights, total)
+
+    def _profile(self, weights: _Weights, total: float) -> Profile:
+        result, whole = Profile(), sum(weights.totals.values())
+        for (process, number, is_blocked), weight in sorted(weights.totals.items()):
+            share = weight * (total / whole)
+            result.add(self.stack(number, process), 0 if is_blocked else share, share if is_blocked else 0)
         return result
 
     def at_calls(self, stacks: Array, seconds: Array, state: int = ThreadState.ON_CPU) -> Profile:
@@ -163,7 +160,54 @@ class StackBook:
         return self.profile(calls, np.where(stacks > 0, seconds, 0), float(seconds.sum()))
 
 
-def _passed(edges: Array, rate: Array, at: Array) -> tuple[Array, Array]:
-    order = np.argsort(edges)
-    count = np.searchsorted(edges[order], at)
-    return count, np.append(0, np.cumsum(rate[order]))[count]
+class _Weights:
+    """Totals by process, stack and whether it was blocked."""
+
+    def __init__(self) -> None:
+        self.totals: dict[tuple[int, int, int], float] = defaultdict(float)
+
+    def add(self, samples: Columns, weight: Array) -> None:
+        kept = np.flatnonzero(weight > 0)
+        if not len(kept):
+            return
+        process, stack = samples.process[kept].astype(np.int64), samples.stack[kept]
+        first, stacks = int(process.min()), int(stack.max()) + 1
+        keys, sums = sums_by_key(
+            ((process - first) * stacks + stack) * 2 + (samples.state[kept] == ThreadState.BLOCKED), weight[kept]
+        )
+        for key, each in zip(keys.tolist(), sums.tolist(), strict=True):
+            self.totals[first + key // 2 // stacks, key // 2 % stacks, key % 2] += each
+
+
+class _Rates:
+    """The seconds that the intervals charge for each second, at any instant of any process."""
+
+    def __init__(self, intervals: Columns) -> None:
+        # Lay the processes end to end on one axis, so that one search serves them all.
+        self._first, self._last = float(intervals.start.min()) - 1, float(intervals.end.max()) + 1
+        if not is_constant(intervals.process):
+            intervals = intervals[order_by(intervals.process)]
+        rate = intervals.seconds / (intervals.end - intervals.start)
+        start, end = (self._on_axis(times, intervals.process) for times in (intervals.start, intervals.end))
+        self._start, self._end, self._rate = start, end, rate
+        self._are_apart = bool((start[1:] >= end[:-1]).all())
+        if not self._are_apart:
+            self._edges = [_running_total(edges, rate) for edges in (start, end)]
+
+    def at(self, samples: Columns) -> Array:
+        at = self._on_axis(samples.time.clip(self._first, self._last), samples.process)
+        if self._are_apart:
+            interval = count_before(self._start, at) - 1
+            return np.where(at <= take(self._end, interval, -np.inf), self._rate[interval], 0)
+        (opened, opened_rate), (closed, closed_rate) = (
+            (count := count_before(edges, at), so_far[count]) for edges, so_far in self._edges
+        )
+        return np.where(opened > closed, opened_rate - closed_rate, 0)
+
+    def _on_axis(self, times: Array, process: Array) -> Array:
+        return times if not process.any() else times + process * (self._last - self._first)
+
+
+def _running_total(edges: Array, rate: Array) -> tuple[Array, Array]:
+    order = slice(None) if is_sorted(edges) else np.argsort(edges, kind="stable")
+    return edges[order], np.append(0, np.cumsum(rate[order]))

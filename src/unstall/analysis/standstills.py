@@ -10,8 +10,8 @@ from unstall.analysis.job import Job
 from unstall.analysis.stacks import TRAINER, Line, where
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
-from unstall.store.reader import NANOSECOND, ProcessLog
-from unstall.store.tables import BATCHES, USAGE, Activity, Stage
+from unstall.store.reader import NANOSECOND
+from unstall.store.tables import BATCHES, Activity, Stage
 
 # Every live process writes twice a second.
 SILENT_S = 2.5
@@ -49,18 +49,18 @@ class Standstill:
 def stalled_for(trainer: Trainer) -> float | None:
     """Seconds, if it stalled and took no step afterwards."""
     note = _current(trainer)
-    return _last_word(trainer.log) - note.since * NANOSECOND if note and note.is_stalled else None
+    return trainer.log.last_word - note.since * NANOSECOND if note and note.is_stalled else None
 
 
 def standstills(job: Job) -> list[Standstill]:
     """Each rank, followed by its workers."""
     found = []
-    last_words = [(trainer.log.process.host, _last_word(trainer.log)) for trainer in job.trainers]
+    last_words = [(trainer.log.process.host, trainer.log.last_word) for trainer in job.trainers]
     latest = dict(sorted(last_words))
     for trainer in job.trainers:
         now = latest[trainer.log.process.host]
         found.append(_standstill(trainer, TRAINER, None, _current(trainer), now))
-        for loader in trainer.loaders:
+        for loader in trainer.tallies:
             workers = loader.workers[loader.workers.epoch == len(loader.epochs) - 1]
             for process in workers.process[workers.process > TRAINER].tolist():
                 log = trainer.logs[process]
@@ -75,15 +75,11 @@ def _current(trainer: Trainer) -> notes.Standing | None:
     return note if note and note.time * NANOSECOND > trainer.steps.time.max(initial=-np.inf) else None
 
 
-def _last_word(log: ProcessLog) -> float:
-    return float(log.rows(USAGE).time.max(initial=log.origin))
-
-
 def _standstill(
     trainer: Trainer, process: int, loader: str | None, note: notes.Standing | None, now: float
 ) -> Standstill:
     log = trainer.logs[process]
-    who, quiet_s = (trainer.rank, log.process.pid, loader), now - _last_word(log)
+    who, quiet_s = (trainer.rank, log.process.pid, loader), now - log.last_word
     if quiet_s > SILENT_S or note is None:
         doing = ENDED if log.ended else SILENT if quiet_s > SILENT_S else MOVING
         return Standstill(*who, doing, None if doing == MOVING else quiet_s)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import sum_by
 from unstall.analysis.caveats import caveats, is_complete
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
 from unstall.analysis.devices import DeviceSummary, summarise_device
@@ -15,8 +13,7 @@ from unstall.analysis.job import Job
 from unstall.analysis.layers import LayerProfile, LayerSummary, profile_layers
 from unstall.analysis.ledger import Bucket
 from unstall.analysis.lines import bucket_profile
-from unstall.analysis.loader_summary import LoaderSummary, known_sum, summarise_loader
-from unstall.analysis.loaders import delivered_counts
+from unstall.analysis.loader_summary import LoaderSummary, summarise_loader
 from unstall.analysis.loop import usual_steps
 from unstall.analysis.machine import HostUse, ProcessUse, host_use, process_use
 from unstall.analysis.own_cost import OwnCost, own_cost
@@ -77,8 +74,8 @@ def summarise(job: Job) -> Summary:
     trainers, launch = job.trainers, job.launch
     lead = max(trainers, key=lambda trainer: len(trainer.steps))
     detailed = job.ranks_in_detail
-    lost = _mean_by_bucket(trainers, lambda trainer: (trainer.timeline.lost, trainer.thinned.lost))
-    ledger = _mean_by_bucket(trainers, lambda each: (each.timeline.end - each.timeline.start, each.thinned.ledger))
+    lost = _mean_by_bucket([trainer.lost + trainer.thinned.lost for trainer in trainers])
+    ledger = _mean_by_bucket([trainer.ledger + trainer.thinned.ledger for trainer in trainers])
     loop_s = job.loop_s + sum(trainer.thinned.seconds for trainer in trainers) / len(trainers)
     steps = len(lead.steps) + lead.thinned.steps
     launcher = job.monitor_of(lead)
@@ -98,7 +95,7 @@ def summarise(job: Job) -> Summary:
         train_steps=steps - eval_steps,
         eval_steps=eval_steps,
         updates=lead.updates + lead.thinned.updates,
-        pulls=sum(int(loader.delivered.is_outermost.sum()) for loader in lead.loaders) + lead.thinned.pulls,
+        pulls=sum(loader.pulls for loader in lead.tallies) + lead.thinned.pulls,
         startup_s=lead.start - launcher.origin if launcher and launch else None,
         loop_s=loop_s,
         detailed_s=job.loop_s,
@@ -129,26 +126,21 @@ def summarise(job: Job) -> Summary:
     )
 
 
-def delivered_in_loop(trainer: Trainer, column: str) -> int | None:
+def _delivered_in_loop(trainer: Trainer, column: str) -> int | None:
     """Samples or tokens. A loader that feeds another is not counted, unless none feeds the trainer directly."""
-    loaders = [loader for loader in trainer.loaders if not loader.is_inner]
-    loaders = loaders or [loader for loader in trainer.loaders if not loader.pulls.nested.any()]
-    totals = [known_sum(delivered_counts(loader, column)) for loader in loaders]
+    loaders = [loader for loader in trainer.tallies if not loader.is_inner]
+    loaders = loaders or [loader for loader in trainer.tallies if not loader.is_nested]
+    totals = [getattr(loader, column) for loader in loaders]
     return sum(filter(None, totals)) if any(total is not None for total in totals) else None
 
 
 def _rate(job: Job, column: str) -> float | None:
-    counts = [delivered_in_loop(trainer, column) for trainer in job.trainers]
+    counts = [_delivered_in_loop(trainer, column) for trainer in job.trainers]
     return sum(filter(None, counts)) / job.loop_s if any(count is not None for count in counts) else None
 
 
-def _mean_by_bucket(trainers: list[Trainer], seconds: Callable[[Trainer], tuple[Array, Array]]) -> dict[str, float]:
-    """`seconds` gives those of each segment of the timeline, and those of each bucket after it."""
-    totals = np.zeros(len(Bucket))
-    for trainer in trainers:
-        in_detail, thinned = seconds(trainer)
-        totals += sum_by(trainer.timeline.bucket, in_detail, len(Bucket)) + thinned
-    return {bucket.name: float(totals[bucket]) / len(trainers) for bucket in Bucket}
+def _mean_by_bucket(of_each_rank: list[Array]) -> dict[str, float]:
+    return dict(zip(Bucket.__members__, np.mean(of_each_rank, axis=0).tolist(), strict=True))
 
 
 def _hottest(trainers: list[Trainer], bucket: Bucket, ranks: int) -> list[HotLine]:

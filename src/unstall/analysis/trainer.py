@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis import ledger
-from unstall.analysis.arrays import is_among
+from unstall.analysis.arrays import is_among, stretches, sum_by
 from unstall.analysis.batches import join_makers
 from unstall.analysis.calls import charge_calls, outermost_calls
+from unstall.analysis.ledger import SAME_INSTANT_S, Bucket, add_lost_time, build_timeline, time_by_bucket
 from unstall.analysis.loaders import Loader, build_loader, with_losses
 from unstall.analysis.loop import (
     describe_steps,
@@ -20,10 +21,11 @@ from unstall.analysis.loop import (
     widen_to_marks,
     with_probing,
 )
-from unstall.analysis.stacks import TRAINER, StackBook
+from unstall.analysis.stacks import StackBook
+from unstall.analysis.tallies import Tally, is_trained_on, tally
 from unstall.analysis.thinned import Thinned, is_thinned, thinned_after
 from unstall.store import notes, tables
-from unstall.store.columns import Columns
+from unstall.store.columns import Array, Columns, is_sorted
 from unstall.store.format import MARKS
 from unstall.store.reader import NANOSECOND, ProcessLog
 from unstall.store.tables import Activity, Outcome, ThreadState
@@ -37,10 +39,11 @@ class Trainer:
     end: float
     timeline: Columns  # start, end, activity, bucket, lost, gil, backlog
     steps: Columns  # time, start, end, is_eval, lost, is_probed, profiling
-    calls: Columns
+    in_loaders_s: float  # in its calls to them
     updates: int
     has_model: bool
-    loaders: list[Loader]
+    tallies: list[Tally]  # one for each loader
+    get_loaders: Callable[[], list[Loader]]
     stacks: StackBook
     logs: list[ProcessLog]  # its own, then its workers'
 
@@ -49,23 +52,35 @@ class Trainer:
         return self.end - self.start
 
     @functools.cached_property
+    def loaders(self) -> list[Loader]:
+        """In a large job they are read again and kept, so what concerns every rank goes by `tallies`."""
+        return self.get_loaders()
+
+    @functools.cached_property
     def thinned(self) -> Thinned:
         """What came after `end`, if the run reached its cap on disk."""
         return thinned_after(self.log, self.thread, self.end, self.has_model)
 
     @functools.cached_property
-    def lost_s(self) -> float:
-        return float(self.timeline.lost.sum())
+    def ledger(self) -> Array:
+        """Seconds by bucket, as is `lost`."""
+        return time_by_bucket(self.timeline)
 
     @functools.cached_property
+    def lost(self) -> Array:
+        return sum_by(self.timeline.bucket, self.timeline.lost, len(Bucket))
+
+    @property
+    def lost_s(self) -> float:
+        return float(self.lost.sum())
+
+    @property
     def own_lost_s(self) -> float:
         """All but its waits for other ranks."""
-        return float(self.timeline.lost[self.timeline.bucket != ledger.Bucket.peers].sum())
+        return self.lost_s - float(self.lost[Bucket.peers])
 
     def trains_on(self, loader: Loader) -> bool:
-        steps = loader.pulls.step[loader.pulls.step >= 0]
-        # Most, not all: a batch that was read ahead and never used is counted to the next step.
-        return bool(np.sum(~self.steps.is_eval[steps]) * 2 > len(steps))
+        return is_trained_on(loader, self.steps)
 
     @property
     def attempt(self) -> int:
@@ -104,7 +119,7 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
         log.rows(table).sorted_by("start") for table in (tables.EPOCHS, tables.PULLS, tables.TEARDOWNS)
     )
     own_pulls = pulls.where((pulls.thread == thread) & ~pulls.nested)
-    is_own = np.isin(epochs.id, own_pulls.epoch) | (not len(own_pulls) and epochs.thread == thread)
+    is_own = _is_pulled(epochs, own_pulls) | (not len(own_pulls) and epochs.thread == thread)
     marked = log.rows(tables.MARKED_STEPS, thread).time
     loop = widen_to_marks(loop_bounds(marks, steps, epochs[is_own], own_pulls), marked)
     if loop is None:
@@ -113,17 +128,20 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
         loop = loop[0], float(marks.time[-1]) if len(marks) > 1 else loop[1]
     else:  # the loop is over once the device has done its part
         progress = log.rows(tables.DEVICE_PROGRESS, thread)
-        loop = loop[0], float(progress.done[progress.queued <= loop[1] + ledger.SAME_INSTANT_S].max(initial=loop[1]))
+        loop = loop[0], float(progress.done[progress.queued <= loop[1] + SAME_INSTANT_S].max(initial=loop[1]))
     pulls, teardowns = (rows.where((rows.end > loop[0]) & (rows.start < loop[1])) for rows in (pulls, teardowns))
-    epochs = epochs[np.isin(epochs.id, pulls.epoch) | ((epochs.start >= loop[0]) & (epochs.start < loop[1]))]
+    epochs = epochs[_is_pulled(epochs, pulls) | ((epochs.start >= loop[0]) & (epochs.start < loop[1]))]
 
-    makers = join_makers(log, epochs, pulls, worker_logs)
-    stacks = StackBook(makers.logs, thread)
-    timeline = _timeline(log, thread, marks, steps, stacks, loop)
+    timeline = _timeline(log, thread, marks, steps, loop)
+    first, last = np.searchsorted(marks.time, loop)
+    updates = np.count_nonzero(marks.begins[first:last] & (marks.activity[first:last] == Activity.UPDATE))
+    del marks, own_pulls
     calls = charge_calls(outermost_calls(epochs, pulls, teardowns, thread), timeline)
+    in_loaders_s = float((calls.end - calls.start).sum())
     epochs = with_losses(epochs, calls, Activity.ITER)
     pulls = with_losses(pulls, calls, Activity.PULL)
     teardowns = with_losses(teardowns, calls, Activity.TEARDOWN)
+    del calls
 
     steps = describe_steps(steps, timeline, loop)
     if len(marked):
@@ -133,6 +151,8 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
         ends = pulls.end[pulls.is_outermost & (pulls.outcome == Outcome.BATCH)]
         steps = steps_ending_at(ends, np.zeros(len(ends), dtype=bool), timeline, loop)
     steps = with_probing(steps, log.rows(tables.PROBED_STEPS, thread).time, timeline)
+    makers = join_makers(log, epochs, pulls, worker_logs)
+    stacks = StackBook(makers.logs, thread)
     settings = {note.id: note for note in log.notes(notes.Loader)}
     loaders = [
         build_loader(
@@ -141,9 +161,25 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
         for note in settings.values()
         if np.any(epochs.loader == note.id)
     ]
-    in_loop = (marks.time >= loop[0]) & (marks.time < loop[1])
-    updates = int(np.sum(in_loop & marks.begins & (marks.activity == Activity.UPDATE)))
-    return Trainer(log, thread, *loop, timeline, steps, calls, updates, has_model, loaders, stacks, makers.logs)
+    tallies = [tally(loader, steps) for loader in loaders]
+    return Trainer(
+        log,
+        thread,
+        *loop,
+        timeline,
+        steps,
+        in_loaders_s,
+        int(updates),
+        has_model,
+        tallies,
+        lambda: loaders,
+        stacks,
+        makers.logs,
+    )
+
+
+def _is_pulled(epochs: Columns, pulls: Columns) -> Array:
+    return np.isin(epochs.id, pulls.epoch[stretches(pulls.epoch)[0]])
 
 
 def _claim_to_train(log: ProcessLog, thread: int) -> tuple[int, int, int]:
@@ -156,10 +192,10 @@ def _claim_to_train(log: ProcessLog, thread: int) -> tuple[int, int, int]:
 def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
     """A killed or running process may be in the middle of something, which has lasted until its last record."""
     marks = log.marks(thread)
-    time = np.maximum.accumulate(marks.time, out=marks.time)
-    last_word = time.max(initial=log.origin)
+    time = marks.time if is_sorted(marks.time) else np.maximum.accumulate(marks.time)
+    last_word = time[-1:].max(initial=log.origin)
     if not is_thinned(log, thread):
-        last_word = log.rows(tables.USAGE).time.max(initial=last_word)
+        last_word = max(last_word, log.last_word)
     return Columns(
         time=np.append(time, last_word),
         activity=np.append(marks.activity, np.uint8(Activity.OTHER)),
@@ -167,14 +203,12 @@ def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
     )
 
 
-def _timeline(
-    log: ProcessLog, thread: int, marks: Columns, steps: Columns, stacks: StackBook, loop: tuple[float, float]
-) -> Columns:
-    timeline = ledger.build_timeline(marks, steps.time, log.rows(tables.COLLECTIONS).sorted_by("start"), loop)
+def _timeline(log: ProcessLog, thread: int, marks: Columns, steps: Columns, loop: tuple[float, float]) -> Columns:
+    timeline = build_timeline(marks, steps.time, log.rows(tables.COLLECTIONS).sorted_by("start"), loop)
     if not len(steps) and len(log.rows(tables.MARKED_STEPS, thread)):  # the steps' work is of a kind that we cannot see
-        timeline.bucket[timeline.bucket == ledger.Bucket.other] = ledger.Bucket.forward
+        timeline.bucket[timeline.bucket == Bucket.other] = Bucket.forward
     progress = log.rows(tables.DEVICE_PROGRESS, thread) if log.notes(notes.Device) else None
-    samples = stacks.samples
-    gil_waits = samples[(samples.process == TRAINER) & (samples.state == ThreadState.WAITING_FOR_GIL)]
+    samples = log.rows(tables.SAMPLES, thread)
+    gil_waits = samples[samples.state == ThreadState.WAITING_FOR_GIL]
     gaps = np.array([(gap.start, gap.end) for gap in log.notes(notes.Gap)]) * NANOSECOND
-    return ledger.add_lost_time(timeline, progress, gil_waits, gaps)
+    return add_lost_time(timeline, progress, gil_waits, gaps)

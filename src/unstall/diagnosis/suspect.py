@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among
 from unstall.analysis.ledger import LOADING, Bucket
 from unstall.analysis.lines import wait_profile
 from unstall.analysis.stacks import Profile, where
@@ -118,7 +117,7 @@ def question_loaders(inquiry: Inquiry, causes: Sequence[Callable[[Suspect], Iter
     total = sum(loader.lost_s for loader in trainer.loaders)
     if total < SMALLEST_SHARE * trainer.loop_s:
         return
-    unclaimed = float(inquiry.claim(inquiry.unclaimed * is_among(trainer.timeline.bucket, LOADING)).lost.sum())
+    unclaimed = float(inquiry.claim_bucket(*LOADING).lost.sum())
     replay = Replay(inquiry.job, trainer)
     fixed = _Fixed(replay.recorded)
     suspects = [

@@ -11,6 +11,19 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+def constant(value: float, count: int, dtype: type = np.int64) -> Array:
+    """A column that takes no memory, and cannot be written to."""
+    return np.ndarray(count, dtype, np.array(value, dtype).tobytes(), strides=(0,))
+
+
+def is_constant(column: Array) -> bool:
+    return column.strides == (0,) and len(column) > 0
+
+
+def is_sorted(column: Array) -> bool:
+    return bool((column[:-1] <= column[1:]).all())
+
+
 class Columns:
     def __init__(self, **columns: Array) -> None:
         vars(self).update(columns)
@@ -24,7 +37,7 @@ class Columns:
     def __getitem__(self, rows: Array | slice) -> Columns:
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = np.flatnonzero(rows)  # or the mask would be searched again for each column
-        return Columns(**{name: column[rows] for name, column in vars(self).items()})
+        return Columns(**{name: _chosen(column, rows) for name, column in vars(self).items()})
 
     def where(self, mask: Array) -> Columns:
         """As indexing, but with no copy if every row is kept: the result must not be written to."""
@@ -36,7 +49,15 @@ class Columns:
 
     def sorted_by(self, name: str) -> Columns:
         column = vars(self)[name]
-        return self if np.all(column[:-1] <= column[1:]) else self[np.argsort(column, kind="stable")]
+        return self if is_sorted(column) else self[np.argsort(column, kind="stable")]
+
+    def sort_by(self, name: str) -> None:
+        """In place and a column at a time, so that a large table is never held twice."""
+        columns = vars(self)
+        if not is_sorted(columns[name]):
+            order = np.argsort(columns[name], kind="stable")
+            for each in columns:
+                columns[each] = _chosen(columns[each], order)
 
     @staticmethod
     def join(parts: Iterable[Columns]) -> Columns:
@@ -44,3 +65,9 @@ class Columns:
         if not rest:
             return first
         return Columns(**{name: np.concatenate([vars(part)[name] for part in (first, *rest)]) for name in vars(first)})
+
+
+def _chosen(column: Array, rows: Array | slice) -> Array:
+    if is_constant(column) and isinstance(rows, np.ndarray):
+        return constant(column[0], len(rows), column.dtype.type)
+    return column[rows]

@@ -14,7 +14,7 @@ from unstall.errors import UnstallError
 from unstall.store import format as fmt
 from unstall.store import notes, tables
 from unstall.store.columns import Array
-from unstall.store.reader import ProcessLog, Recording, parse
+from unstall.store.reader import ProcessLog, Recording
 
 CHUNK_BYTES = 8 << 20
 # Rows that later ones refer to, or that have no time, are kept by number.
@@ -26,8 +26,6 @@ _REFERRED_TO = (tables.EPOCHS.kind,)
 class FollowedLog(ProcessLog):
     newest: float = -math.inf  # the last instant at which it began or ended something
     forgotten: Counter[int] = field(default_factory=Counter)  # rows, by table
-    _header: bytes = b""
-    _unfinished: bytes = b""
 
     def read_chunk(self) -> bool:
         """Whether there was anything new."""
@@ -39,21 +37,17 @@ class FollowedLog(ProcessLog):
                 new = file.read(CHUNK_BYTES)
         except OSError:
             return False  # a network file system may answer next time
-        self.size += len(new)
-        data = self._unfinished + new
-        if not self._header and len(data) >= fmt.FILE_HEADER.size:
-            self._header, data = data[: fmt.FILE_HEADER.size], data[fmt.FILE_HEADER.size :]
-        whole = _whole_blocks(data) if self._header else 0
-        self._unfinished = data[whole:]
-        if self._header and new:
-            self._absorb(parse(self._header + data[:whole], self.name))
+        self.feed(new)
+        if new:
+            times = [self.rows(tables.MARKED_STEPS).time, *(self.marks(each).time for each in self.threads(fmt.MARKS))]
+            self.newest = max(float(each.max(initial=self.newest)) for each in times)
         return bool(new)
 
     def forget_before(self, instant: float) -> None:
-        for kind, by_thread in self._payloads.items():
-            for thread in by_thread:
-                data, (count, old) = self._bytes(kind, thread), self._count_old(kind, thread, instant)
-                by_thread[thread] = [memoryview(data[len(data) // max(1, count) * old :])]
+        for kind, by_thread in self._pieces.items():
+            for thread, pieces in by_thread.items():
+                data, (count, old) = b"".join(map(bytes, pieces)), self._count_old(kind, thread, instant)
+                pieces[:] = [data[len(data) // max(1, count) * old :]]
                 self.forgotten[kind] += old
 
     def _count_old(self, kind: int, thread: int, instant: float) -> tuple[int, int]:
@@ -68,18 +62,6 @@ class FollowedLog(ProcessLog):
             return len(rows), max(0, len(rows) - _KEPT_ROWS)
         old = _leading_before(getattr(rows, instants[-1]), instant)
         return len(rows), min(old, len(rows) - 1) if table is tables.BATCHES else old  # it tells how a stream ended
-
-    def _absorb(self, piece: ProcessLog) -> None:
-        self.origin, self.ended = piece.origin, piece.ended
-        if piece.damage:
-            self.damage = f"{self.name} is damaged or is no recording; only what comes before the fault was read."
-        for kind, found in piece._notes.items():
-            self._notes[kind] += found
-        for number, by_thread in piece._payloads.items():
-            for thread, payloads in by_thread.items():
-                self._payloads[number].setdefault(thread, []).extend(payloads)
-        times = [piece.rows(tables.MARKED_STEPS).time, *(piece.marks(each).time for each in piece.threads(fmt.MARKS))]
-        self.newest = max(float(each.max(initial=self.newest)) for each in times)
 
 
 class Follower:
@@ -150,20 +132,6 @@ class Follower:
             if (log.process.host, log.process.pid) not in needed:
                 self._gone.add(name)
                 del self._logs[name]
-
-
-def _whole_blocks(data: bytes) -> int:
-    """The length of the leading blocks that have been written to their end."""
-    offset = 0
-    while offset + fmt.BLOCK_HEADER.size <= len(data):
-        length: int = fmt.BLOCK_HEADER.unpack_from(data, offset)[-1]
-        if length > fmt.MAX_PAYLOAD:
-            return len(data)  # for the reader to call damaged
-        end = offset + fmt.BLOCK_HEADER.size + length + fmt.CHECKSUM.size
-        if end > len(data):
-            break
-        offset = end
-    return offset
 
 
 def _leading_before(times: Array, instant: float) -> int:

@@ -25,6 +25,7 @@ NOTES = 1
 MARKS = 2
 
 # A mark is one unsigned 64-bit integer: nanoseconds since the origin, BEGINS, the activity.
+MARK_SIZE = 8
 MARK_SHIFT = 8
 BEGINS = 0x80
 

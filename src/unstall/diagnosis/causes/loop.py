@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import ratio, sum_by
+from unstall.analysis.arrays import count_before, ratio, sum_by
 from unstall.analysis.ledger import Bucket
 from unstall.analysis.lines import checkpoint_profile
-from unstall.analysis.stacks import TRAINER, Line, Profile
+from unstall.analysis.stacks import Line, Profile
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.inquiry import Inquiry
@@ -27,7 +27,7 @@ _SAVING_CALL = re.compile(r"\b(pickle|cloudpickle|dill|joblib)\.dump\(|\b(np|num
 def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
     trainer = inquiry.trainer
     in_savers = inquiry.claim_bucket(Bucket.checkpoint)
-    around = inquiry.claim(inquiry.unclaimed * _share_spent_saving(trainer))
+    around = inquiry.claim(_seconds_saving(inquiry))
     saving = Columns.join([in_savers, around])
     if not len(saving):
         return
@@ -46,16 +46,18 @@ def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
     )
 
 
-def _share_spent_saving(trainer: Trainer) -> Array:
+def _seconds_saving(inquiry: Inquiry) -> Array:
     """For each segment of loop code. Frameworks do much around torch.save, and some scripts save without it."""
-    timeline, samples = trainer.timeline, trainer.stacks.samples
-    samples = samples[(samples.process == TRAINER) & (samples.time >= trainer.start) & (samples.time < trainer.end)]
-    segment = np.searchsorted(timeline.start, samples.time, side="right") - 1
-    in_loop_code = timeline.bucket[segment] == Bucket.other
-    samples, segment = samples[in_loop_code], segment[in_loop_code]
+    trainer, seconds = inquiry.trainer, np.zeros(len(inquiry.unclaimed))
+    timeline, samples = trainer.timeline, trainer.stacks.own
     saving = [number for number in np.unique(samples.stack).tolist() if any(map(_saves, trainer.stacks.stack(number)))]
-    weights = (samples.weight * np.isin(samples.stack, saving), samples.weight)
-    return ratio(*(sum_by(segment, weight, len(timeline)) for weight in weights))
+    if saving:
+        samples = samples[(samples.time >= trainer.start) & (samples.time < trainer.end)]
+        segments, segment = np.unique(count_before(timeline.start, samples.time, or_at=True) - 1, return_inverse=True)
+        weights = (samples.weight * np.isin(samples.stack, saving), samples.weight)
+        share = ratio(*(sum_by(segment, weight, len(segments)) for weight in weights))
+        seconds[segments] = inquiry.unclaimed[segments] * share * (timeline.bucket[segments] == Bucket.other)
+    return seconds
 
 
 def _saves(line: Line) -> bool:
@@ -95,7 +97,7 @@ def _trend(trainer: Trainer, code: Columns) -> Iterator[str]:
     count = len(trainer.steps)
     if count < STEPS_FOR_A_TREND:
         return
-    by_step = sum_by(np.searchsorted(trainer.steps.end, code.start).clip(max=count - 1), code.lost, count)
+    by_step = sum_by(count_before(trainer.steps.end, code.start).clip(max=count - 1), code.lost, count)
     quarters = [float(part.mean()) for part in np.array_split(by_step, 4)]
     if quarters == sorted(quarters) and quarters[-1] > GROWTH_WORTH_SAYING * quarters[0]:
         yield (

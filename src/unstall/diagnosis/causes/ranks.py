@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among, sum_by
+from unstall.analysis.arrays import count_before, is_among, sum_by
 from unstall.analysis.job import Job
-from unstall.analysis.ledger import USEFUL, by_bucket
-from unstall.analysis.loaders import delivered_counts
+from unstall.analysis.ledger import USEFUL
 from unstall.analysis.rounds import Rounds
 from unstall.analysis.stacks import Profile
 from unstall.analysis.trainer import Trainer
@@ -48,8 +47,7 @@ def slow_rank(job: Job) -> Iterator[tuple[Claim, list[int]]]:
 
 
 def _steady(job: Job, worst: Trainer, typical: Trainer, slow: list[Trainer], lost: float) -> Claim:
-    ledgers = [by_bucket(each.timeline, each.timeline.end - each.timeline.start) for each in (worst, typical)]
-    phase = max((bucket.name for bucket in USEFUL), key=lambda name: ledgers[0][name] - ledgers[1][name])
+    phase = max(USEFUL, key=lambda bucket: worst.ledger[bucket] - typical.ledger[bucket]).name
     updates = len(job.rounds.last)
     evidence = [
         f"Rank {worst.rank} computes for {duration((worst.loop_s - worst.lost_s) / updates)} an update, and rank "
@@ -97,10 +95,9 @@ def _about_lengths(rounds: Rounds) -> Iterator[str]:
     """Whether a rank is late when its batches are larger."""
     sizes = np.zeros(rounds.busy.shape)
     for row, trainer in enumerate(rounds.trainers):
-        for loader in trainer.loaders:
-            used_at = trainer.steps.time[loader.delivered.step.clip(max=len(trainer.steps) - 1)]
-            nbytes = delivered_counts(loader, "nbytes").clip(min=0)
-            sizes[row] += sum_by(np.searchsorted(rounds.ends[row], used_at), nbytes, len(rounds.last) + 1)[:-1]
+        used_in = count_before(rounds.ends[row], trainer.steps.time)
+        for loader in trainer.tallies:
+            sizes[row] += sum_by(used_in, loader.step_bytes, len(rounds.last) + 1)[:-1]
     larger, slower = ((table - table.mean(axis=0)).ravel() for table in (sizes, rounds.busy))
     if larger.any() and slower.any() and np.corrcoef(larger, slower)[0, 1] >= STRONG_CORRELATION:
         yield f"Over {counted(len(rounds.last), 'update')}, the late rank is the one with the larger batch."

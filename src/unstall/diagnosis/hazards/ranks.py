@@ -18,8 +18,8 @@ def uneven_ranks(job: Job) -> Iterator[Hazard]:
         return
     by_loader = defaultdict(list)
     for trainer in job.trainers:
-        for place, loader in enumerate(trainer.loaders):
-            if trainer.trains_on(loader):
+        for place, loader in enumerate(trainer.tallies):
+            if loader.is_trained_on:
                 by_loader[place, loader.name].append((trainer.rank, loader.epochs))
     for (_, name), ranks in by_loader.items():
         epochs = min(len(rows) for _, rows in ranks)

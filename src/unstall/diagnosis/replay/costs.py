@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import max_by, median, ratio, sum_by
-from unstall.analysis.batches import batch_key
+from unstall.analysis.arrays import joint_key, max_by, median, ratio, sum_by
 from unstall.analysis.loaders import Loader
 from unstall.analysis.storage import crowding_of
 from unstall.diagnosis.replay.handoff import Handoff
@@ -197,6 +196,6 @@ def _is_uneven(loader: Loader) -> bool:
         return False
     made = loader.made
     most = max_by(made.epoch, made.seq + 1.0, len(loader.epochs))[ends.epoch]
-    _, first = np.unique(batch_key(ends.epoch, ends.worker), return_index=True)
+    _, first = np.unique(joint_key(ends.epoch, ends.worker), return_index=True)
     is_early = ends.seq[first] + 1 < _IDLE_SHARE * most[first]
     return len(np.unique(ends.epoch[first][is_early])) * 2 >= len(np.unique(ends.epoch))

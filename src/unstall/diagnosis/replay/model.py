@@ -77,8 +77,8 @@ class Replay:
 
     @functools.cached_property
     def host(self) -> HostWork:
-        use, calls = self.processors.use, self.trainer.calls
-        outside = self.own_s - float((calls.end - calls.start).sum())
+        use = self.processors.use
+        outside = self.own_s - self.trainer.in_loaders_s
         loaders = [loader for loader in self.trainer.loaders if not loader.is_inner]
         in_pulls = sum(float(np.nansum(loader.pulls.cpu)) for loader in loaders)
         in_iter = sum(float((loader.epochs.end - loader.epochs.start).sum()) for loader in loaders)

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from unstall.analysis.arrays import sum_by, take
+from unstall.analysis.arrays import known_sum, sum_by, take
 from unstall.analysis.batches import tag_counts
-from unstall.analysis.loader_summary import known_sum, settings_of
+from unstall.analysis.loader_summary import settings_of
 from unstall.analysis.loaders import Loader, delivered_counts
 from unstall.analysis.stacks import TRAINER, StackBook
 from unstall.analysis.statistics import distribution, outlier_threshold

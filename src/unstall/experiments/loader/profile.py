@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unstall.analysis.arrays import known_sum
 from unstall.analysis.devices import own_gpu
 from unstall.analysis.gpus import GpuUse, gpu_use
 from unstall.analysis.job import Job, analyse
-from unstall.analysis.loader_summary import known_sum
 from unstall.analysis.loaders import Loader, delivered_counts
 from unstall.analysis.statistics import Distribution, distribution
 from unstall.analysis.trainer import Trainer

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from unstall.analysis.arrays import stretches
 from unstall.analysis.job import Job
 from unstall.analysis.lost_stacks import lost_stacks
-from unstall.analysis.slices import stretches
 from unstall.analysis.stacks import TRAINER, Line, Stack
 from unstall.analysis.trainer import Trainer
 from unstall.render.files import write_text

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import ratio
+from unstall.analysis.arrays import ratio, stretches
 from unstall.analysis.job import Job
 from unstall.analysis.job_clock import JobClock
 from unstall.analysis.ledger import Bucket
@@ -16,7 +16,6 @@ from unstall.analysis.slices import (
     highest_in_slices,
     lost_in_slices,
     round_ends,
-    stretches,
 )
 from unstall.analysis.trainer import Trainer
 from unstall.render.html.figures import (
