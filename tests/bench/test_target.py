@@ -196,4 +196,8 @@ def test_the_scripts_python_needs_nothing_of_ours_installed(project, monkeypatch
     (project / "site").mkdir()
     (project / "site/torch.py").touch()
     env = {**os.environ, "PYTHONPATH": str(project / "site")}
+    with pytest.raises(UnstallError, match="has no numpy"):
+        run_task(Target(factory="builtins:list"), "task:look", {}, env=env)
+
+    (project / "site/numpy.py").touch()
     assert run_task(Target(factory="builtins:list"), "task:look", {}, env=env)["python"] == python

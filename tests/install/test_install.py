@@ -57,10 +57,15 @@ def test_installed_alone_it_records_a_script_of_another_environment(work, wheel,
         "import torch\nmodel = torch.nn.Linear(1, 1)\n"
         "for x in torch.utils.data.DataLoader(torch.ones(9, 1), num_workers=1):\n    model(x).backward()\n"
     )
-    assert "probe failed" not in call(alone / "unstall", "run", "train.py", cwd=work, path=with_torch).stderr
+    said = call(alone / "unstall", "run", "train.py", cwd=work, path=with_torch).stderr
+    assert "probe failed" not in said
+    assert f"under {with_torch / 'python'}" in said
+    assert "Waiting" in next(work.glob(".unstall/*/report.html")).read_text()
     report = json.loads(call(alone / "unstall", "report", "--json", cwd=work).stdout)
     assert (report["steps"], report["loaders"][0]["workers"][0]["batches"]) == (9, 9)
     assert "torch" not in call(alone / "pip", "list", cwd=work).stdout
+    demo = subprocess.run([alone / "unstall", "demo"], cwd=work, capture_output=True, text=True)
+    assert (demo.stdout, "`demo` extra" in demo.stderr) == ("", True)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

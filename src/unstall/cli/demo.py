@@ -26,13 +26,14 @@ def demo(
       unstall demo
     """
     from unstall.api.runs import compare
-    from unstall.experiments.demo.workload import write_project
+    from unstall.experiments.demo.workload import check_requirements, write_project
     from unstall.render.compare import comparison_text
     from unstall.render.console import plain, show, unbroken
     from unstall.render.report import print_verdict
     from unstall.render.whatif import prediction_text
     from unstall.store import folders
 
+    check_requirements()
     if out is not None and out.is_dir() and any(out.iterdir()):
         raise UnstallError(f"{out} is not empty, and the demo writes a train.py of its own: name a new folder.")
     folder = folders.claim(out)
@@ -64,7 +65,7 @@ def _record(script: Path, out: Path, settings: list[str]) -> Run:
 
     _type("run", "--out", str(out), *_flags(settings), str(script))
     if code := launch(script_command([str(script)]), Options(str(folders.claim(out).absolute()), settings=settings)):
-        raise UnstallError(f"The demo's script ended with status {code}. It needs unstall's `demo` extra.")
+        raise UnstallError(f"The demo's script ended with status {code}: its error is above.")
     return Run(out)
 
 

@@ -108,6 +108,8 @@ def run(
         check_writable(html)
     folder = folders.claim(out)
     tell(f"recording to {folder}")
+    if not is_command and command[0] != sys.executable:
+        tell(f"running the script under {command[0]}, the python on PATH")
     code = launch(command, dataclasses.replace(options, folder=str(folder.absolute())), lambda: _print_hang(folder))
     try:
         if _speaks_for_the_job(folder):

@@ -39,6 +39,7 @@ def tune(
     from unstall.render.json import to_json
     from unstall.render.progress import progress_bar
     from unstall.render.tune import tuning_text
+    from unstall.wording import duration
 
     if earlier is not None and step_ms is not None:
         raise UnstallError("--from and --step-ms both give the step's length: keep one.")
@@ -49,7 +50,8 @@ def tune(
     step = launch.step_of_run(earlier) if earlier else Step(step_ms) if step_ms else None
     if subject.script:
         how_far = "its first training batch" if step else f"{REAL_STEPS} training steps or its first save"
-        tell(f"{subject.name} runs once, up to {how_far}; then only its loader runs, for about {budget} at most.")
+        limit = duration(budget_s)
+        tell(f"{subject.name} runs once, up to {how_far}; then only its loader runs, for about {limit} at most.")
     with progress_bar(sys.stderr, "Measuring") as on_progress:
         tuning = launch.tune(subject, Request("", step, budget_s, batches, keep_order), on_progress, pick)
     if as_json:

@@ -90,6 +90,8 @@ def main() -> NoReturn:
     target = request["target"]
     if importlib.util.find_spec("torch") is None:
         session.fail(f"{sys.executable} has no torch. Activate the environment that you train in.")
+    if importlib.util.find_spec("numpy") is None:
+        session.fail(f"{sys.executable} has no numpy, which this measurement needs: install it there.")
     session.takeover.install()
     if request["prepare"] is not None:
         pkgutil.resolve_name(request["prepare"])(request["options"], session.takeover)

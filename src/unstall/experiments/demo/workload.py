@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import shutil
 from pathlib import Path
 
@@ -14,12 +15,15 @@ WIDTH, HEIGHT = 640, 480
 _CORNERS = {"circle": 48, "square": 4, "triangle": 3}
 
 
+def check_requirements() -> None:
+    if not all(map(importlib.util.find_spec, ("torch", "PIL"))):
+        raise UnstallError("The demo needs torch and Pillow: install unstall with its `demo` extra.")
+
+
 def write_project(folder: Path, photos: int = PHOTOS) -> Path:
     """Returns the script. It is copied out of the package, so that its lines count as the user's."""
-    try:
-        from PIL import Image, ImageDraw
-    except ImportError:
-        raise UnstallError("The demo needs torch and Pillow: install unstall with its `demo` extra.") from None
+    from PIL import Image, ImageDraw
+
     random = np.random.default_rng(0)
     grain = random.integers(0, 96, (2 * HEIGHT, 2 * WIDTH, 3), dtype=np.uint8)
     for number in range(photos):
