@@ -83,13 +83,30 @@ def test_writes_that_hang(tmp_path, monkeypatch):
     assert unstall.load(tmp_path).report().steps == 5
 
 
+def test_a_kill_of_the_whole_job_loses_at_most_its_last_second(tmp_path):
+    a_second, done = 100, 245  # steps, which a busy machine only makes longer
+
+    def job(_):
+        model = torch.nn.Linear(1, 1)
+        for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(999, 1), num_workers=1), 1):
+            model(batch).sum().backward()
+            time.sleep(1 / a_second)
+            if step == done:
+                os.killpg(os.getpid(), signal.SIGKILL)
+
+    assert Forked(tmp_path, job).finish() == (-signal.SIGKILL, None)
+    report = unstall.load(tmp_path).report()
+    assert done - a_second <= report.steps <= done
+    assert sum(len(log.rows(tables.BATCHES)) for log in read_run(tmp_path).logs) >= done - a_second
+    assert not report.complete
+
+
 def test_a_killed_trainer_has_written_without_being_asked(tmp_path):
     job = Forked(tmp_path, lambda _: train(lambda step: step == 4 and threading.Event().wait(), workers=0))
     wait_until(lambda: steps_on_disk(tmp_path) == 5)
     job.process.kill()
     assert job.finish() == (-signal.SIGKILL, None)
     assert unstall.load(tmp_path).report().steps == 5
-    assert session.FLUSH_INTERVAL_S < 1
 
 
 def test_a_killed_worker_is_torchs_error_as_ever(tmp_path):

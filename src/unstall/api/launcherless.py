@@ -28,7 +28,7 @@ def is_set(switch: str) -> bool:
 
 @contextlib.contextmanager
 def monitored_recording(options: Options) -> Iterator[None]:
-    with monitoring(options.folder, os.getpid()), recording(options):
+    with monitoring(options, os.getpid()), recording(options):
         yield
 
 
@@ -50,7 +50,7 @@ def _record_until_exit() -> None:
     options = Options(str(folder), layers=is_set(LAYERS_SWITCH), memory=is_set(MEMORY_SWITCH))
     is_first = job is None or os.environ.get("LOCAL_RANK", "0") == "0"
     if is_first:
-        stack.enter_context(monitoring(str(folder), os.getpid()))
+        stack.enter_context(monitoring(options, os.getpid()))
     os.environ.update(options.variables(os.environ))
     recorder = install(options)
 

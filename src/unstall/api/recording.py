@@ -15,6 +15,7 @@ from unstall.capture.probes.monitor import MONITOR_VARIABLE
 from unstall.errors import UnstallError
 from unstall.settings import parse_settings
 from unstall.store import folders
+from unstall.store.thinning import DEFAULT_CAP, MB
 
 _handed_out: set[Path] = set()
 
@@ -29,10 +30,11 @@ def record(
     depth: int | None = None,
     leaves: Sequence[str | type] = (),
     probes: Mapping[str, str] | None = None,
+    max_disk: int = DEFAULT_CAP // MB,
 ) -> Iterator[Run]:
     """Record the training inside the `with` block, into `out` or a new folder under `.unstall/`.
 
-    The keywords are the options of `unstall run`: `leaves` is `--leaf`, and `probes` is `--probe`.
+    The keywords are the options of `unstall run`: `leaves` is `--leaf`, `probes` is `--probe`, and `max_disk` is in MB.
     """
     leaves = [leaves] if isinstance(leaves, str | type) else leaves
     options = Options(
@@ -43,6 +45,7 @@ def record(
         depth=depth,
         leaves=[leaf if isinstance(leaf, str) else leaf.__name__ for leaf in leaves],
         probes=dict(probes or {}),
+        max_disk=_in_bytes(max_disk),
     )
     folder = folders.claim(None if out is None else Path(out)).absolute()
     with monitored_recording(dataclasses.replace(options, folder=str(folder))):
@@ -50,15 +53,23 @@ def record(
 
 
 def environment(
-    out: str | os.PathLike[str], *, settings: Sequence[str] = (), layers: bool = False, memory: bool = False
+    out: str | os.PathLike[str],
+    *,
+    settings: Sequence[str] = (),
+    layers: bool = False,
+    memory: bool = False,
+    max_disk: int = DEFAULT_CAP // MB,
 ) -> dict[str, str]:
     """The variables that make a Python record into `out`, for Ray's runtime environment or Spark's executors.
 
-    Each host needs unstall at the same path as this one, and makes the folder if it has none. `settings` is `--set`.
+    Each host needs unstall at the same path as this one, and makes the folder if it has none.
+    `settings` is `--set`, and `max_disk` is in MB.
     """
     folder = Path(out).absolute()
     parsed = parse_settings([settings] if isinstance(settings, str) else settings)
-    options = Options(str(folder), settings=list(map(str, parsed)), layers=layers, memory=memory)
+    options = Options(
+        str(folder), settings=list(map(str, parsed)), layers=layers, memory=memory, max_disk=_in_bytes(max_disk)
+    )
     if folder not in _handed_out and str(folder) != os.environ.get(RUN_VARIABLE):
         if folder.is_file() or folders.is_run(folder):
             raise UnstallError(f"{folder} is a file or already holds another job's run: choose a new folder.")
@@ -66,3 +77,9 @@ def environment(
             folders.claim(folder)
     _handed_out.add(folder)
     return {**options.variables(os.environ), MONITOR_VARIABLE: "1"}
+
+
+def _in_bytes(max_disk: object) -> int:
+    if not isinstance(max_disk, int):
+        raise UnstallError(f"max_disk takes a whole number of MB, not {max_disk!r}.")
+    return max_disk * MB

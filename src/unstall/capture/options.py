@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from unstall.errors import UnstallError
 from unstall.store.format import MAX_FILE
-from unstall.store.thinning import DEFAULT_CAP, SMALLEST_CAP
+from unstall.store.thinning import DEFAULT_CAP, MB, SMALLEST_CAP
 
 NAMED_PROBES = ("embedding", "blocks", "head")
 RUN_VARIABLE = "UNSTALL_RUN"
@@ -57,7 +57,7 @@ class Options:
                     f"--{name.replace('_', '-')} must be a whole number from {smallest} up, not {value}."
                 )
         if not isinstance(self.max_disk, int) or not SMALLEST_CAP <= self.max_disk <= MAX_FILE:
-            limits = f"{SMALLEST_CAP // 10**6} MB to {MAX_FILE // 10**9} GB"
+            limits = f"{SMALLEST_CAP // MB} MB to {MAX_FILE // 10**9} GB"
             raise UnstallError(f"--max-disk must be from {limits}, not {self.max_disk} bytes.")
         for name, module in self.probes.items():
             if name not in NAMED_PROBES or not module:

@@ -14,9 +14,8 @@ import typer
 from unstall.cli.options import Force, Settings, check_positive, parse_time, trace_options
 from unstall.cli.pages import PAGE_NAME, GpuHourCost
 from unstall.errors import UnstallError
-from unstall.store.thinning import DEFAULT_CAP
+from unstall.store.thinning import DEFAULT_CAP, MB
 
-_MB = 1_000_000
 _PEERS_FINISH_S = 2
 
 
@@ -36,7 +35,7 @@ def run(
     ] = None,
     max_disk: Annotated[
         int, typer.Option(metavar="MB", help="The most that each host writes. Past it, only totals are kept.")
-    ] = DEFAULT_CAP // _MB,
+    ] = DEFAULT_CAP // MB,
     hang_after: Annotated[
         str | None, typer.Option(metavar="TIME", help="The shortest pause that can count as a hang (15s).")
     ] = None,
@@ -92,7 +91,7 @@ def run(
         seconds=None if time is None else parse_time(time, "--for"),
         settings=changes,
         force=force,
-        max_disk=max_disk * _MB,
+        max_disk=max_disk * MB,
         hang_after=None if hang_after is None else parse_time(hang_after, "--hang-after"),
         memory=memory or is_set(MEMORY_SWITCH),
         layers=layers or is_set(LAYERS_SWITCH),

@@ -9,8 +9,9 @@ from unstall.store import format as fmt
 from unstall.store import tables
 from unstall.store.folding import Fold
 
-DEFAULT_CAP = 500_000_000  # bytes for each host
-SMALLEST_CAP = 10_000_000  # so that one flush is small beside it
+MB = 1_000_000  # the unit in which users give the cap
+DEFAULT_CAP = 500 * MB  # for each host
+SMALLEST_CAP = 10 * MB  # so that one flush is small beside it
 DETAIL_SHARE = 0.7
 # Afterwards each file may grow by this share of its size, so that together they stay under the cap.
 _GROWTH = 0.3

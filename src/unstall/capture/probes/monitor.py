@@ -13,7 +13,7 @@ from typing import Any
 
 from unstall.capture.guard import Probe
 from unstall.capture.identity import launcher_in, this_rank
-from unstall.capture.options import BOOT_FOLDER, OPTIONS_VARIABLE, RUN_VARIABLE
+from unstall.capture.options import BOOT_FOLDER, OPTIONS_VARIABLE, RUN_VARIABLE, Options
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import Track
 
@@ -26,28 +26,28 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     if os.environ.get(MONITOR_VARIABLE):
         with contextlib.suppress(OSError):  # the first write then fails, and says why
             os.makedirs(recorder.options.folder, exist_ok=True)
-        recorder.watch_steps(probe, lambda _: _HostMonitor(recorder.options.folder, probe))
+        recorder.watch_steps(probe, lambda _: _HostMonitor(recorder.options, probe))
 
 
 class _HostMonitor:
     """Every trainer makes one at its first step, and the first of each host to claim the seat runs the monitor."""
 
-    def __init__(self, folder: str, probe: Probe) -> None:
+    def __init__(self, options: Options, probe: Probe) -> None:
         self._running = contextlib.ExitStack()
         self._pid = os.getpid()
-        self._starting = threading.Thread(target=probe.guarded(self._start), args=(folder,), daemon=True)
+        self._starting = threading.Thread(target=probe.guarded(self._start), args=(options,), daemon=True)
         self._starting.start()
 
-    def _start(self, folder: str) -> None:
+    def _start(self, options: Options) -> None:
         rank = this_rank()
         has_siblings = (rank is not None and rank.world_size > 1) or launcher_in(os.environ) == "Ray"
-        seat = os.path.join(folder, f"monitor-{platform.node()}-{rank.attempt if rank else 0}")
+        seat = os.path.join(options.folder, f"monitor-{platform.node()}-{rank.attempt if rank else 0}")
         try:
             open(seat, "x").close()
         except FileExistsError:
             return
         self._running.callback(os.remove, seat)
-        self._running.enter_context(monitoring(folder, os.getppid() if has_siblings else self._pid))
+        self._running.enter_context(monitoring(options, os.getppid() if has_siblings else self._pid))
 
     def step_begins(self, _track: Track, _evaluating: bool, /) -> None:
         """The monitor keeps its own time."""
@@ -59,13 +59,13 @@ class _HostMonitor:
 
 
 @contextlib.contextmanager
-def monitoring(folder: str, root: int) -> Iterator[None]:
+def monitoring(options: Options, root: int) -> Iterator[None]:
     """Samples this host, and the processes from `root` down, for the length of the block."""
     environment = {name: value for name, value in os.environ.items() if name not in (RUN_VARIABLE, OPTIONS_VARIABLE)}
     environment["PYTHONPATH"] = os.pathsep.join([*filter(None, sys.path), _HOLDS_OUR_PACKAGE])
     try:
         monitor = subprocess.Popen(
-            [sys.executable, "-m", "unstall.monitor", folder, str(root)],
+            [sys.executable, "-m", "unstall.monitor", options.folder, str(root), str(options.max_disk)],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
