@@ -70,7 +70,8 @@ def test_installed_alone_it_records_a_script_of_another_environment(work, wheel,
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs(work, wheel, with_torch, source):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    # Older releases of pip refuse a git URL that has no host.
+    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri().replace('://', '://localhost', 1)}"
     call(with_torch / "pip", "install", "--quiet", TORCH, f"unstall[demo] @ {url}", cwd=work)
     try:
         assert "$ unstall compare" in call(with_torch / "unstall", "demo", cwd=work).stdout

@@ -33,7 +33,7 @@ def bench_document(result: BenchResult) -> dict[str, Any]:
         }
         for at, advice in enumerate(result.advice)
     ]
-    run = {"epochs": result.request.epochs, "warmup": result.request.warmup, "cores": result.cores}
+    run = {"epochs": result.request.epochs, "warmup_batches": result.request.warmup, "cores": result.cores}
     return {"data": asdict(result.data), **run, **sweep[0], "sweep": sweep}
 
 
