@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from unstall.analysis import arrays
-from unstall.store.columns import Columns, constant
+from unstall.store.columns import Columns, constant, selected
 
 SIZES = [0, 1, 9, 3000, 70_001]
 
@@ -67,3 +67,16 @@ def test_a_constant_column_stays_one_and_takes_no_memory():
     rows = Columns(time=np.array([3.0, 1, 2]), thread=constant(7, 3)).sorted_by("time")[np.array([True, False, True])]
     assert (rows.time.tolist(), rows.thread.tolist(), rows.thread.strides) == ([1, 3], [7, 7], (0,))
     assert arrays.take(rows.thread, np.array([0, -1, 2]), -1).tolist() == [7, -1, -1]
+
+
+def test_the_growth_of_many_totals_is_that_of_each(random):
+    group, times, totals = random.integers(0, 200, 600), random.random(600), random.integers(-1, 9, 600)
+    rows = Columns(group=group, time=times, total=totals).sorted_by("time")
+    each = [arrays.growth(own.time, own.total, 0.2, 0.7) for own in (rows[rows.group == n] for n in range(200))]
+    np.testing.assert_allclose(arrays.growth_by(group, times, totals, 200, 0.2, 0.7), np.array(each, dtype=float))
+
+
+def test_a_selection_is_like_the_rows_themselves():
+    rows = selected(Columns(a=np.arange(4), b=np.arange(4) * 2), np.array([True, False, True, True]))
+    assert (len(rows), rows.b.tolist(), rows[rows.a > 0].b.tolist(), rows[:1].a.tolist()) == (3, [0, 4, 6], [4, 6], [0])
+    assert Columns.join([rows, rows.replace(a=rows.b)]).a.tolist() == [0, 2, 3, 0, 4, 6]

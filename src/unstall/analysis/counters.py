@@ -46,4 +46,4 @@ def _last_rows(log: ProcessLog, table: Table) -> Iterator[tuple[str, dict[str, f
     if log.threads(table.kind):
         rows, names = log.rows(table)[::-1], log.names()
         for number, last in zip(*np.unique(rows.name, return_index=True), strict=True):
-            yield names.get(number, ""), {column: float(values[last]) for column, values in vars(rows).items()}
+            yield names.get(number, ""), {column: float(values[last]) for column, values in rows.by_name().items()}

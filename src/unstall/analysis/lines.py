@@ -18,21 +18,29 @@ _MAKING = {"sampling": Stage.FETCH, "collating": Stage.COLLATE}
 
 def bucket_profile(trainer: Trainer, bucket: Bucket) -> Profile:
     if bucket in USEFUL:
-        return gil_holders(trainer, float(trainer.timeline.gil[segments_in(trainer.timeline, bucket)].sum()))
+        return gil_holders(trainer, float(trainer.lost_to_gil[bucket]))
     if bucket in LOADING:
         at_boundary = bucket == Bucket.epoch_boundary
         return Profile(_loader_profile(trainer, loader, at_boundary) for loader in trainer.loaders)
-    timeline, rows = trainer.timeline, segments_in(trainer.timeline, bucket)
-    segments = Columns(
-        start=timeline.start[rows], end=timeline.end[rows], lost=timeline.lost[rows] - timeline.gil[rows]
-    )
+    timeline = trainer.timeline
+    if bucket not in (Bucket.gc, Bucket.compile, Bucket.checkpoint):
+        samples = trainer.sampled.where(is_among(timeline.bucket[trainer.sampled.segment], (bucket,)))
+        seconds = timeline.lost[samples.segment] - timeline.gil[samples.segment]
+        return segment_profile(trainer, samples, seconds, float(trainer.lost[bucket] - trainer.lost_to_gil[bucket]))
+    segments = timeline[segments_in(timeline, bucket)]
+    segments = segments.replace(lost=segments.lost - segments.gil)
     if bucket == Bucket.gc:
         return collection_profile(trainer, segments)
     if bucket == Bucket.compile:  # its stacks are too deep for a sample to reach the user's line
         return call_profile(trainer, segments, Activity.COMPILE)
-    if bucket == Bucket.checkpoint:
-        return checkpoint_profile(trainer, segments)
-    return trainer.stacks.spread(segments.start, segments.end, segments.lost)
+    return checkpoint_profile(trainer, segments)
+
+
+def segment_profile(trainer: Trainer, samples: Columns, seconds: Array, total: float) -> Profile:
+    """As `StackBook.spread` over segments, but it looks only at those with `samples`, which lost these `seconds`."""
+    lasted = trainer.timeline.end[samples.segment] - trainer.timeline.start[samples.segment]
+    weight = ratio(seconds, lasted) * samples.weight * is_among(samples.state, _ANY_STATE)
+    return trainer.stacks.profile(samples, weight, total)
 
 
 def collection_profile(trainer: Trainer, segments: Columns) -> Profile:

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import count_before, find, find_rows, max_by, place_in_group, ratio, sum_by, take
+from unstall.analysis.arrays import (
+    chunks,
+    count_before,
+    find,
+    find_rows,
+    max_by,
+    order_by,
+    place_in_group,
+    ratio,
+    sum_by,
+    take,
+)
 from unstall.analysis.batches import Makers
 from unstall.analysis.stacks import TRAINER, Stack
 from unstall.store import notes
-from unstall.store.columns import Array, Columns
+from unstall.store.columns import Array, Columns, is_sorted, selected
 from unstall.store.tables import UNKNOWN, Outcome
 
 # The parts of a pull's duration. They add up to it.
@@ -39,13 +51,13 @@ class Loader:
     def lost_s(self) -> float:
         return float(self.epochs.lost.sum() + self.pulls.lost.sum() + self.teardowns.lost.sum())
 
-    @property
+    @functools.cached_property
     def made(self) -> Columns:
-        return self.batches.where(self.batches.outcome == Outcome.BATCH)
+        return selected(self.batches, self.batches.outcome == Outcome.BATCH)
 
-    @property
+    @functools.cached_property
     def delivered(self) -> Columns:
-        return self.pulls.where(self.pulls.outcome == Outcome.BATCH)
+        return selected(self.pulls, self.pulls.outcome == Outcome.BATCH)
 
     @property
     def queued_share(self) -> float:
@@ -55,8 +67,11 @@ class Loader:
 
     def lost_in(self, part: str) -> Array:
         """Each pull's lost time, shared out as its duration was."""
-        pulls = self.pulls
-        return ratio(getattr(pulls, part) * pulls.lost, pulls.end - pulls.start)
+        return np.asarray(getattr(self.pulls, part) * self._lost_share)
+
+    @functools.cached_property
+    def _lost_share(self) -> Array:
+        return ratio(self.pulls.lost, self.pulls.end - self.pulls.start)
 
 
 def with_losses(rows: Columns, calls: Columns, activity: int) -> Columns:
@@ -80,6 +95,8 @@ def build_loader(
     makers: Makers,
     step_times: Array,
 ) -> Loader:
+    """Its pulls lack WAIT_PARTS until `with_wait_parts`."""
+
     def own(rows: Columns) -> Columns:
         epoch = find(epochs.id, rows.epoch)
         return rows.replace(epoch=epoch).where(epoch >= 0)
@@ -94,8 +111,8 @@ def build_loader(
         last_pull=np.fmax(max_by(pulls.epoch, pulls.end, len(epochs)), epochs.end),
     )
     step = np.full(len(pulls), -1)
-    step[is_batch] = _steps_using(pulls.where(is_batch), epochs, step_times)
-    pulls = pulls.replace(step=step, **_split_waits(pulls, epochs, batches, workers, teardowns))
+    step[is_batch] = _steps_using(selected(pulls, is_batch), epochs, step_times)
+    pulls = pulls.replace(step=step)
     return Loader(settings, created_at, epochs, pulls, batches, workers, teardowns, not pulls.is_outermost.any())
 
 
@@ -103,7 +120,7 @@ def _steps_using(pulls: Columns, epochs: Columns, step_times: Array) -> Array:
     """The next step to begin; but batches that were read ahead queue up, and each goes to a step of its own."""
     following = count_before(step_times, pulls.end)
     apart = pulls.epoch * (len(step_times) + len(pulls) + 1)  # so that the running maximum restarts in each epoch
-    order = np.argsort(pulls.epoch, kind="stable")
+    order = slice(None) if is_sorted(pulls.epoch) else order_by(pulls.epoch)
     queued = np.empty(len(pulls), dtype=np.int64)
     queued[order] = np.maximum.accumulate((following - pulls.place + apart)[order])
     queued += pulls.place - apart
@@ -114,6 +131,11 @@ def _steps_using(pulls: Columns, epochs: Columns, step_times: Array) -> Array:
     is_read_ahead = overrun <= np.where(epochs.ran_out, 0, epochs.batches // 3)
     step = np.where(is_read_ahead[pulls.epoch], queued, following)
     return np.where(step < len(step_times), step, -1)
+
+
+def with_wait_parts(loader: Loader) -> Loader:
+    parts = _split_waits(loader.pulls, loader.epochs, loader.batches, loader.workers, loader.teardowns)
+    return dataclasses.replace(loader, pulls=loader.pulls.replace(**parts))
 
 
 def _split_waits(
@@ -173,12 +195,19 @@ def _worker_busy_during(pulls: Columns, batches: Columns) -> Array:
     # The processes are laid end to end on one axis.
     origin = min(fetches.start.min(), pulls.start.min())
     span = max(fetches.end.max(), pulls.end.max()) - origin + 1
-    fetches = fetches[np.lexsort((fetches.start, fetches.process))]
-    running = np.nan_to_num(fetches.end - fetches.start - fetches.blocked)
-    edges = (np.column_stack([fetches.start, fetches.end]) - origin + (fetches.process * span)[:, None]).ravel()
-    so_far = np.column_stack([np.cumsum(running) - running, np.cumsum(running)]).ravel()
-    before, after = (np.interp(time - origin + process * span, edges, so_far) for time in (made_at, pulls.end))
-    return np.asarray(after - before)
+    fetches, order = fetches[order_by(fetches.process)], order_by(process)  # each process's are in order of time
+    running = np.nan_to_num(fetches.end - fetches.start - fetches.blocked, copy=False)
+    edges, so_far = np.empty((2, 2 * len(fetches)))
+    edges[::2], edges[1::2] = (times - origin + fetches.process * span for times in (fetches.start, fetches.end))
+    so_far[1::2] = np.cumsum(running)
+    so_far[::2] = so_far[1::2] - running
+    busy = np.empty(len(pulls))
+    for rows in (order[part] for part in chunks(len(pulls))):
+        before, after = (
+            np.interp(at[rows] - origin + process[rows] * span, edges, so_far) for at in (made_at, pulls.end)
+        )
+        busy[rows] = after - before
+    return busy
 
 
 def delivered_counts(loader: Loader, column: str = "samples") -> Array:

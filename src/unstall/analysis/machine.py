@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import growth
+from unstall.analysis.arrays import growth, growth_by, max_by
 from unstall.analysis.job import Job
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.columns import Array
-from unstall.store.reader import ProcessLog
+from unstall.store.reader import ProcessLog, rows_of
 from unstall.store.tables import HOST, PROCESSES, STOLEN, USAGE
 
 NOTICEABLE_STEAL = 0.05
@@ -86,12 +87,11 @@ def host_use(job: Job, trainer: Trainer) -> HostUse:
 
 def cores_used(logs: list[ProcessLog], trainer: Trainer) -> float:
     """By these processes' own account, which misses none that was short-lived."""
-    seconds = 0.0
-    for log in logs:
-        usage = log.rows(USAGE).sorted_by("time")
-        seconds += growth(usage.time, usage.cpu, trainer.start, trainer.end) or 0
-        if len(usage) and log.notes(notes.Worker) and trainer.start < log.origin < trainer.end:
-            seconds += usage.cpu[0]  # before its first record
+    usage = rows_of(logs, USAGE)
+    seconds = np.nansum(growth_by(usage.process, usage.time, usage.cpu, len(logs), trainer.start, trainer.end))
+    is_new = np.array([bool(log.notes(notes.Worker)) and trainer.start < log.origin < trainer.end for log in logs])
+    before_first_record = -max_by(usage.process, -usage.cpu, len(logs))
+    seconds += np.nansum(before_first_record[is_new])
     # No record can cover a worker's last moments, in which the system frees its memory.
     for loader in trainer.loaders:
         lasted = (loader.teardowns.end - loader.teardowns.start).clip(max=_LONGEST_EXIT_S)
@@ -113,16 +113,22 @@ def process_use(job: Job, trainer: Trainer) -> list[ProcessUse]:
         return []
     roles = process_roles(job, monitor)
     rows = monitor.rows(PROCESSES)
-    rows = rows[(rows.time >= trainer.start) & (rows.time <= trainer.end)].sorted_by("pid")
-    pids, firsts = np.unique(rows.pid, return_index=True)
+    rows = rows[(rows.time >= trainer.start) & (rows.time <= trainer.end)]
+    pids, process = np.unique(rows.pid, return_inverse=True)
+    private, anonymous = (max_by(process, nbytes, len(pids)).tolist() for nbytes in (rows.private, rows.anonymous))
+    cpu, read = (
+        [
+            None if math.isnan(rise) else max(0.0, rise) / trainer.loop_s
+            for rise in growth_by(process, rows.time, totals, len(pids), trainer.start, trainer.end).tolist()
+        ]
+        for totals in (rows.cpu, rows.read)
+    )
     uses = []
-    for pid, first, last in zip(pids.tolist(), firsts, [*firsts[1:], len(rows)], strict=False):
-        own = rows[first:last]
+    for number, pid in enumerate(pids.tolist()):
         role = roles.get(pid, "")
         # A forked worker's anonymous memory is mostly its parent's.
-        memory = own.private.max() if role == "worker" else max(own.private.max(), own.anonymous.max())
-        cpu, read = (_rate(own.time, totals, trainer) for totals in (own.cpu, own.read))
-        uses.append(ProcessUse(pid, role, cpu, int(memory) if memory >= 0 else None, read))
+        memory = private[number] if role == "worker" else max(private[number], anonymous[number])
+        uses.append(ProcessUse(pid, role, cpu[number], int(memory) if memory >= 0 else None, read[number]))
     return sorted(uses, key=lambda use: -(use.cpu_cores or 0))
 
 

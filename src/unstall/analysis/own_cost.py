@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from unstall.analysis.arrays import growth, median
+from unstall.analysis.arrays import growth_by, median, without_nan
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import profiling_s
 from unstall.analysis.trainer import Trainer
+from unstall.store.reader import rows_of
 from unstall.store.tables import HOOK_TIMES, USAGE
 
 
@@ -23,11 +24,13 @@ class OwnCost:
 
 def own_cost(job: Job, trainer: Trainer) -> OwnCost:
     a_step, profiling = median(trainer.log.rows(HOOK_TIMES, trainer.thread).took), profiling_s(trainer.timeline)
-    usages = (log.rows(USAGE).sorted_by("time") for log in trainer.logs)
-    known = [s for rows in usages if (s := growth(rows.time, rows.own_cpu, trainer.start, trainer.end)) is not None]
+    usage = rows_of(trainer.logs, USAGE)
+    known = without_nan(
+        growth_by(usage.process, usage.time, usage.own_cpu, len(trainer.logs), trainer.start, trainer.end)
+    )
     return OwnCost(
         None if a_step is None else a_step * 1e6,
         None if a_step is None else (a_step * len(trainer.steps) + profiling) / trainer.loop_s,
-        max(0.0, sum(known)) / trainer.loop_s if known else None,
+        max(0.0, float(known.sum())) / trainer.loop_s if len(known) else None,
         sum(log.size for log in job.recording.logs),
     )

@@ -136,6 +136,8 @@ class StackBook:
             return Profile()
         rates, weights = _Rates(intervals), _Weights()
         for part in (samples[rows] for rows in chunks(len(samples))):
+            if not rates.reach(part):
+                continue
             is_wanted = is_among(part.state, states)
             part = part.where(is_wanted if stages is None else is_wanted & is_among(part.stage, stages))
             weights.add(part, rates.at(part) * part.weight)
@@ -193,6 +195,12 @@ class _Rates:
         self._are_apart = bool((start[1:] >= end[:-1]).all())
         if not self._are_apart:
             self._edges = [_running_total(edges, rate) for edges in (start, end)]
+
+    def reach(self, samples: Columns) -> bool:
+        """False if it is quickly seen that no interval holds any of these, which are in order of process."""
+        times = np.array([samples.time.min(), samples.time.max()]).clip(self._first, self._last)
+        low, high = self._on_axis(times, samples.process[[0, -1]])
+        return not self._are_apart or bool(np.searchsorted(self._end, low) < np.searchsorted(self._start, high))
 
     def at(self, samples: Columns) -> Array:
         at = self._on_axis(samples.time.clip(self._first, self._last), samples.process)

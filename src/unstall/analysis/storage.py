@@ -125,9 +125,11 @@ def _opens_per_sample(made: Columns, reads: dict[int, Columns]) -> float | None:
 def crowding_of(loader: Loader) -> Crowding:
     """A saturated store answers faster whenever fewer workers ask: at an epoch's very first read, and at its end."""
     rows = loader.batches
-    wall, company = rows.end - rows.start, _company(rows)
-    is_read = (rows.samples > 0) & (rows.blocked > wall / 2)
-    usual = float(np.median(company[is_read])) if is_read.sum() >= _FEWEST_READS else 0
+    is_read = (rows.samples > 0) & (rows.blocked > (rows.end - rows.start) / 2)
+    if is_read.sum() < _FEWEST_READS:
+        return Crowding(np.ones(len(rows)), None)
+    company = _company(rows)
+    usual = float(np.median(company[is_read]))
     if usual < 1.5:
         return Crowding(company, None)
     order = np.lexsort((rows.start, rows.epoch))

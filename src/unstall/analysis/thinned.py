@@ -39,7 +39,7 @@ def thinned_after(log: ProcessLog, thread: int, end: float, has_model: bool) -> 
     rows = log.rows(tables.FOLDED, thread)
     if not len(rows) or rows.until[-1] <= end:
         return Thinned()
-    row = {name: column[-1].item() for name, column in vars(rows).items()}
+    row = {name: column[-1].item() for name, column in rows.by_name().items()}
     ledger, lost = _by_bucket(), _by_bucket()
     for slot in range(FOLDED_SLOTS):
         bucket = Bucket.gc if slot == PAUSED else bucket_of(slot)

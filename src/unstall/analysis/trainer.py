@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among, stretches, sum_by
+from unstall.analysis.arrays import count_before, is_among, stretches, sum_by
 from unstall.analysis.batches import join_makers
 from unstall.analysis.calls import charge_calls, outermost_calls
 from unstall.analysis.ledger import SAME_INSTANT_S, Bucket, add_lost_time, build_timeline, time_by_bucket
-from unstall.analysis.loaders import Loader, build_loader, with_losses
+from unstall.analysis.loaders import Loader, build_loader, with_losses, with_wait_parts
 from unstall.analysis.loop import (
     describe_steps,
     loop_bounds,
@@ -70,6 +70,10 @@ class Trainer:
     def lost(self) -> Array:
         return sum_by(self.timeline.bucket, self.timeline.lost, len(Bucket))
 
+    @functools.cached_property
+    def lost_to_gil(self) -> Array:
+        return sum_by(self.timeline.bucket, self.timeline.gil, len(Bucket))
+
     @property
     def lost_s(self) -> float:
         return float(self.lost.sum())
@@ -78,6 +82,13 @@ class Trainer:
     def own_lost_s(self) -> float:
         """All but its waits for other ranks."""
         return self.lost_s - float(self.lost[Bucket.peers])
+
+    @functools.cached_property
+    def sampled(self) -> Columns:
+        """The training thread's samples in the loop, each with the `segment` of the timeline that it fell in."""
+        samples = self.stacks.own
+        samples = samples.where((samples.time > self.start) & (samples.time <= self.end))
+        return samples.replace(segment=count_before(self.timeline.start, samples.time) - 1)
 
     def trains_on(self, loader: Loader) -> bool:
         return is_trained_on(loader, self.steps)
@@ -172,7 +183,7 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
         int(updates),
         has_model,
         tallies,
-        lambda: loaders,
+        lambda: list(map(with_wait_parts, loaders)),
         stacks,
         makers.logs,
     )
@@ -193,6 +204,8 @@ def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
     """A killed or running process may be in the middle of something, which has lasted until its last record."""
     marks = log.marks(thread)
     time = marks.time if is_sorted(marks.time) else np.maximum.accumulate(marks.time)
+    if len(marks) > 1 and marks.activity[-1] == Activity.OTHER:
+        return marks.replace(time=time)
     last_word = time[-1:].max(initial=log.origin)
     if not is_thinned(log, thread):
         last_word = max(last_word, log.last_word)

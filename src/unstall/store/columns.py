@@ -37,7 +37,10 @@ class Columns:
     def __getitem__(self, rows: Array | slice) -> Columns:
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = np.flatnonzero(rows)  # or the mask would be searched again for each column
-        return Columns(**{name: _chosen(column, rows) for name, column in vars(self).items()})
+        return Columns(**{name: _chosen(column, rows) for name, column in self.by_name().items()})
+
+    def by_name(self) -> dict[str, Array]:
+        return vars(self)
 
     def where(self, mask: Array) -> Columns:
         """As indexing, but with no copy if every row is kept: the result must not be written to."""
@@ -45,10 +48,10 @@ class Columns:
 
     def replace(self, **columns: Array) -> Columns:
         """The same rows, with these columns added or replaced."""
-        return Columns(**{**vars(self), **columns})
+        return Columns(**{**self.by_name(), **columns})
 
     def sorted_by(self, name: str) -> Columns:
-        column = vars(self)[name]
+        column = getattr(self, name)
         return self if is_sorted(column) else self[np.argsort(column, kind="stable")]
 
     def sort_by(self, name: str) -> None:
@@ -64,7 +67,35 @@ class Columns:
         first, *rest = parts
         if not rest:
             return first
-        return Columns(**{name: np.concatenate([vars(part)[name] for part in (first, *rest)]) for name in vars(first)})
+        return Columns(
+            **{name: np.concatenate([getattr(part, name) for part in (first, *rest)]) for name in first.by_name()}
+        )
+
+
+class Selection(Columns):
+    """Some rows of a wide table. A column is copied whenever it is asked for, and none is kept."""
+
+    def __init__(self, source: Columns, rows: Array) -> None:
+        self._source, self._rows = source, rows
+
+    def __getattr__(self, name: str) -> Array:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _chosen(getattr(self._source, name), self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Array | slice) -> Columns:
+        return self._source[self._rows[rows]]
+
+    def by_name(self) -> dict[str, Array]:
+        return self._source[self._rows].by_name()
+
+
+def selected(source: Columns, mask: Array) -> Columns:
+    """As `source.where(mask)`, for when few of the columns will be read."""
+    return source if mask.all() else Selection(source, np.flatnonzero(mask))
 
 
 def _chosen(column: Array, rows: Array | slice) -> Array:

@@ -70,6 +70,7 @@ def _chunks(pieces: Sequence[Piece], dtype: np.dtype[Any]) -> Iterator[tuple[sli
             held, done, size = [], done + len(raw), 0
 
 
+@functools.lru_cache(maxsize=4096)  # workers write much the same frames and stacks
 def decode_note(line: bytes) -> notes.Note | None:
     """The note on this line, or None if it is of a kind that a later release added."""
     try:

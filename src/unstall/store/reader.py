@@ -16,7 +16,7 @@ import numpy as np
 from unstall.errors import UnstallError
 from unstall.store import decoding, notes, tables
 from unstall.store import format as fmt
-from unstall.store.blocks import CHUNK_BYTES, Damage, Piece, Scan, joined, left_on_disk
+from unstall.store.blocks import CHUNK_BYTES, Blocks, Chunk, Damage, LeftOnDisk, Piece, joined
 from unstall.store.columns import Columns, constant
 from unstall.store.folders import check_is_run
 from unstall.store.tables import Table
@@ -81,26 +81,17 @@ class ProcessLog:
     def marks(self, thread: int) -> Columns:
         return decoding.decode_marks(self._pieces_of(fmt.MARKS, thread), self.origin)
 
-    def feed(self, new: bytes) -> None:
+    def feed(self, new: bytes | memoryview) -> None:
         """Takes the file's next bytes, which may end anywhere."""
         self.size += len(new)
-        data = self._unfinished + new
+        data = bytearray().join([self._unfinished, new])
         if not self._taken:
             data = self._after_header(data)
         if self._taken:
-            scan = Scan(data, self._take, self._admit)
-            for (kind, thread), spans in scan.spans.items():
-                is_left = self.is_on_disk and kind in _BULKY
-                piece = left_on_disk(self.name, self._taken, spans) if is_left else joined(data, spans)
-                self._pieces[kind][thread].append(piece)
-            self._taken, data = self._taken + scan.length, data[scan.length :]
-            if scan.damage:
-                self.damage = (
-                    f"{self.name} is damaged at byte {self._taken} ({scan.damage}); only what comes before was read."
-                )
-        self._unfinished = b"" if self.damage else data
+            data = data[self._take_blocks(Blocks(data)) :]
+        self._unfinished = b"" if self.damage else bytes(data)
 
-    def _after_header(self, data: bytes) -> bytes:
+    def _after_header(self, data: bytearray) -> bytearray:
         if not fmt.MAGIC.startswith(data[: len(fmt.MAGIC)]):
             self.damage = f"{self.name} is not an unstall recording."
         elif len(data) >= fmt.FILE_HEADER.size:
@@ -112,6 +103,30 @@ class ProcessLog:
                 )
             self.origin, self._taken = origin * NANOSECOND, fmt.FILE_HEADER.size
         return data[self._taken :]
+
+    def _take_blocks(self, blocks: Blocks) -> int:
+        for block, kind, thread, payload in blocks.landmarks():
+            try:
+                if payload is None:
+                    self._admit(kind, thread)
+                else:
+                    self._take(kind, payload)
+            except Damage as damage:
+                blocks.end_before(block, str(damage))
+                break
+        chunk = Chunk(self.name, self._taken, blocks.length)
+        for kind, thread, spans in blocks.rows():
+            is_left = self.is_on_disk and kind in _BULKY
+            piece = (
+                LeftOnDisk(chunk, spans, int((spans[1] - spans[0]).sum())) if is_left else joined(blocks.data, spans)
+            )
+            self._pieces[kind][thread].append(piece)
+        self._taken += blocks.length
+        if blocks.damage:
+            self.damage = (
+                f"{self.name} is damaged at byte {self._taken} ({blocks.damage}); only what comes before was read."
+            )
+        return blocks.length
 
     def _take(self, kind: int, payload: bytes) -> None:
         if kind == fmt.END:
@@ -155,7 +170,8 @@ def read_run(folder: Path, *of_other_hosts: Path) -> Recording:
         check_is_run(each)
         paths = {path.name: path for path in each.glob(f"*{fmt.SUFFIX}")} | paths
     is_large = sum(map(_size, paths.values())) > LARGEST_HELD_BYTES
-    logs = [_read_file(paths[name], is_large) for name in sorted(paths)]
+    buffer = memoryview(bytearray(CHUNK_BYTES))  # one for all, since fresh memory costs more than filling it
+    logs = [_read_file(paths[name], is_large, buffer) for name in sorted(paths)]
     damage = [log.damage for log in logs if log.damage]
     usable = [log for log in logs if log.notes(notes.Process)]
     if damage and not usable:
@@ -169,7 +185,7 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _read_file(path: Path, leave_on_disk: bool) -> ProcessLog:
+def _read_file(path: Path, leave_on_disk: bool, buffer: memoryview) -> ProcessLog:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -179,8 +195,8 @@ def _read_file(path: Path, leave_on_disk: bool) -> ProcessLog:
         # The program may change its working folder before it asks for the rest.
         log = ProcessLog(os.path.abspath(path) if leave_on_disk else str(path), is_on_disk=leave_on_disk)
         with path.open("rb") as file:
-            while not log.damage and (chunk := file.read(min(CHUNK_BYTES, status.st_size - log.size))):
-                log.feed(chunk)
+            while not log.damage and (count := file.readinto(buffer[: status.st_size - log.size])):
+                log.feed(buffer[:count])
         log.size = status.st_size
         return log
     except OSError as error:

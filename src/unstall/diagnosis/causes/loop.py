@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import count_before, ratio, sum_by
+from unstall.analysis.arrays import is_among, ratio, sum_by
 from unstall.analysis.ledger import Bucket
-from unstall.analysis.lines import checkpoint_profile
+from unstall.analysis.lines import checkpoint_profile, segment_profile
 from unstall.analysis.stacks import Line, Profile
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Claim, Fix
@@ -49,11 +49,10 @@ def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
 def _seconds_saving(inquiry: Inquiry) -> Array:
     """For each segment of loop code. Frameworks do much around torch.save, and some scripts save without it."""
     trainer, seconds = inquiry.trainer, np.zeros(len(inquiry.unclaimed))
-    timeline, samples = trainer.timeline, trainer.stacks.own
+    timeline, samples = trainer.timeline, trainer.sampled
     saving = [number for number in np.unique(samples.stack).tolist() if any(map(_saves, trainer.stacks.stack(number)))]
     if saving:
-        samples = samples[(samples.time >= trainer.start) & (samples.time < trainer.end)]
-        segments, segment = np.unique(count_before(timeline.start, samples.time, or_at=True) - 1, return_inverse=True)
+        segments, segment = np.unique(samples.segment, return_inverse=True)
         weights = (samples.weight * np.isin(samples.stack, saving), samples.weight)
         share = ratio(*(sum_by(segment, weight, len(segments)) for weight in weights))
         seconds[segments] = inquiry.unclaimed[segments] * share * (timeline.bucket[segments] == Bucket.other)
@@ -68,9 +67,13 @@ def loop_code(inquiry: Inquiry) -> Iterator[Claim]:
     trainer = inquiry.trainer
     if not trainer.has_model:  # then this code is the work itself
         return
-    code = inquiry.claim_bucket(Bucket.other)
-    profile = trainer.stacks.spread(code.start, code.end, code.lost)
-    lost, hottest = float(code.lost.sum()), profile.hottest()
+    # Half of all segments are loop code, so they are summed where they stand, and not taken out by `claim_bucket`.
+    is_code = is_among(trainer.timeline.bucket, (Bucket.other,))
+    quarters, samples = _by_quarter(inquiry, is_code), trainer.sampled.where(is_code[trainer.sampled.segment])
+    lost = sum(seconds for seconds, _ in quarters)
+    profile = segment_profile(trainer, samples, inquiry.unclaimed[samples.segment], lost)
+    inquiry.unclaimed *= ~is_code
+    hottest = profile.hottest()
     evidence = [f"{duration(lost / len(trainer.steps))} a step is spent outside the loader and the model."]
     removable = hottest[0].lost_s if hottest else lost
     fix = "Do it every so many steps, or move it to a worker."
@@ -88,17 +91,24 @@ def loop_code(inquiry: Inquiry) -> Iterator[Claim]:
         "Code in the loop runs while the model waits",
         lost,
         profile,
-        [*evidence, *_trend(trainer, code)],
+        [*evidence, *_trend(trainer, quarters)],
         Fix(fix, inquiry.gain_from_removing(removable)),
     )
 
 
-def _trend(trainer: Trainer, code: Columns) -> Iterator[str]:
-    count = len(trainer.steps)
-    if count < STEPS_FOR_A_TREND:
+def _by_quarter(inquiry: Inquiry, is_code: Array) -> list[tuple[float, int]]:
+    """The unclaimed seconds of these segments in each quarter of the steps, and how many steps that is."""
+    timeline, ends = inquiry.trainer.timeline, inquiry.trainer.steps.end
+    steps = [len(part) for part in np.array_split(ends, 4)]
+    firsts = np.maximum.accumulate(np.searchsorted(timeline.start, ends[np.cumsum(steps)[:-1] - 1], side="right"))
+    parts = zip(np.split(inquiry.unclaimed, firsts), np.split(is_code, firsts), steps, strict=True)
+    return [(float(np.einsum("i,i", seconds, chosen)), count) for seconds, chosen, count in parts]
+
+
+def _trend(trainer: Trainer, by_quarter: list[tuple[float, int]]) -> Iterator[str]:
+    if len(trainer.steps) < STEPS_FOR_A_TREND:
         return
-    by_step = sum_by(count_before(trainer.steps.end, code.start).clip(max=count - 1), code.lost, count)
-    quarters = [float(part.mean()) for part in np.array_split(by_step, 4)]
+    quarters = [seconds / steps for seconds, steps in by_quarter]
     if quarters == sorted(quarters) and quarters[-1] > GROWTH_WORTH_SAYING * quarters[0]:
         yield (
             f"It grows, from {duration(quarters[0])} a step in the first quarter of the run to "
