@@ -18,7 +18,7 @@ from support.recordings import Process, Trainer, at, save
 from unstall.analysis.recent import recent_job, steps_so_far
 from unstall.api.metrics import Meter
 from unstall.diagnosis.report import make_report
-from unstall.render.live import moments, show_lines
+from unstall.render.live import show_lines, views
 from unstall.render.watch import screen, status_line
 from unstall.store import follow, notes, tables
 from unstall.store.follow import Follower
@@ -46,7 +46,7 @@ class Running:
         self.now += seconds
 
     def watched(self, window_s=2, every_s=1):
-        return moments(Follower(self.folder, window_s), every_s, lambda: self.now, self.sleep)
+        return views(Follower(self.folder, window_s), every_s, lambda: self.now, self.sleep)
 
 
 @pytest.fixture
@@ -54,9 +54,9 @@ def job(tmp_path):
     return Running(tmp_path)
 
 
-def text_of(moment, height=24):
+def text_of(view, height=24):
     console = Console(file=io.StringIO(), width=80)
-    for part in screen(moment, ascii_only=False, height=height):
+    for part in screen(view, ascii_only=False, height=height):
         console.print(part)
     return console.file.getvalue()
 
@@ -79,13 +79,13 @@ def test_the_view_is_of_the_window_and_the_step_count_of_the_whole_run(job):
     job.train(300, wait_ms=30)
     before = next(watched).report
     job.train(300, logging_ms=10)
-    moment = next(watched)
+    view = next(watched)
     assert (before.waiting_share, before.lost["input"] / before.loop_s) == pytest.approx((0.75, 0.75), abs=0.01)
-    assert (moment.report.steps_per_s, moment.report.loop_s) == pytest.approx((50, 2), rel=0.02)
-    assert moment.report.lost["epoch_boundary"] == 0
-    assert [(each.cause, each.where.line) for each in moment.report.findings] == [("loop_code", 40)]
-    assert "Step 600: 50" in text_of(moment)
-    assert "train.py:40" in text_of(moment)
+    assert (view.report.steps_per_s, view.report.loop_s) == pytest.approx((50, 2), rel=0.02)
+    assert view.report.lost["epoch_boundary"] == 0
+    assert [(each.cause, each.where.line) for each in view.report.findings] == [("loop_code", 40)]
+    assert "Step 600: 50" in text_of(view)
+    assert "train.py:40" in text_of(view)
 
 
 def test_memory_stays_flat_however_long_the_run(tmp_path):
@@ -106,7 +106,7 @@ def test_plain_lines_from_before_the_first_step_to_the_end(job):
         ]
     )
     out = io.StringIO()
-    show_lines(moments(Follower(job.folder, 2), 1, lambda: 0, lambda _: next(script)()), out)
+    show_lines(views(Follower(job.folder, 2), 1, lambda: 0, lambda _: next(script)()), out)
     lines = [line.partition(" ")[2] for line in out.getvalue().splitlines()]
     assert [line.split(";")[0][:10] for line in lines[1:]] == [
         *("step 100", "Finding: C", "step 200", "step 500", "No finding", "step 500"),
@@ -137,7 +137,7 @@ def test_it_goes_on_until_the_launcher_has_ended(job):
     assert not next(watched).has_ended
     launcher.writer.note(notes.Exit(0, at(5000)))
     launcher.writer.flush()
-    assert [moment.has_ended for moment in watched] == [True]
+    assert [view.has_ended for view in watched] == [True]
 
 
 def test_a_window_that_holds_no_step_says_so(job):
@@ -162,7 +162,7 @@ def test_many_ranks_and_workers_fit_80_columns_and_the_telling_ones_are_kept(tmp
     ranks = [
         Loading([90 if rank == 21 else 5] * 40, workers=3, rank=(rank, 32)).build(100 + 9 * rank) for rank in range(32)
     ]
-    lines = text_of(next(moments(Follower(save(tmp_path / "run", *ranks), 60), 1)), height=30).splitlines()
+    lines = text_of(next(views(Follower(save(tmp_path / "run", *ranks), 60), 1)), height=30).splitlines()
     assert len(lines) <= 30
     assert max(map(cell_len, lines)) <= 80
     assert any(line.split()[:3] == ["21", "host", "40"] for line in lines)

@@ -28,8 +28,8 @@ def demo(
     from unstall.api.runs import compare
     from unstall.experiments.demo.workload import check_requirements, write_project
     from unstall.render.compare import comparison_text
-    from unstall.render.console import plain, show, unbroken
-    from unstall.render.report import print_verdict
+    from unstall.render.console import plain, show
+    from unstall.render.report import print_pointer, print_verdict
     from unstall.render.whatif import prediction_text
     from unstall.store import folders
 
@@ -44,7 +44,7 @@ def demo(
     report = run.report()
     print_verdict(report, sys.stdout)
     report.save_html(before / PAGE_NAME)
-    show(sys.stdout, ["", unbroken(f"Full report: {before / PAGE_NAME}", "dim")])
+    print_pointer(report, sys.stdout, before / PAGE_NAME)
     settings = next((found.settings for found in report.findings if found.settings), None)
     if settings is None:
         show(sys.stdout, ["", plain("No setting of the loader would help on this machine, so the demo ends here.")])

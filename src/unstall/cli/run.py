@@ -3,7 +3,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import shlex
 import sys
 from pathlib import Path
 from time import sleep
@@ -149,12 +148,10 @@ def _speaks_for_the_job(folder: Path) -> bool:
 
 def _print_verdict(folder: Path, page: Path | None, gpu_hour_cost: float | None) -> None:
     from unstall.api.runs import Run
-    from unstall.render.console import show, unbroken
-    from unstall.render.report import print_verdict
+    from unstall.render.report import print_pointer, print_verdict
 
     report = Run(folder).report()
     print_verdict(report, sys.stderr, gpu_hour_cost)
-    in_the_terminal = f"unstall report {shlex.quote(str(folder))}"
     if page:
         report.save_html(page, gpu_hour_cost=gpu_hour_cost)
-    show(sys.stderr, ["", unbroken(f"Full report: {f'{page}, or ' if page else ''}{in_the_terminal}", "dim")])
+    print_pointer(report, sys.stderr, page)

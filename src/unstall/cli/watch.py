@@ -29,12 +29,12 @@ def watch(
       unstall watch --every 1m --window 10m runs/big >> progress.log
     """
     from unstall.api.runs import load
-    from unstall.render.live import moments, show_lines, show_live, show_once
+    from unstall.render.live import show_lines, show_live, show_once, views
     from unstall.store.follow import Follower
 
     can_redraw = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     every_s = parse_time(every or ("1s" if can_redraw else "10s"), "--every")
-    series = moments(Follower(load(run).path, parse_time(window, "--window")), every_s)
+    series = views(Follower(load(run).path, parse_time(window, "--window")), every_s)
     with contextlib.suppress(KeyboardInterrupt):
         if once:
             show_once(next(series), sys.stdout)

@@ -1,4 +1,4 @@
-"""Shows a job's moments one after another, until it ends."""
+"""Shows views of a job one after another, until it ends."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from unstall.analysis.job import NothingRecorded
 from unstall.analysis.recent import has_ended, recent_job
 from unstall.diagnosis.report import make_report
 from unstall.render.console import make_console, show, unbroken
-from unstall.render.watch import Moment, finding_line, screen, status_line
+from unstall.render.watch import View, finding_line, screen, status_line
 from unstall.store.follow import FollowedLog, Follower
 from unstall.store.format import MARKS
 from unstall.wording import duration
@@ -24,12 +24,12 @@ SILENT_S = 10
 REST = 9
 
 
-def moments(
+def views(
     follower: Follower,
     every_s: float,
     clock: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], None] = time.sleep,
-) -> Iterator[Moment]:
+) -> Iterator[View]:
     heard_at, bytes_read = clock(), 0
     while True:
         began, recording = clock(), follower.poll()
@@ -47,35 +47,35 @@ def moments(
             if not is_cut and (ended or (recording.damage and not recording.logs)):
                 raise
             when = f"in the last {duration(follower.window_s)} (see --window)" if is_cut else "yet"
-            moment = Moment(f"{follower.folder}: no step {when}; {state}", ended)
+            view = View(f"{follower.folder}: no step {when}; {state}", ended)
         else:
-            moment = Moment(state, ended, job, make_report(job))
+            view = View(state, ended, job, make_report(job))
         worked = clock() - began
-        yield moment
+        yield view
         if ended:
             return
         sleep(max(every_s - worked, REST * worked))
 
 
-def show_once(moment: Moment, file: IO[str]) -> None:
-    show(file, screen(moment, make_console(file).options.ascii_only))
+def show_once(view: View, file: IO[str]) -> None:
+    show(file, screen(view, make_console(file).options.ascii_only))
 
 
-def show_live(series: Iterable[Moment], file: IO[str]) -> None:
+def show_live(series: Iterable[View], file: IO[str]) -> None:
     console = make_console(file)
     with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
-        for moment in series:
-            live.update(Group(*screen(moment, console.options.ascii_only, console.height)), refresh=True)
+        for view in series:
+            live.update(Group(*screen(view, console.options.ascii_only, console.height)), refresh=True)
 
 
-def show_lines(series: Iterable[Moment], file: IO[str]) -> None:
-    """A line for each moment, and one more whenever the finding changes."""
+def show_lines(series: Iterable[View], file: IO[str]) -> None:
+    """A line for each view, and one more whenever the finding changes."""
     said: object = None
-    for moment in series:
-        lines = [status_line(moment)]
-        if moment.report is not None:
-            found = [(each.cause, each.loader) for each in moment.report.findings[:1]]
-            lines += [finding_line(moment.report)] * (found != said)
+    for view in series:
+        lines = [status_line(view)]
+        if view.report is not None:
+            found = [(each.cause, each.loader) for each in view.report.findings[:1]]
+            lines += [finding_line(view.report)] * (found != said)
             said = found
         stamp = time.strftime("%H:%M:%S")
         show(file, [unbroken(f"{stamp} {' '.join(line.splitlines())}") for line in lines])

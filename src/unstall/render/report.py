@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import shlex
+from pathlib import Path
 from typing import IO
 
 from rich.console import RenderableType
 
 from unstall.diagnosis.report import Report
-from unstall.render.console import make_console, plain, show
+from unstall.render.console import make_console, plain, show, unbroken
 from unstall.render.cost import Cost
 from unstall.render.details import details
 from unstall.render.device_details import trace_details
@@ -32,6 +34,12 @@ def print_verdict(report: Report, file: IO[str], gpu_hour_cost: float | None = N
     if report.trace:
         show(file, trace_details(report.trace, report.run))
     show(file, _cost(report, gpu_hour_cost))
+
+
+def print_pointer(report: Report, file: IO[str], page: Path | None) -> None:
+    places = [str(page)] if page else []
+    places.append(f"unstall report {shlex.quote(report.run)}")
+    show(file, ["", unbroken(f"Full report: {', or '.join(places)}", "dim")])
 
 
 def report_text(report: Report, *, in_full: bool) -> str:

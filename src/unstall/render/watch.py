@@ -27,7 +27,7 @@ STUCK_S, STUCK_STEPS = 10, 10
 
 
 @dataclass(frozen=True)
-class Moment:
+class View:
     """With no job yet, `state` says why."""
 
     state: str
@@ -36,13 +36,13 @@ class Moment:
     report: Report | None = None  # of the window
 
 
-def screen(moment: Moment, ascii_only: bool, height: int | None = None) -> Iterator[RenderableType]:
+def screen(view: View, ascii_only: bool, height: int | None = None) -> Iterator[RenderableType]:
     """Tables are cut to their most telling rows, to fit `height` where that can be done."""
-    job, report = moment.job, moment.report
+    job, report = view.job, view.report
     if job is None or report is None:
-        yield plain(moment.state)
+        yield plain(view.state)
         return
-    yield plain(f"{report.run}: {moment.state}", "dim")
+    yield plain(f"{report.run}: {view.state}", "dim")
     yield plain(f"Step {_step(job):,}: {throughput(report)}", "bold")
     yield plain(f"Waiting {percent(report.waiting_share)} of the last {duration(report.loop_s)}", "bold")
     warnings = (plain(warning, "bold yellow") for warning in _warnings(job, report))
@@ -72,17 +72,17 @@ def screen(moment: Moment, ascii_only: bool, height: int | None = None) -> Itera
         yield from _more(len(paces) - len(rows), "worker", "less to do")
 
 
-def status_line(moment: Moment) -> str:
-    job, report = moment.job, moment.report
+def status_line(view: View) -> str:
+    job, report = view.job, view.report
     if job is None or report is None:
-        return moment.state
+        return view.state
     waits = ", ".join(f"{each.label} {percent(each.share)}" for each in shares_of(report)[1:4])
     parts = [f"step {_step(job):,}", throughput(report), f"waiting {percent(report.waiting_share)}"]
     parts[-1] += f" ({waits})" * bool(waits)
     if len(job.trainers) > 1:
         worst = max(job.trainers, key=_own_waiting)
         parts.append(f"rank {worst.rank} waits most for itself ({percent(_own_waiting(worst))})")
-    return "; ".join([*parts, *_warnings(job, report), moment.state])
+    return "; ".join([*parts, *_warnings(job, report), view.state])
 
 
 def finding_line(report: Report) -> str:
