@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import last_where, sum_by
+from unstall.analysis.arrays import chunks, count_before, sum_by, take
 from unstall.analysis.crossings import Crossings, Site, crossings
 from unstall.analysis.gpus import GpuUse, gpu_use, is_same_gpu
 from unstall.analysis.job import Job
-from unstall.analysis.ledger import SAME_INSTANT_S, USEFUL, Bucket, by_bucket
+from unstall.analysis.ledger import SAME_INSTANT_S, USEFUL, Bucket
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
@@ -73,15 +73,13 @@ def summarise_device(job: Job, trainer: Trainer) -> DeviceSummary:
     device = trainer.log.last(notes.Device)
     if device is None:
         return DeviceSummary(trainer.rank, "cpu", memory=_memory(trainer, None))
-    timeline = trainer.timeline
-    hidden = by_bucket(timeline, timeline.end - timeline.start - timeline.lost)
-    found = crossings(trainer, timeline.lost)
+    hidden, found = trainer.ledger - trainer.lost, crossings(trainer, trainer.timeline.lost)
     copies = found[Bucket.transfer].rows
     return DeviceSummary(
         trainer.rank,
         *(device.name, device.index, device.model, device.uuid),
         phases=_phases(trainer),
-        hidden={bucket.name: hidden[bucket.name] for bucket in Bucket if bucket not in USEFUL},
+        hidden={bucket.name: float(hidden[bucket]) for bucket in Bucket if bucket not in USEFUL},
         syncs=_syncs(trainer, found[Bucket.sync]),
         transfers=Transfers(
             **vars(_syncs(trainer, found[Bucket.transfer])),
@@ -118,12 +116,18 @@ def phase_times(trainer: Trainer) -> Columns:
     timeline, progress = trainer.timeline, trainer.log.rows(DEVICE_PROGRESS, trainer.thread)
     if trainer.device == "cpu":
         return Columns(start=timeline.start, bucket=timeline.bucket, seconds=timeline.end - timeline.start)
-    previous = np.append(-np.inf, progress.done[:-1])[: len(progress)]
     inside = (progress.queued > trainer.start + SAME_INSTANT_S) & (progress.queued <= trainer.end + SAME_INSTANT_S)
-    segment = np.searchsorted(timeline.start, progress.queued[inside] - SAME_INSTANT_S) - 1
-    first = last_where(np.append(True, timeline.activity[1:] != timeline.activity[:-1]))[segment]
-    seconds = (progress.done[inside] - np.maximum(previous[inside], timeline.start[first])).clip(min=0)
-    return Columns(start=timeline.start[first], bucket=timeline.bucket[first], seconds=seconds)
+    is_first = np.append(True, timeline.activity[1:] != timeline.activity[:-1])
+    parts = []
+    for rows in chunks(max(1, len(progress))):
+        own = np.flatnonzero(inside[rows]) + rows.start
+        segment = (count_before(timeline.start, progress.queued[own] - SAME_INSTANT_S) - 1).clip(min=0)
+        while (goes_on := ~is_first[segment]).any():  # the collector cuts an activity into several
+            segment -= goes_on
+        start = timeline.start[segment]
+        seconds = (progress.done[own] - np.maximum(take(progress.done, own - 1, -np.inf), start)).clip(min=0)
+        parts.append(Columns(start=start, bucket=timeline.bucket[segment], seconds=seconds))
+    return Columns.join(parts)
 
 
 def _syncs(trainer: Trainer, found: Crossings) -> Syncs:

@@ -129,8 +129,10 @@ def add_lost_time(timeline: Columns, progress: Columns | None, gil_waits: Column
 
 
 def _backlog(timeline: Columns, progress: Columns) -> Array:
-    latest = count_before(progress.queued, timeline.start + SAME_INSTANT_S) - 1
-    backlog = (take(progress.done, latest, -np.inf) - timeline.start).clip(min=0)
+    backlog = np.empty(len(timeline))
+    for rows in chunks(len(timeline)):
+        latest = count_before(progress.queued, timeline.start[rows] + SAME_INSTANT_S) - 1
+        backlog[rows] = (take(progress.done, latest, -np.inf) - timeline.start[rows]).clip(min=0)
     # Work that the device had not finished when the recording ended covered whatever came after it.
     is_work = is_among(timeline.activity, _USEFUL_ACTIVITIES)
     unfinished = is_work & (timeline.start >= progress.queued.max(initial=-np.inf) - SAME_INSTANT_S)

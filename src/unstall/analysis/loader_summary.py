@@ -21,6 +21,7 @@ from unstall.store.tables import Outcome
 
 MAX_EPOCHS_LISTED = 1000
 _SLOWEST_LISTED = 5
+_SLOWEST_SEARCHED = 100  # batches, of which many may name one sample
 _PART_NAMES = {"starting": "worker_start", "sampling": "samples", "collating": "collate"}
 
 
@@ -138,9 +139,12 @@ def settings_of(loader: Loader) -> dict[str, Setting]:
 
 def slowest_samples(loader: Loader) -> list[SlowSample]:
     made = loader.made
-    timed = np.flatnonzero(~np.isnan(made.slowest))
+    timed = np.flatnonzero(~np.isnan(seconds := made.slowest))
+    if len(timed) > _SLOWEST_SEARCHED:
+        timed = timed[seconds[timed] >= np.partition(seconds[timed], -_SLOWEST_SEARCHED)[-_SLOWEST_SEARCHED]]
+    made = made[timed[np.argsort(-seconds[timed], kind="stable")[:_SLOWEST_SEARCHED]]]
     found: dict[object, SlowSample] = {}
-    for row in timed[np.argsort(-made.slowest[timed])[: _SLOWEST_LISTED * 20]].tolist():
+    for row in range(len(made)):
         index, worker = int(made.slowest_index[row]), int(made.worker[row])
         has_index = index >= 0 and not loader.settings.iterable
         sample = SlowSample(

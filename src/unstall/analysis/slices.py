@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from unstall.analysis.arrays import stretches, take
+from unstall.analysis.arrays import chunks, stretches, take
 from unstall.analysis.ledger import Bucket
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns
@@ -58,6 +60,18 @@ def highest_in_slices(times: Array, values: Array, length: float, slices: int) -
 def extremes_in_slices(times: Array, values: Array, length: float, slices: int) -> Array:
     """The rows that keep a curve's peaks and its troughs."""
     return np.union1d(*(highest_in_slices(times, signed, length, slices) for signed in (values, -values)))
+
+
+def in_parts(timeline: Columns) -> Iterator[Columns]:
+    """A long timeline in parts that are quick to work on, each cut where the bucket changes."""
+    first = 0
+    for rows in chunks(len(timeline)):
+        changes = np.flatnonzero(np.diff(timeline.bucket[rows]))
+        if rows.start and len(changes):
+            cut = rows.start + int(changes[0]) + 1
+            yield timeline[first:cut]
+            first = cut
+    yield timeline[first:]
 
 
 def phases(timeline: Columns) -> Columns:

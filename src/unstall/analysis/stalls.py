@@ -10,7 +10,7 @@ from unstall.analysis.job import Job
 from unstall.analysis.job_clock import JobClock
 from unstall.analysis.ledger import LOADING, Bucket
 from unstall.analysis.loaders import Loader
-from unstall.analysis.slices import highest_in_slices, phases
+from unstall.analysis.slices import highest_in_slices, in_parts, phases
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Columns
 
@@ -56,10 +56,11 @@ def longest_waits(job: Job, clock: JobClock, slices: int) -> Columns:
 
     parts = []
     for number, trainer in enumerate(job.trainers):
-        waits, zero = phases(trainer.timeline), clock.zero(trainer.log)
-        waits = waits[waits.lost > 0]
-        waits = longest(waits.replace(start=waits.start - zero, end=waits.end - zero))
-        parts.append(waits.replace(trainer=np.full(len(waits), number)))
+        zero = clock.zero(trainer.log)
+        for waits in map(phases, in_parts(trainer.timeline)):
+            waits = waits[waits.lost > 0]
+            waits = longest(waits.replace(start=waits.start - zero, end=waits.end - zero))
+            parts.append(waits.replace(trainer=np.full(len(waits), number)))
     return longest(Columns.join(parts))
 
 

@@ -135,18 +135,18 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     loop = widen_to_marks(loop_bounds(marks, steps, epochs[is_own], own_pulls), marked)
     if loop is None:
         return None
+    progress = log.rows(tables.DEVICE_PROGRESS, thread)
     if is_thinned(log, thread):  # its totals go on from the last mark
         loop = loop[0], float(marks.time[-1]) if len(marks) > 1 else loop[1]
     else:  # the loop is over once the device has done its part
-        progress = log.rows(tables.DEVICE_PROGRESS, thread)
-        loop = loop[0], float(progress.done[progress.queued <= loop[1] + SAME_INSTANT_S].max(initial=loop[1]))
+        loop = loop[0], float(progress.done.max(initial=loop[1], where=progress.queued <= loop[1] + SAME_INSTANT_S))
     pulls, teardowns = (rows.where((rows.end > loop[0]) & (rows.start < loop[1])) for rows in (pulls, teardowns))
     epochs = epochs[_is_pulled(epochs, pulls) | ((epochs.start >= loop[0]) & (epochs.start < loop[1]))]
 
-    timeline = _timeline(log, thread, marks, steps, loop)
+    timeline = _timeline(log, thread, marks, steps, progress, loop)
     first, last = np.searchsorted(marks.time, loop)
     updates = np.count_nonzero(marks.begins[first:last] & (marks.activity[first:last] == Activity.UPDATE))
-    del marks, own_pulls
+    del marks, own_pulls, progress
     calls = charge_calls(outermost_calls(epochs, pulls, teardowns, thread), timeline)
     in_loaders_s = float((calls.end - calls.start).sum())
     epochs = with_losses(epochs, calls, Activity.ITER)
@@ -216,12 +216,13 @@ def _marks_until_last_word(log: ProcessLog, thread: int) -> Columns:
     )
 
 
-def _timeline(log: ProcessLog, thread: int, marks: Columns, steps: Columns, loop: tuple[float, float]) -> Columns:
+def _timeline(
+    log: ProcessLog, thread: int, marks: Columns, steps: Columns, progress: Columns, loop: tuple[float, float]
+) -> Columns:
     timeline = build_timeline(marks, steps.time, log.rows(tables.COLLECTIONS).sorted_by("start"), loop)
     if not len(steps) and len(log.rows(tables.MARKED_STEPS, thread)):  # the steps' work is of a kind that we cannot see
         timeline.bucket[timeline.bucket == Bucket.other] = Bucket.forward
-    progress = log.rows(tables.DEVICE_PROGRESS, thread) if log.notes(notes.Device) else None
     samples = log.rows(tables.SAMPLES, thread)
     gil_waits = samples[samples.state == ThreadState.WAITING_FOR_GIL]
     gaps = np.array([(gap.start, gap.end) for gap in log.notes(notes.Gap)]) * NANOSECOND
-    return add_lost_time(timeline, progress, gil_waits, gaps)
+    return add_lost_time(timeline, progress if log.notes(notes.Device) else None, gil_waits, gaps)

@@ -20,7 +20,10 @@ class Inquiry:
     def claim(self, seconds: Array) -> Columns:
         """Take up to these seconds of each segment. Gives `start`, `end` and the `lost` taken, where there was any."""
         segments = np.flatnonzero(seconds > 0)
-        return self._claim(segments, np.minimum(seconds[segments], self.unclaimed[segments]))
+        return self.claim_in(segments, seconds[segments])
+
+    def claim_in(self, segments: Array, seconds: Array) -> Columns:
+        return self._claim(segments, np.minimum(seconds, self.unclaimed[segments]))
 
     def claim_bucket(self, *buckets: int) -> Columns:
         segments = segments_in(self.trainer.timeline, *buckets)

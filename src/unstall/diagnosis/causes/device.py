@@ -23,7 +23,8 @@ def syncs_and_transfers(inquiry: Inquiry) -> Iterator[Claim]:
     found = crossings(inquiry.trainer, inquiry.unclaimed)
     for bucket, explain in ((Bucket.sync, _host_sync), (Bucket.transfer, _transfer)):
         if len(found[bucket].rows):
-            yield explain(inquiry, found[bucket], inquiry.claim(found[bucket].during + found[bucket].after))
+            segments = found[bucket].segments
+            yield explain(inquiry, found[bucket], inquiry.claim_in(segments.segment, segments.during + segments.after))
 
 
 def _host_sync(inquiry: Inquiry, syncs: Crossings, claimed: Columns) -> Claim:
@@ -66,7 +67,7 @@ def _transfer(inquiry: Inquiry, copies: Crossings, claimed: Columns) -> Claim:
         "copy the next batch on a second stream, or send fewer and smaller tensors (uint8, converted on the device)"
     )
     # On the model's own stream even the best copy holds up the kernels behind it, so only part of it is won back.
-    during, after = float(copies.during.sum()), float(copies.after.sum())
+    during, after = float(copies.segments.during.sum()), float(copies.segments.after.sum())
     fix = Fix(
         f"{', and '.join(changes)}; to hide the rest, {further}." if changes else f"{further.capitalize()}.",
         inquiry.gain_from_removing(lost, 0.8 * after / (during + after) if after else 0),
@@ -77,8 +78,9 @@ def _transfer(inquiry: Inquiry, copies: Crossings, claimed: Columns) -> Claim:
 
 
 def _what_follows(inquiry: Inquiry, found: Crossings) -> Iterator[str]:
-    waits = sorted(by_bucket(inquiry.trainer.timeline, found.after).items(), key=lambda wait: -wait[1])
-    total = found.after.sum() + found.during.sum()
+    segments = found.segments.replace(bucket=inquiry.trainer.timeline.bucket[found.segments.segment])
+    waits = sorted(by_bucket(segments, segments.after).items(), key=lambda wait: -wait[1])
+    total = segments.after.sum() + segments.during.sum()
     named = [f"{_WAITS[name]} ({duration(seconds)})" for name, seconds in waits if seconds > 0.1 * total]
     if named:
         yield f"With its queue emptied, the device waits for {' and '.join(named)}, which queued work would hide."
