@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from unstall.analysis import arrays
+from unstall.analysis import arrays, growth, joins
 from unstall.store.columns import Columns, constant, selected
 
 SIZES = [0, 1, 9, 3000, 70_001]
@@ -29,7 +29,7 @@ def test_counting_agrees_with_a_binary_search(random, size, or_at, odd):
 def test_rows_are_found_where_they_first_stand(random, size, apart):
     keys, wanted = ([random.integers(-n, 3 * n, size), random.integers(0, 40 * n, size) * apart] for n in (1, 2))
     first = {key: row for row, key in reversed(list(enumerate(zip(*keys, strict=True))))}
-    assert arrays.find_rows(keys, wanted).tolist() == [first.get(key, -1) for key in zip(*wanted, strict=True)]
+    assert joins.find_rows(keys, wanted).tolist() == [first.get(key, -1) for key in zip(*wanted, strict=True)]
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -72,8 +72,8 @@ def test_a_constant_column_stays_one_and_takes_no_memory():
 def test_the_growth_of_many_totals_is_that_of_each(random):
     group, times, totals = random.integers(0, 200, 600), random.random(600), random.integers(-1, 9, 600)
     rows = Columns(group=group, time=times, total=totals).sorted_by("time")
-    each = [arrays.growth(own.time, own.total, 0.2, 0.7) for own in (rows[rows.group == n] for n in range(200))]
-    np.testing.assert_allclose(arrays.growth_by(group, times, totals, 200, 0.2, 0.7), np.array(each, dtype=float))
+    each = [growth.growth(own.time, own.total, 0.2, 0.7) for own in (rows[rows.group == n] for n in range(200))]
+    np.testing.assert_allclose(growth.growth_by(group, times, totals, 200, 0.2, 0.7), np.array(each, dtype=float))
 
 
 def test_a_selection_is_like_the_rows_themselves():

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from support.jobs import Loading
-from support.recordings import save
+from support.recordings import report_of, save
 
 import unstall
 from unstall.analysis import arrays, job
@@ -35,7 +35,7 @@ def test_the_report_does_not_depend_on_chunks_or_on_what_is_held(tmp_path, monke
     monkeypatch.setattr(reader, "LARGEST_HELD_BYTES", 0)
     monkeypatch.setattr(reader, "CHUNK_BYTES", 97)
     monkeypatch.setattr(arrays, "_CHUNK_ROWS", 11)
-    monkeypatch.setattr(arrays, "_FEW_ROWS", 1)
+    monkeypatch.setattr(arrays, "FEW_ROWS", 1)
     assert rounded(run.report()) == rounded(whole)
     assert whole.findings[0].cause == "sample_io"
 
@@ -46,6 +46,12 @@ def test_only_the_ranks_in_detail_are_read_twice(tmp_path, monkeypatch, as_if_la
     monkeypatch.setattr(job, "build_trainer", lambda log, workers: read.append(log.process.pid) or build(log, workers))
     unstall.load(save(tmp_path / "run", *ranks(6))).report()
     assert read == [100, 200, 300, 400, 500, 600, 500, 600]
+
+
+def test_lines_stand_for_all_ranks_though_few_are_in_detail(monkeypatch):
+    in_full = report_of(*ranks(6)).lines["input"][0]
+    monkeypatch.setattr(job, "RANKS_IN_DETAIL", 2)
+    assert report_of(*ranks(6)).lines["input"][0].lost_s == pytest.approx(in_full.lost_s, rel=0.01)
 
 
 def test_what_is_appended_later_is_not_seen(tmp_path, as_if_large):

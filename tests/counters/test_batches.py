@@ -12,7 +12,7 @@ from support.models import Model, Rows, batches, train
 from torch.utils.data import DataLoader, IterableDataset
 
 import unstall
-from unstall.analysis.batches import tag_counts
+from unstall.analysis.tag_counts import tag_counts
 
 
 def sentences(count):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -11,8 +11,9 @@ from unstall.store.columns import Array, is_constant, is_sorted
 
 _CHUNK_ROWS = 1 << 15
 # With fewer rows than this, numpy's own way is quicker than the preparations for a better one.
-_FEW_ROWS = 1 << 10
-_MOST_CELLS_A_KEY = 8
+FEW_ROWS = 1 << 10
+# A table with a cell for every possible key beats sorting, while it is not much longer than the keys.
+MOST_CELLS_A_KEY = 8
 _MOST_TIMES_AN_INSTANT = 32
 
 
@@ -21,59 +22,9 @@ def chunks(count: int) -> Iterator[slice]:
     return (slice(first, first + _CHUNK_ROWS) for first in range(0, count, _CHUNK_ROWS))
 
 
-def find(keys: Array, wanted: Array) -> Array:
-    """Where each of the integers `wanted` first stands in `keys`, or -1."""
-    return find_rows([keys], [wanted])
-
-
-def find_rows(keys: Sequence[Array], wanted: Sequence[Array]) -> Array:
-    """As `find`, for keys of several columns, such as an epoch, a worker and a batch's number."""
-    count = len(keys[0])
-    if not count:
-        return np.full(len(wanted[0]), -1)
-    ranges, cells = [(int(column.min()), int(column.max())) for column in keys], 1
-    for low, high in ranges:
-        cells *= high - low + 1
-    if cells > _MOST_CELLS_A_KEY * count + _FEW_ROWS:
-        return _find_by_sorting(joint_key(*keys), joint_key(*wanted))
-    table = np.full(cells + 1, -1)
-    table[_cells(keys, ranges)[::-1]] = np.arange(count - 1, -1, -1)
-    return table.take(_cells(wanted, ranges))
-
-
-def _cells(columns: Sequence[Array], ranges: list[tuple[int, int]]) -> Array:
-    """Each row's place in a table of all that the ranges allow, or -1."""
-    cells = np.zeros(len(columns[0]), dtype=np.int64)
-    for rows in chunks(len(cells)):
-        cell, is_outside = cells[rows], np.zeros(len(cells[rows]), dtype=bool)
-        for column, (low, high) in zip(columns, ranges, strict=True):
-            is_outside |= (column[rows] < low) | (column[rows] > high)
-            if high > low:
-                cell *= high - low + 1
-                cell += column[rows]
-                cell -= low
-        cell[is_outside] = -1
-    return cells
-
-
-def _find_by_sorting(keys: Array, wanted: Array) -> Array:
-    order = np.argsort(keys, kind="stable")
-    found = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
-    return np.where(keys[found] == wanted, found, -1)
-
-
-def joint_key(*columns: Array) -> Array:
-    """One number for each row of integers. It wraps, and is unique for all practical purposes."""
-    key = np.zeros(len(columns[0]), dtype=np.uint64)
-    for column in columns:
-        key *= np.uint64(0x9E3779B97F4A7C15)
-        key += column.astype(np.int64).view(np.uint64)
-    return key
-
-
 def count_before(times: Array, instants: Array, *, or_at: bool = False) -> Array:
     """`np.searchsorted(times, instants)`, but several times quicker for instants that are roughly in order."""
-    if len(instants) < _FEW_ROWS or len(times) < _FEW_ROWS:
+    if len(instants) < FEW_ROWS or len(times) < FEW_ROWS:
         return np.searchsorted(times, instants, side="right" if or_at else "left")
     counts = np.empty(len(instants), dtype=np.int64)
     for rows in chunks(len(instants)):
@@ -112,7 +63,7 @@ def sum_by(group: Array, values: Array, groups: int) -> Array:
     """Rows of group -1 are left out."""
     if not len(group) or (is_constant(values) and values[0] == 0):
         return np.zeros(groups)
-    if groups > _FEW_ROWS:
+    if groups > FEW_ROWS:
         return np.bincount(np.add(group, 1, dtype=np.int64), values, groups + 1)[1:]
     sums = np.zeros(max(groups, int(group.max()) + 1) + 1)
     for rows in chunks(len(group)):
@@ -122,7 +73,7 @@ def sum_by(group: Array, values: Array, groups: int) -> Array:
 
 def sums_by_key(keys: Array, values: Array) -> tuple[Array, Array]:
     """The keys that occur, in order, and each one's sum. Keys are not negative, and values are positive."""
-    if keys.max() > _MOST_CELLS_A_KEY * len(keys) + _FEW_ROWS:
+    if keys.max() > MOST_CELLS_A_KEY * len(keys) + FEW_ROWS:
         found, group = np.unique(keys, return_inverse=True)
         return found, np.bincount(group, values)
     sums = np.bincount(keys, values)
@@ -140,7 +91,7 @@ def sums_between(values: Array, bounds: Array) -> Array:
 def max_by(group: Array, values: Array, groups: int) -> Array:
     """NaN for a group with no rows."""
     result = np.full(groups + 1, np.nan)
-    if len(group) > _FEW_ROWS and is_sorted(group):
+    if len(group) > FEW_ROWS and is_sorted(group):
         first = stretches(group)[0]
         result[group[first]] = np.fmax.reduceat(values, first)
     else:
@@ -156,7 +107,7 @@ def stretches(key: Array) -> tuple[Array, Array]:
 
 def order_by(group: Array) -> Array:
     """A stable argsort of small integers, which numpy does in linear time only if their type is small too."""
-    is_small = len(group) > _FEW_ROWS and group.min() >= -(2**15) and group.max() < 2**15
+    is_small = len(group) > FEW_ROWS and group.min() >= -(2**15) and group.max() < 2**15
     return np.argsort(group.astype(np.int16) if is_small else group, kind="stable")
 
 
@@ -227,26 +178,3 @@ def known_sum(counts: Array) -> int | None:
     """A killed worker takes its last records with it, so batches of unknown size count as average ones."""
     known = counts[counts >= 0] if counts.min(initial=0) < 0 else counts
     return round(float(known.mean()) * len(counts)) if len(known) else None
-
-
-def growth(times: Array, totals: Array, start: float, end: float) -> float | None:
-    """How much a running total rose between two instants."""
-    known = totals >= 0
-    if known.sum() < 2:
-        return None
-    before, after = np.interp([start, end], times[known], totals[known])
-    return float(after - before)
-
-
-def growth_by(group: Array, times: Array, totals: Array, groups: int, start: float, end: float) -> Array:
-    """`growth` for each group, or NaN. A job can have thousands of processes, nearly all within the two instants."""
-    rows = np.flatnonzero(totals >= 0)
-    rows = rows[np.lexsort((times[rows], group[rows]))]
-    group, times, totals = group[rows], times[rows], totals[rows]
-    first, last = (ends[np.not_equal(*stretches(group))] for ends in stretches(group))
-    rises = np.full(groups, np.nan)
-    rises[group[first]] = np.where((times[first] >= start) & (times[last] <= end), totals[last] - totals[first], 0)
-    is_cut = ((times[first] < start) & (times[last] > start)) | ((times[first] < end) & (times[last] > end))
-    for own in map(slice, first[is_cut], last[is_cut] + 1):
-        rises[group[own.start]] = growth(times[own], totals[own], start, end)
-    return rises

@@ -6,18 +6,11 @@ import shlex
 from dataclasses import dataclass
 
 from unstall.analysis.job import Job
+from unstall.analysis.loaders import SETTINGS
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 
-_LOADER_SETTINGS = (
-    "batch_size",
-    "num_workers",
-    "prefetch_factor",
-    "persistent_workers",
-    "in_order",
-    "pin_memory",
-    "start_method",
-)
+_LOADER_SETTINGS = (*SETTINGS, "start_method")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.store import notes
 from unstall.store.reader import ProcessLog, Recording
 from unstall.store.tables import COUNTS, SPAN_TOTALS, Table
 
@@ -28,7 +27,7 @@ def summarise_spans(recording: Recording) -> list[SpanSummary]:
     totals: dict[tuple[str, bool], list[list[float]]] = defaultdict(list)
     for log in recording.logs:
         for name, row in _last_rows(log, SPAN_TOTALS):
-            totals[name, bool(log.notes(notes.Worker))].append([row["calls"], row["total"], row["own"]])
+            totals[name, log.is_worker].append([row["calls"], row["total"], row["own"]])
     sums = ((key, np.sum(rows, axis=0).tolist()) for key, rows in totals.items())
     spans = (SpanSummary(*key, int(calls), total, own) for key, (calls, total, own) in sums)
     return sorted(spans, key=lambda span: -span.total_s)

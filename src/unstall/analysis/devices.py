@@ -1,4 +1,4 @@
-"""What one rank's device did, and its memory. Field names are keys of `report --json`."""
+"""What one rank's device did. Field names are keys of `report --json`."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from unstall.analysis.crossings import Crossings, Site, crossings
 from unstall.analysis.gpus import GpuUse, gpu_use, is_same_gpu
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import SAME_INSTANT_S, USEFUL, Bucket
+from unstall.analysis.memory import MemoryUse, memory_use
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
-from unstall.store.columns import Array, Columns
-from unstall.store.tables import DEVICE_PROGRESS, MEMORY, Moment
+from unstall.store.columns import Columns
+from unstall.store.tables import DEVICE_PROGRESS
 
 SITES_LISTED = 10
 
@@ -32,24 +33,6 @@ class Transfers(Syncs):
     bytes: int
     pinned: int
     non_blocking: int
-
-
-@dataclass(frozen=True)
-class MemoryLevel:
-    median_bytes: int
-    max_bytes: int
-
-
-@dataclass(frozen=True)
-class MemoryUse:
-    """By moment: `before_step`, `after_forward` and `after_backward`. None is unknown."""
-
-    of: str  # "device" or "process"
-    in_use: dict[str, MemoryLevel | None]
-    reserved: dict[str, MemoryLevel | None]
-    peak_bytes: int | None
-    capacity_bytes: int | None
-    steps_measured: int
 
 
 @dataclass(frozen=True)
@@ -72,7 +55,7 @@ class DeviceSummary:
 def summarise_device(job: Job, trainer: Trainer) -> DeviceSummary:
     device = trainer.log.last(notes.Device)
     if device is None:
-        return DeviceSummary(trainer.rank, "cpu", memory=_memory(trainer, None))
+        return DeviceSummary(trainer.rank, "cpu", memory=memory_use(trainer, None))
     hidden, found = trainer.ledger - trainer.lost, crossings(trainer, trainer.timeline.lost)
     copies = found[Bucket.transfer].rows
     return DeviceSummary(
@@ -87,7 +70,7 @@ def summarise_device(job: Job, trainer: Trainer) -> DeviceSummary:
             pinned=int(copies.pinned.sum()),
             non_blocking=int(copies.non_blocking.sum()),
         ),
-        memory=_memory(trainer, device.memory),
+        memory=memory_use(trainer, device.memory),
         gpu=own_gpu(job, trainer),
     )
 
@@ -134,28 +117,3 @@ def _syncs(trainer: Trainer, found: Crossings) -> Syncs:
     rows = found.rows
     host, idle = float((rows.end - rows.start).sum()), float(rows.idle.sum())
     return Syncs(len(rows), host, idle, found.sites(trainer)[:SITES_LISTED])
-
-
-def _memory(trainer: Trainer, capacity: int | None) -> MemoryUse | None:
-    rows = trainer.log.rows(MEMORY, trainer.thread)
-    if np.any(rows.reserved >= 0):  # any others are from before the device was found
-        rows = rows[rows.reserved >= 0]
-    if not np.any(rows.in_use >= 0):
-        return None
-    step = np.cumsum(rows.moment == Moment.BEFORE_STEP)
-    moments = {name.lower(): rows.moment == moment for name, moment in vars(Moment).items() if name.isupper()}
-    in_use, reserved = (
-        {name: _level(column[chosen], step[chosen]) for name, chosen in moments.items()}
-        for column in (rows.in_use, rows.reserved)
-    )
-    peak = int(rows.peak.max())
-    of = "device" if rows.reserved[0] >= 0 else "process"
-    return MemoryUse(of, in_use, reserved, peak if peak >= 0 else None, capacity, int(step[-1]))
-
-
-def _level(readings: Array, step: Array) -> MemoryLevel | None:
-    """A step may have several passes; its reading is the highest."""
-    if not np.any(readings >= 0):
-        return None
-    by_step = np.maximum.reduceat(readings, np.flatnonzero(np.diff(step, prepend=-1)))
-    return MemoryLevel(int(np.median(by_step)), int(by_step.max()))

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.analysis.arrays import take
-from unstall.analysis.batches import tag_counts
 from unstall.analysis.job import Job
 from unstall.analysis.job_clock import JobClock
 from unstall.analysis.ledger import Bucket
 from unstall.analysis.loaders import Loader
 from unstall.analysis.slices import lost_in_slices
 from unstall.analysis.step_range import StepRange
+from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import UNKNOWN

@@ -7,9 +7,10 @@ import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
+from unstall.analysis.assembly import build_trainer
 from unstall.analysis.loaders import Loader
 from unstall.analysis.rounds import Rounds, rounds_of
-from unstall.analysis.trainer import Trainer, build_trainer
+from unstall.analysis.trainer import Trainer
 from unstall.errors import UnstallError
 from unstall.store import notes
 from unstall.store.reader import ProcessLog, Recording
@@ -57,9 +58,9 @@ class Job:
 def analyse(recording: Recording) -> Job:
     workers: dict[str, dict[int, list[ProcessLog]]] = defaultdict(lambda: defaultdict(list))
     for log in recording.logs:
-        if log.notes(notes.Worker):
+        if log.is_worker:
             workers[log.process.host][log.process.pid].append(log)
-    own = [log for log in recording.logs if not log.notes(notes.Worker)]
+    own = [log for log in recording.logs if not log.is_worker]
     is_large = len(own) > 2 * RANKS_IN_DETAIL and any(log.is_on_disk for log in own)
     build = _build_lightly if is_large else build_trainer
     found = sorted(filter(None, (build(log, workers[log.process.host]) for log in own)), key=_importance, reverse=True)

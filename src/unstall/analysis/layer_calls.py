@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import find, sum_by
+from unstall.analysis.arrays import sum_by
+from unstall.analysis.joins import find
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.columns import Array, Columns

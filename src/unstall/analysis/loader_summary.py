@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.arrays import known_sum, max_by, mean, sum_by
-from unstall.analysis.batches import tag_counts
-from unstall.analysis.loaders import WAIT_PARTS, Loader, delivered_counts
+from unstall.analysis.loaders import SETTINGS, WAIT_PARTS, Loader, delivered_counts
 from unstall.analysis.stacks import Line, where
 from unstall.analysis.statistics import Spread, spread_ms
+from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.tags import TagCost, tag_costs
 from unstall.analysis.transforms import TransformCost, transform_costs
 from unstall.store.columns import Array
@@ -133,8 +133,7 @@ def summarise_loader(loader: Loader, rank: int, logs: Sequence[ProcessLog] = ())
 
 
 def settings_of(loader: Loader) -> dict[str, Setting]:
-    names = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory")
-    return {name: getattr(loader.settings, name) for name in names if loader.settings.is_dataloader}
+    return {name: getattr(loader.settings, name) for name in SETTINGS if loader.settings.is_dataloader}
 
 
 def slowest_samples(loader: Loader) -> list[SlowSample]:
@@ -201,7 +200,7 @@ def _batch_costs(loader: Loader) -> BatchCosts:
 
 
 def _workers(loader: Loader) -> list[WorkerSummary]:
-    batches, count = loader.batches, int(loader.epochs.workers.max())
+    batches, count = loader.batches, loader.worker_count
     batches = batches.where(batches.worker < count)
     made = sum_by(batches.worker, batches.outcome == Outcome.BATCH, count)
     cpu, blocked, queued = (

@@ -8,19 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import (
-    chunks,
-    count_before,
-    find,
-    find_rows,
-    max_by,
-    order_by,
-    place_in_group,
-    ratio,
-    sum_by,
-    take,
-)
+from unstall.analysis.arrays import chunks, count_before, max_by, order_by, place_in_group, ratio, sum_by, take
 from unstall.analysis.batches import Makers
+from unstall.analysis.joins import find, find_rows
 from unstall.analysis.stacks import TRAINER, Stack
 from unstall.store import notes
 from unstall.store.columns import Array, Columns, is_sorted, selected
@@ -28,6 +18,8 @@ from unstall.store.tables import UNKNOWN, Outcome
 
 # The parts of a pull's duration. They add up to it.
 WAIT_PARTS = ("sampler", "starting", "sampling", "collating", "handoff", "tail", "teardown")
+# Those of a DataLoader that bear on its speed.
+SETTINGS = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +38,10 @@ class Loader:
     @property
     def name(self) -> str:
         return self.settings.dataset
+
+    @property
+    def worker_count(self) -> int:
+        return int(self.epochs.workers.max())
 
     @functools.cached_property
     def lost_s(self) -> float:

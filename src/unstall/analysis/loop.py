@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.arrays import count_before, find, is_among, max_by, sum_by, sums_between, take
+from unstall.analysis.arrays import count_before, is_among, max_by, sum_by, sums_between, take
+from unstall.analysis.joins import find
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import Activity, Outcome
 

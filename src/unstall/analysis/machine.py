@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import growth, growth_by, max_by
+from unstall.analysis.arrays import max_by
+from unstall.analysis.growth import growth, growth_by
 from unstall.analysis.job import Job
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
@@ -89,7 +90,7 @@ def cores_used(logs: list[ProcessLog], trainer: Trainer) -> float:
     """By these processes' own account, which misses none that was short-lived."""
     usage = rows_of(logs, USAGE)
     seconds = np.nansum(growth_by(usage.process, usage.time, usage.cpu, len(logs), trainer.start, trainer.end))
-    is_new = np.array([bool(log.notes(notes.Worker)) and trainer.start < log.origin < trainer.end for log in logs])
+    is_new = np.array([log.is_worker and trainer.start < log.origin < trainer.end for log in logs])
     before_first_record = -max_by(usage.process, -usage.cpu, len(logs))
     seconds += np.nansum(before_first_record[is_new])
     # No record can cover a worker's last moments, in which the system frees its memory.
@@ -136,7 +137,7 @@ def process_roles(job: Job, monitor: ProcessLog) -> dict[int, str]:
     roles = {note.pid: note.name for note in monitor.notes(notes.Command)}
     for log in job.recording.logs:
         if log is not monitor and log.process.host == monitor.process.host:
-            roles[log.process.pid] = "worker" if log.notes(notes.Worker) else "trainer"
+            roles[log.process.pid] = "worker" if log.is_worker else "trainer"
     return roles
 
 

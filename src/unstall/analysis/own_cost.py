@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from unstall.analysis.arrays import growth_by, median, without_nan
+from unstall.analysis.arrays import median, without_nan
+from unstall.analysis.growth import growth_by
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import profiling_s
 from unstall.analysis.trainer import Trainer

@@ -38,7 +38,7 @@ def recent_job(recording: Recording) -> Job:
 
 def has_ended(recording: Recording) -> bool:
     launchers = [log for log in recording.logs if log.notes(notes.Launch)]
-    others = [log for log in recording.logs if not log.notes(notes.Worker)]
+    others = [log for log in recording.logs if not log.is_worker]
     return bool(others) and all(log.ended or log.notes(notes.Exit) for log in launchers or others)
 
 
@@ -62,7 +62,7 @@ def since_last_step(trainer: Trainer) -> float:
 def worker_paces(trainer: Trainer) -> list[WorkerPace]:
     paces = []
     for loader in trainer.loaders:
-        count, made = int(loader.epochs.workers.max()), loader.made
+        count, made = loader.worker_count, loader.made
         made = made[(made.end > trainer.start) & (made.start < trainer.end) & (made.worker < count)]
         took = made.end - made.start
         inside = made.end.clip(max=trainer.end) - made.start.clip(min=trainer.start)

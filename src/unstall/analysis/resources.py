@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.arrays import ratio, sum_by
+from unstall.analysis.arrays import ratio
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog
@@ -35,7 +35,7 @@ def process_memory(monitor: ProcessLog, trainer: Trainer) -> dict[str, Columns]:
         known = levels(workers.time[each], workers.private[each])
         if len(known):  # a reading holds until the next one, or until the worker was last seen
             places = np.searchsorted(moments, np.append(known.time, workers.time[each[-1]] + 1e-3) - 1e-4)
-            changes += sum_by(places, np.diff(known.value, prepend=0, append=0), len(changes))
+            np.add.at(changes, places, np.diff(known.value, prepend=0, append=0))
     found = {"trainer": levels(own.time, own.anonymous)}
     if (total := np.cumsum(changes)[:-1]).any():
         found["workers (private)"] = levels(moments, total)[total > 0]  # zero is not read yet

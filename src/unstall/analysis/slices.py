@@ -31,10 +31,10 @@ def covered(trainer: Trainer, edges: Array) -> Array:
     return np.diff(edges.clip(trainer.start, trainer.end))
 
 
-def round_ends(trainer: Trainer) -> Array:
-    """Workers deliver in turns, so waits repeat every few steps. Each such round's end; with few, each step's."""
+def turn_ends(trainer: Trainer) -> Array:
+    """Workers deliver in turns, so waits repeat every few steps. Each full turn's end; with few, each step's."""
     busiest = max(trainer.loaders, key=lambda loader: len(loader.pulls), default=None)
-    steps = max(1, int(busiest.epochs.workers.max())) if busiest else 1
+    steps = max(1, busiest.worker_count) if busiest else 1
     ends = trainer.steps.end
     return ends[steps - 1 :: steps] if len(ends) >= steps * FEWEST_STEPS_TO_ALIGN else ends
 

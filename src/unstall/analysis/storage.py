@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import growth, ratio
+from unstall.analysis.arrays import count_before, order_by, ratio, stretches, take
+from unstall.analysis.growth import growth
 from unstall.analysis.loaders import Loader
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
@@ -23,6 +24,7 @@ _FASTER = 0.75
 _ODD_READS_PERCENT, _CLEARLY = 3, 0.9
 _FEWEST_READS = 8
 _SMALLEST_BLOCKED_SHARE = 0.25
+_FETCH_COLUMNS = ("process", "epoch", "start", "end", "samples", "nbytes")
 
 
 @dataclass(frozen=True)
@@ -67,23 +69,21 @@ def waits_for_storage(loader: Loader) -> bool:
 
 
 def storage_of(trainer: Trainer, loader: Loader) -> Storage:
-    made = loader.made
-    processes = np.unique(made.process).tolist()[:MAX_PROCESSES_READ]
-    reads = {process: trainer.logs[process].rows(READS).sorted_by("time") for process in processes}
-    epochs = [
-        _reads_in(number + 1, made[made.epoch == number], reads)
-        for number in np.unique(made.epoch).tolist()[:MAX_EPOCHS_LISTED]
-    ]
-    covered = made[np.isin(made.epoch, [each.number - 1 for each in epochs]) & np.isin(made.process, processes)]
-    is_known, total = (
-        len(covered) and all(len(rows) > 1 for rows in reads.values()),
-        sum(each.read_bytes for each in epochs),
-    )
+    fetches = Columns(**{name: getattr(loader.made, name) for name in _FETCH_COLUMNS})
+    in_order = fetches[order_by(fetches.process)]
+    firsts, lasts = (rows[:MAX_PROCESSES_READ].tolist() for rows in stretches(in_order.process))
+    made = {int(in_order.process[first]): in_order[first : last + 1] for first, last in zip(firsts, lasts, strict=True)}
+    reads = {process: trainer.logs[process].rows(READS).sorted_by("time") for process in made}
+    listed = np.flatnonzero(np.bincount(fetches.epoch))[:MAX_EPOCHS_LISTED]
+    epochs = _reads_by_epoch(listed.tolist(), made, reads)
+    covered = fetches.where(np.isin(fetches.epoch, listed) & np.isin(fetches.process, list(made)))
+    is_known = len(covered) and all(len(rows) > 1 for rows in reads.values())
+    total = sum(each.read_bytes for each in epochs)
     return Storage(
         loader.name,
         trainer.rank,
-        _places(trainer, made, processes),
-        total * len(made) / len(covered) / trainer.loop_s if is_known else None,
+        _places(trainer, made),
+        total * len(fetches) / len(covered) / trainer.loop_s if is_known else None,
         total / float(covered.nbytes.sum()) if is_known and covered.nbytes.sum() else None,
         _opens_per_sample(made, reads),
         epochs if is_known else [],
@@ -91,30 +91,32 @@ def storage_of(trainer: Trainer, loader: Loader) -> Storage:
     )
 
 
-def _reads_in(number: int, made: Columns, reads: dict[int, Columns]) -> EpochReads:
-    read = disk = 0.0
-    for process in reads.keys() & set(made.process.tolist()):
-        rows, own = reads[process], made[made.process == process]
-        start, end = float(own.start.min()), float(own.end.max())
-        read += growth(rows.time, rows.read, start, end) or 0
-        disk += growth(rows.time, rows.disk_read, start, end) or 0
-    return EpochReads(number, read, disk)
+def _reads_by_epoch(epochs: list[int], made: dict[int, Columns], reads: dict[int, Columns]) -> list[EpochReads]:
+    """`made` and `reads` are by process."""
+    totals = {epoch: [0.0, 0.0] for epoch in epochs}
+    for process, fetches in made.items():
+        rows = reads[process]
+        for epoch in totals.keys() & set(fetches.epoch[stretches(fetches.epoch)[0]].tolist()):
+            own = fetches.epoch == epoch
+            start, end = float(fetches.start[own].min()), float(fetches.end[own].max())
+            for place, nbytes in enumerate((rows.read, rows.disk_read)):
+                totals[epoch][place] += growth(rows.time, nbytes, start, end) or 0
+    return [EpochReads(epoch + 1, *nbytes) for epoch, nbytes in totals.items()]
 
 
-def _places(trainer: Trainer, made: Columns, processes: list[int]) -> list[Place]:
+def _places(trainer: Trainer, made: dict[int, Columns]) -> list[Place]:
     counts: Counter[notes.Blocker] = Counter()
-    for process in processes:
-        log, own = trainer.logs[process], made[made.process == process]
-        rows, blockers = log.rows(BLOCKED_ON), log.notes(notes.Blocker)
-        during = rows.time <= own.end[np.searchsorted(own.start, rows.time) - 1]
+    for process, own in made.items():
+        rows, blockers = trainer.logs[process].rows(BLOCKED_ON), trainer.logs[process].notes(notes.Blocker)
+        during = rows.time <= take(own.end, count_before(own.start, rows.time) - 1, -np.inf)
         counts.update(blockers[number] for number in rows.blocker[during].tolist() if number < len(blockers))
     return [Place(blocker.kind, blocker.mount, count / counts.total()) for blocker, count in counts.most_common(3)]
 
 
-def _opens_per_sample(made: Columns, reads: dict[int, Columns]) -> float | None:
+def _opens_per_sample(made: dict[int, Columns], reads: dict[int, Columns]) -> float | None:
     opens = samples = 0.0
     for process, rows in reads.items():
-        rows, own = rows[rows.opens >= 0], made[made.process == process]
+        rows, own = rows[rows.opens >= 0], made[process]
         if len(rows) > 1:
             opens += rows.opens[-1] - rows.opens[0]
             inside = np.minimum(own.end, rows.time[-1]) - np.maximum(own.start, rows.time[0])

@@ -109,7 +109,7 @@ def summarise(job: Job) -> Summary:
         probed_steps=int(lead.steps.is_probed.sum()),
         step_ms=spread_ms(usual.end - usual.start - usual.profiling),
         wait_ms=spread_ms(np.concatenate([usual_steps(trainer.steps).lost for trainer in detailed])),
-        lines={bucket.name: _hottest(detailed, bucket, len(trainers)) for bucket in Bucket if lost[bucket.name] > 0},
+        lines={bucket.name: _hottest(job, bucket) for bucket in Bucket if lost[bucket.name] > 0},
         loaders=[
             summarise_loader(loader, trainer.rank, trainer.logs) for trainer in detailed for loader in trainer.loaders
         ],
@@ -143,5 +143,8 @@ def _mean_by_bucket(of_each_rank: list[Array]) -> dict[str, float]:
     return dict(zip(Bucket.__members__, np.mean(of_each_rank, axis=0).tolist(), strict=True))
 
 
-def _hottest(trainers: list[Trainer], bucket: Bucket, ranks: int) -> list[HotLine]:
-    return Profile(bucket_profile(trainer, bucket) for trainer in trainers).scaled(1 / ranks).hottest()[:LINES_A_BUCKET]
+def _hottest(job: Job, bucket: Bucket) -> list[HotLine]:
+    """A mean over all ranks, of which those not in detail are taken to wait at the same lines."""
+    in_detail, in_all = (sum(each.lost[bucket] for each in ranks) for ranks in (job.ranks_in_detail, job.trainers))
+    profile = Profile(bucket_profile(trainer, bucket) for trainer in job.ranks_in_detail)
+    return profile.scaled(float(in_all / in_detail if in_detail else 1) / len(job.trainers)).hottest()[:LINES_A_BUCKET]

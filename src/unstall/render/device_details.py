@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.devices import DeviceSummary, MemoryUse, Syncs
+from unstall.analysis.devices import DeviceSummary, Syncs
 from unstall.analysis.gpus import GpuUse, Readings
+from unstall.analysis.memory import MemoryUse
 from unstall.analysis.traces import TraceSummary
 from unstall.diagnosis.report import Report
 from unstall.render.console import heading, indented, table

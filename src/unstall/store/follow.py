@@ -120,7 +120,7 @@ class Follower:
 
     def _drop_old_workers(self) -> None:
         """Those that have exited, unless their epoch reaches into the window."""
-        exited = {name: log for name, log in self._logs.items() if log.ended and log.notes(notes.Worker)}
+        exited = {name: log for name, log in self._logs.items() if log.ended and log.is_worker}
         old = {name: log for name, log in exited.items() if self._is_older_than_the_window(log)}
         needed: set[tuple[str, int]] = set()
         for log in self._logs.values() if old else ():

@@ -52,6 +52,10 @@ class ProcessLog:
         return self.notes(notes.Process)[0]
 
     @property
+    def is_worker(self) -> bool:
+        return bool(self.notes(notes.Worker))
+
+    @property
     def last_word(self) -> float:
         """When it was last known to be alive: it gives an account of itself at every write, also in a hang."""
         return float(self.rows(tables.USAGE).time.max(initial=self.origin))

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.analysis.arrays import mean
-from unstall.analysis.batches import tag_counts
 from unstall.analysis.stacks import Profile
 from unstall.analysis.storage import storage_of
+from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.tags import tag_costs
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.replay.gain import with_best_workers

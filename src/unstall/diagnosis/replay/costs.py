@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import joint_key, max_by, median, ratio, sum_by
+from unstall.analysis.arrays import max_by, median, ratio, sum_by
+from unstall.analysis.joins import joint_key
 from unstall.analysis.loaders import Loader
 from unstall.analysis.storage import crowding_of
 from unstall.diagnosis.replay.handoff import Handoff

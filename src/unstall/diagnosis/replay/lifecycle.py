@@ -11,7 +11,6 @@ from unstall.analysis.loaders import Loader
 from unstall.diagnosis.replay.typical import known_or, pace_of
 from unstall.store import notes
 from unstall.store.reader import ProcessLog
-from unstall.store.tables import USAGE
 
 # Typical costs, for what a recording did not show.
 _FORK_S = 0.010
@@ -70,7 +69,7 @@ def _exit(loader: Loader, logs: list[ProcessLog], cores: float, launch: float, o
     if (seconds > slow).any():
         # What follows a worker's last record is Python's own shutdown, which is long in a spawned one.
         workers = loader.workers[loader.workers.process >= 0]
-        last_words = np.array([logs[process].rows(USAGE).time.max(initial=0) for process in workers.process])
+        last_words = np.array([logs[process].last_word for process in workers.process])
         lingering = np.nan_to_num(max_by(workers.epoch, last_words, len(epochs))[teardowns.epoch] - start)
         lingering = np.where(lingering > slow, np.minimum(lingering, seconds), 0)
     return float(((seconds - lingering) / rounds).mean()), float(lingering.mean())

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from unstall.analysis.arrays import known_sum, sum_by, take
-from unstall.analysis.batches import tag_counts
 from unstall.analysis.loader_summary import settings_of
 from unstall.analysis.loaders import Loader, delivered_counts
 from unstall.analysis.stacks import TRAINER, StackBook
 from unstall.analysis.statistics import distribution, outlier_threshold
+from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.tags import tag_costs
 from unstall.analysis.trainer import Trainer
 from unstall.analysis.transforms import transform_costs

@@ -8,7 +8,7 @@ from unstall.analysis.arrays import ratio
 from unstall.analysis.job import Job
 from unstall.analysis.job_clock import JobClock
 from unstall.analysis.ledger import Bucket
-from unstall.analysis.slices import covered, edges_between_steps, lost_in_slices, round_ends
+from unstall.analysis.slices import covered, edges_between_steps, lost_in_slices, turn_ends
 from unstall.render.html.figures import Chart, Section, Spec, TimeAxis, figure_of
 from unstall.store.columns import Array
 from unstall.wording import percent
@@ -23,7 +23,7 @@ def rank_heat_map(job: Job, clock: JobClock) -> Section | None:
     if len(job.trainers) < 2:
         return None
     first = job.trainers[0]
-    edges = edges_between_steps(round_ends(first) - clock.zero(first.log), clock.length, SLICES)
+    edges = edges_between_steps(turn_ends(first) - clock.zero(first.log), clock.length, SLICES)
     own, for_peers = np.zeros((2, len(job.trainers), len(edges) - 1))
     for row, trainer in enumerate(job.trainers):
         own_edges = edges + clock.zero(trainer.log)

@@ -15,7 +15,7 @@ from unstall.analysis.slices import (
     edges_between_steps,
     highest_in_slices,
     lost_in_slices,
-    round_ends,
+    turn_ends,
 )
 from unstall.analysis.trainer import Trainer
 from unstall.render.html.figures import (
@@ -71,7 +71,7 @@ def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]
 
 
 def _edges(lead: Trainer, clock: JobClock, waits: Columns) -> Array:
-    ends = round_ends(lead) - clock.zero(lead.log)
+    ends = turn_ends(lead) - clock.zero(lead.log)
     edges = edges_between_steps(ends, clock.length, SLICES // 2)
     typical = float(np.median(np.diff(ends, prepend=0))) if len(ends) else np.inf
     holes = waits[waits.lost >= max(HOLE_ROUNDS * typical, clock.length / SLICES / 2)]
