@@ -28,6 +28,17 @@ def test_runs_of_different_lengths_and_batch_sizes_compare_per_sample():
     assert compare([job()], [job(step_ms=20, batch={"samples": 16})]).verdict == "same"
 
 
+def test_a_batch_taken_just_before_the_loop_is_left_counts_for_nothing():
+    def left_early(steps):
+        trainer = Loading([1] * steps, workers=0).build()
+        epoch = trainer.iterate(workers=0)
+        trainer.add(tables.BATCHES, in_process=True, generation=epoch, start=trainer.now, end=trainer.now, samples=8)
+        trainer.pull(epoch, 0.01)
+        return job_of(trainer)
+
+    assert compare([left_early(10)], [left_early(200)]).speedup == pytest.approx(1, abs=0.02)
+
+
 def test_one_hiccup_is_not_a_regression_but_a_steady_slowdown_is():
     def hiccup(trainer):
         trainer.spend(150 if 1500 < trainer.now < 1511 else 0)

@@ -19,6 +19,7 @@ from unstall.wording import counted, duration, percent, ranks_named
 # A killed worker loses its last moments; more unlinked batches than this were never recorded.
 _MISSING_BATCHES_SHARE = 0.5
 _PROFILING_SHARE = 0.02
+SPENT_PROFILING = "went to --trace or --layers"
 _MOST_RANKS = 1 << 20
 
 
@@ -137,4 +138,4 @@ def _about_devices(job: Job) -> Iterator[str]:
             yield f"{reason}, so GPU utilisation is unknown."
     profiling = profiling_s(job.trainers[0].timeline)
     if profiling >= _PROFILING_SHARE * job.loop_s:
-        yield f"{duration(profiling)} of the loop went to --trace or --layers; it is in `other`, and is not lost time."
+        yield f"{duration(profiling)} of the loop {SPENT_PROFILING}; it is in `other`, and is not lost time."

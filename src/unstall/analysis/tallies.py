@@ -36,6 +36,8 @@ class Tally:
 
 def tally(loader: Loader, steps: Columns) -> Tally:
     pulls = loader.delivered
+    # A loop that is left early has often just taken a batch, which it never trains on.
+    is_used = pulls.start < (steps.end[-1] if len(steps) else np.inf)
     return Tally(
         loader.settings,
         loader.epochs,
@@ -44,8 +46,8 @@ def tally(loader: Loader, steps: Columns) -> Tally:
         is_nested=bool(loader.pulls.nested.any()),
         is_trained_on=is_trained_on(loader, steps),
         pulls=int(pulls.is_outermost.sum()),
-        samples=known_sum(delivered_counts(loader, "samples")),
-        tokens=known_sum(delivered_counts(loader, "tokens")),
+        samples=known_sum(delivered_counts(loader, "samples")[is_used]),
+        tokens=known_sum(delivered_counts(loader, "tokens")[is_used]),
         step_bytes=sum_by(pulls.step, delivered_counts(loader, "nbytes").clip(min=0), len(steps)).astype(np.float32),
         unrecorded_share=float(np.mean(pulls.batch < 0)) if len(pulls) else 0.0,
         knows_run_queue=not len(loader.batches) or not np.isnan(loader.batches.run_queue).all(),

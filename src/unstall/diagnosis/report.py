@@ -19,6 +19,8 @@ FINDING_SHARE = 0.10
 MINOR_SHARE = 0.02
 # Less than this is not worth anyone's attention, however short the loop.
 SMALLEST_LOSS_S = 0.05
+# In each note about a wait that a longer run has no more of.
+PAID_ONCE = "paid once"
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,8 @@ def _paid_once(job: Job, summary: Summary, causes: list[Finding], smallest: floa
         return
     compiling = summary.lost["compile"] - sum(found.lost_s for found in causes if found.cause == "recompile")
     if compiling >= max(smallest, SMALLEST_LOSS_S):
-        yield f"The first compile took {duration(compiling)}. It is paid once, so it is no finding."
+        yield f"The first compile took {duration(compiling)}. It is {PAID_ONCE}, so it is no finding."
     for loader in job.ranks_in_detail[0].loaders:
         first = loader.pulls[(loader.pulls.epoch == 0) & (loader.pulls.place == 0)]
         if (starting := float(loader.epochs.lost[0] + first.lost.sum())) >= max(smallest, SMALLEST_LOSS_S):
-            yield f"The {loader.name} loader took {duration(starting)} for its very first batch, which is paid once."
+            yield f"The {loader.name} loader took {duration(starting)} for its very first batch, which is {PAID_ONCE}."

@@ -42,6 +42,15 @@ def script_command(words: Sequence[str]) -> list[str]:
     raise UnstallError(f"The script {script} does not exist: check its path.")
 
 
+def as_typed(command: Sequence[str]) -> list[str]:
+    """What to put after `unstall run` to run this command again, under the same Python."""
+    program, *rest = command
+    with contextlib.suppress(UnstallError):
+        if rest and rest[0].endswith(".py") and program == script_python():
+            return rest
+    return ["--", *command]
+
+
 def check_command(words: Sequence[str]) -> list[str]:
     if shutil.which(words[0]) is None:
         problem = "is not executable: put its interpreter before it" if os.path.isfile(words[0]) else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Iterator
 
@@ -10,6 +9,7 @@ from rich.console import RenderableType
 
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
+from unstall.experiments.command import as_typed
 from unstall.render.console import indented, plain, unbroken
 from unstall.render.lines import line_text, place_of
 from unstall.wording import duration, percent, ranks_named, speedup
@@ -62,10 +62,8 @@ def trial_command(finding: Finding, report: Report) -> str | None:
         return None
     changed = {setting.partition("=")[0] for setting in finding.settings}
     kept = [setting for setting in report.overrides if setting.partition("=")[0] not in changed]
-    program, *rest = report.command
-    is_script = os.path.basename(program).startswith("python") and rest and rest[0].endswith(".py")
     options = [word for setting in (*kept, *finding.settings) for word in ("--set", setting)]
-    return shlex.join(["unstall", "run", *options, *(rest if is_script else ["--", *report.command])])
+    return shlex.join(["unstall", "run", *options, *as_typed(report.command)])
 
 
 def _finding(finding: Finding, report: Report, in_full: bool) -> Iterator[RenderableType]:

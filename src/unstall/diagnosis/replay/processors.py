@@ -38,7 +38,6 @@ class Processors:
     host: HostUse
     cores: Cores
     given: int  # to the job when it was launched
-    of_trainer: int
     other_ranks: float  # the part of `cores.neighbours` that is this job's
     use: TrainerUse
 
@@ -59,7 +58,7 @@ def processors_of(job: Job, trainer: Trainer) -> Processors:
         for cores in ((host.job_cores or 0) - ours, host.foreign_cores)
     )
     cores = Cores(count, min(count, len(of_workers) or count), other_ranks + foreign)
-    return Processors(host, cores, given, len(own) or given, other_ranks, use)
+    return Processors(host, cores, given, other_ranks, use)
 
 
 def _affinity(logs: list[ProcessLog]) -> set[int]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unstall.analysis.arrays import known_sum
+from unstall.analysis.caveats import SPENT_PROFILING
 from unstall.analysis.devices import own_gpu
 from unstall.analysis.gpus import GpuUse, gpu_use
 from unstall.analysis.job import Job, analyse
@@ -15,7 +16,7 @@ from unstall.analysis.loaders import Loader, delivered_counts
 from unstall.analysis.statistics import Distribution, distribution
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Finding
-from unstall.diagnosis.report import FINDING_SHARE, Report, make_report
+from unstall.diagnosis.report import FINDING_SHARE, PAID_ONCE, Report, make_report
 from unstall.experiments.loader.levels import describe_levels, loaders_between
 from unstall.experiments.loader.request import Pass, Pulled, Request
 from unstall.experiments.loader.results import LoaderProfile
@@ -26,7 +27,7 @@ from unstall.wording import counted, percent
 
 _NOTABLE_SHARE = 0.1
 _FEW_ROUNDS = 5
-_SAID_OF_WARMUP = ("paid once", "went to --trace")
+_SAID_OF_WARMUP = (PAID_ONCE, SPENT_PROFILING)
 _INSTANT_OF = {tables.STEPS: "time", tables.MARKED_STEPS: "time", tables.PULLS: "start"}
 
 
