@@ -4,12 +4,16 @@ python benchmarks/overhead.py [step|modules|rows|decoding|start|disk|memory|work
 
 Whole runs differ by more than most of these effects. So one job for each tool stays alive, the jobs take turns at
 short blocks of steps, and each block is set against the same round's block with no tool.
-The control has no tool either.
+The control has no tool either. `decoding` takes its turns inside one job.
+The last three parts count and do not time, so they run side by side.
 """
 
 import argparse
+import collections
 import compileall
+import concurrent.futures
 import contextlib
+import functools
 import json
 import os
 import random
@@ -22,19 +26,23 @@ import time
 from pathlib import Path
 
 JOB = str(Path(__file__).with_name("overhead_job.py"))
+SWITCHED_JOB = str(Path(__file__).with_name("overhead_switched.py"))
+UNSTALL = [sys.executable, "-m", "unstall"]
 BIN = Path(sys.executable).parent
 BARE, OURS, TRACEML = "no tool", "unstall", "TraceML"
 TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
 # Steps in a block, and rounds.
-BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (8, 40)}
+BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (2, 200)}
 MB = 1e6
+Estimate = collections.namedtuple("Estimate", "median low high")
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}  # TraceML's launcher would set it for its job alone
 
 
 def command(tool, workload, folder):
     out = str(folder / "out")
     arguments = [workload, {TRACEML: "traceml", "torch.profiler": "torch"}.get(tool, "none"), str(folder)]
     return {
-        OURS: [sys.executable, "-m", "unstall", "run", "--out", out, JOB, *arguments],
+        OURS: [*UNSTALL, "run", "--out", out, JOB, *arguments],
         TRACEML: [BIN / "traceml", "run", JOB, "--logs-dir", out, "--args", *arguments],
         "py-spy": [
             BIN / "py-spy",
@@ -66,7 +74,7 @@ class Job:
             self._process = subprocess.Popen(
                 command(tool, workload, folder),
                 cwd=folder,
-                env={**os.environ, "OMP_NUM_THREADS": "1"},  # TraceML's launcher would set it for its job alone
+                env=ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -108,28 +116,42 @@ def in_turns(tools, workload):
     return blocks
 
 
+def in_turns_in_one_job():
+    with tempfile.TemporaryDirectory() as folder:
+        words = [*UNSTALL, "run", SWITCHED_JOB, *map(str, BLOCKS["decoding"])]
+        done = subprocess.run(words, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+    return sys.exit(f"The job failed:\n{done.stderr}") if done.returncode else json.loads(done.stdout)
+
+
 def median_and_range(values):
     """With the range in which the median lies 19 times in 20."""
     ordered, reach = sorted(values), len(values) ** 0.5
     low = max(0, int(len(ordered) / 2 - reach))
-    return statistics.median(ordered), ordered[low], ordered[-1 - low]
+    return Estimate(statistics.median(ordered), ordered[low], ordered[-1 - low])
 
 
+@functools.cache
 def added_a_step(tools, workload):
-    """Prints a table, and returns each tool's added seconds, with the bare step's under BARE."""
-    blocks = in_turns(tools, workload)
-    bare = blocks.pop(BARE)
-    added = {BARE: statistics.median(block["wall"] for block in bare)}
-    print(f"\n{workload}: a step takes {added[BARE] * 1e6:,.0f} us with no tool")
+    """Prints a table, and returns each tool's added seconds as a median and its range, and the bare step's seconds."""
+    blocks = in_turns_in_one_job() if workload == "decoding" else in_turns(tools, workload)
+    bare, added = blocks.pop(BARE), {}
+    step_s = statistics.median(block["wall"] for block in bare)
+    print(f"\n{workload}: a step takes {step_s * 1e6:,.0f} us with no tool")
     for tool, own in blocks.items():
         wall, cpu = (
-            median_and_range([(ours[key] - theirs[key]) * 1e6 for ours, theirs in zip(own, bare, strict=True)])
-            for key in ("wall", "cpu")
+            [ours[key] - theirs[key] for ours, theirs in zip(own, bare, strict=True)] for key in ("wall", "cpu")
         )
-        added[tool] = wall[0] / 1e6
-        spans = ("{:+8.1f} us ({:+.1f} to {:+.1f})".format(*each) for each in (wall, cpu))
-        print("  {:15}{:+7.1%} {:38} CPU {}".format(tool, added[tool] / added[BARE], *spans))
-    return added
+        added[tool] = median_and_range(wall)
+        spans = (
+            "{:+8.1f} us ({:+.1f} to {:+.1f})".format(*(s * 1e6 for s in median_and_range(each)))
+            for each in (wall, cpu)
+        )
+        # The mean is noisier, but also holds what happens in few blocks: flushes, and the start of an epoch.
+        mean_us = statistics.mean(wall) * 1e6
+        print(
+            f"  {tool:15}{added[tool].median / step_s:+7.1%} {next(spans):38} mean {mean_us:+8.1f}   CPU {next(spans)}"
+        )
+    return added, step_s
 
 
 def target(text, measured, is_met):
@@ -145,26 +167,25 @@ def against_traceml(costs, most, text):
 
 
 def step(tools):
-    return against_traceml(added_a_step(tools, "step"), 1 / 4, "a quarter")
+    added, _ = added_a_step(tools, "step")
+    return against_traceml({tool: each.median for tool, each in added.items()}, 1 / 4, "a quarter")
 
 
 def modules(tools):
-    few, many = added_a_step(["control", OURS], "step"), added_a_step(tools, "modules")
-    growth, noise = many[OURS] - few[OURS], abs(many.get("control", 0)) + abs(few["control"])
-    measured = f"{growth * 1e6:+.1f} us, where the controls are off by {noise * 1e6:.1f}"
-    return target("no growth with modules", measured, growth <= noise)
+    few, many = (added_a_step(tools, workload)[0][OURS] for workload in ("step", "modules"))
+    measured = f"{(many.median - few.median) * 1e6:+.1f} us"
+    return target("no growth with modules, beyond the ranges", measured, many.low <= few.high)
 
 
 def rows(tools):
-    a_sample = added_a_step(tools, "rows")[OURS] / 1024 * 1e6
+    a_sample = added_a_step(tools, "rows")[0][OURS].median / 1024 * 1e6
     return target("under 0.3 us a sample", f"{a_sample:.2f} us", a_sample < 0.3)
 
 
 def decoding(tools):
-    added = added_a_step(tools, "decoding")
-    share, noise = added[OURS] / added[BARE], abs(added.get("control", 0)) / added[BARE]
-    measured = f"{share:+.1%}, where the control is off by {noise:.1%}"
-    return target("under 1%, with a control that can show it", measured, share < 0.01 and noise < 0.01)
+    added, step_s = added_a_step(tools, "decoding")
+    share, low, high = (each / step_s for each in added[OURS])
+    return target("under 1%, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < 0.01)
 
 
 def start(tools, rounds=3):
@@ -190,16 +211,17 @@ def disk(tools, few=200, many=3200):
             return job.run(steps)["rss"], job.finish()
 
     bare_rss, a_step = measure(BARE, many)[0], {}
-    print(f"\ndisk: bytes a step, and memory added after {many:,} steps")
+    lines = [f"\ndisk: bytes a step, and memory added after {many:,} steps"]
     for tool in (tool for tool in tools if tool != "control"):
         rss, written = measure(tool, many)
         a_step[tool] = (written - measure(tool, few)[1]) / (many - few)
-        print(f"  {tool:15}{a_step[tool]:9,.0f} B {(rss - bare_rss) / MB:+9.1f} MB")
+        lines.append(f"  {tool:15}{a_step[tool]:9,.0f} B {(rss - bare_rss) / MB:+9.1f} MB")
+    print("\n".join(lines))
     return target("at most 300 B", f"{a_step[OURS]:.0f} B", a_step[OURS] <= 300)
 
 
 def memory(_tools, steps=1_000_000, parts=10):
-    with Job(BARE, "step") as bare, Job(OURS, "step") as ours:
+    with Job(BARE, "least") as bare, Job(OURS, "least") as ours:
         without = bare.run(steps // 100)["rss"]
         added = [(ours.run(steps // parts)["rss"] - without) / MB for _ in range(parts)]
     print(f"\nmemory: MB added after each {steps // parts:,} steps\n  {' '.join(f'{each:.1f}' for each in added)}")
@@ -216,10 +238,9 @@ for _ in range({count // 2}):
     held.append(psutil.Process().num_fds())
 assert min(held[-100:]) <= max(held[:100])"""
     with tempfile.TemporaryDirectory() as folder:
-        unstall = [sys.executable, "-m", "unstall"]
-        done = subprocess.run([*unstall, "run", "--", sys.executable, "-c", source], cwd=folder, capture_output=True)
+        done = subprocess.run([*UNSTALL, "run", "--", sys.executable, "-c", source], cwd=folder, capture_output=True)
         began = time.perf_counter()
-        report = json.loads(subprocess.check_output([*unstall, "report", "--json"], cwd=folder))
+        report = json.loads(subprocess.check_output([*UNSTALL, "report", "--json"], cwd=folder))
         seconds, written = time.perf_counter() - began, sum(path.stat().st_size for path in Path(folder).rglob("*.rec"))
     print(f"\nworkers: {count:,} short-lived ones wrote {written / MB:.0f} MB, which is reported in {seconds:.1f} s")
     recorded = sum(worker["batches"] for worker in report["loaders"][0]["workers"])
@@ -228,6 +249,7 @@ assert min(held[-100:]) <= max(held[:100])"""
 
 
 PARTS = {part.__name__: part for part in (step, modules, rows, decoding, start, disk, memory, workers)}
+UNTIMED = ("disk", "memory", "workers")
 
 
 def main():
@@ -239,11 +261,14 @@ def main():
     parts = dict(PARTS)
     if arguments.count:
         parts.update(memory=lambda _: memory(_, arguments.count), workers=lambda _: workers(_, arguments.count))
-    tools = list(dict.fromkeys([*arguments.tools.split(","), OURS]))
+    tools = tuple(dict.fromkeys([*arguments.tools.split(","), OURS]))
     for name in {*arguments.parts} - {*PARTS} | {*tools} - {*TOOLS}:
         parser.error(f"{name} is no part ({', '.join(PARTS)}) and no tool ({', '.join(TOOLS)})")
     compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as pip does for what it installs
-    are_met = [parts[name](tools) for name in arguments.parts or PARTS]
+    names = arguments.parts or PARTS
+    are_met = [parts[name](tools) for name in names if name not in UNTIMED]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        are_met += pool.map(lambda name: parts[name](tools), [name for name in names if name in UNTIMED])
     return not all(are_met)
 
 

@@ -41,6 +41,8 @@ def build(workload):
         width = DECODING_STEP_WIDTH
         layers = [nn.Linear(1024, width), *(nn.Linear(width, width) for _ in range(10)), nn.Linear(width, 4)]
         return nn.Sequential(*layers), DataLoader(Pictures(), 16, num_workers=1, persistent_workers=True)
+    if workload == "least":  # every hook of a step and little else, for when steps are counted and not timed
+        return nn.Linear(1, 2, bias=False), DataLoader([(torch.ones(1), torch.tensor(0))] * BATCHES_AN_EPOCH, 1)
     batch = 1024 if workload == "rows" else 8
     rows = batch * BATCHES_AN_EPOCH
     # Modules that do nothing, so that what a tool adds to each is not lost in their own work.
@@ -49,8 +51,7 @@ def build(workload):
     return model, DataLoader(TensorDataset(torch.randn(rows, 16), torch.zeros(rows, dtype=torch.long)), batch)
 
 
-def steps(workload, instrumentation):
-    model, loader = build(workload)
+def train(model, loader, instrumentation="none"):
     optimizer, criterion = torch.optim.SGD(model.parameters(), 1e-6), nn.CrossEntropyLoss()
     around = contextlib.nullcontext
     if instrumentation == "traceml":
@@ -67,15 +68,15 @@ def steps(workload, instrumentation):
             yield
 
 
-def cpu_s(workers):
-    """Of all threads, here and in the workers. Linux numbers a process's CPU clock by its id."""
-    return time.process_time() + sum(time.clock_gettime(~worker.pid << 3 | 2) for worker in workers)
+def cpu_s(others):
+    """Of all threads, here and in the other processes. Linux numbers a process's CPU clock by its id."""
+    return time.process_time() + sum(time.clock_gettime(~other.pid << 3 | 2) for other in others)
 
 
 def main(workload, instrumentation, folder):
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    loop, process, profiler = steps(workload, instrumentation), psutil.Process(), None
+    loop, process, profiler = train(*build(workload), instrumentation), psutil.Process(), None
     with open(folder / "ask") as asked, open(folder / "answer", "w", buffering=1) as answer:
         for count in map(int, asked):
             workers = process.children()

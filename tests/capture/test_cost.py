@@ -1,16 +1,23 @@
 """What is done to keep recording cheap, and the report's account of its cost."""
 
+import gc
 import time
+import weakref
+from unittest import mock
 
 import pytest
 import torch
+from support.models import Model, batches, sgd, train
 from support.recordings import Trainer, report_of
 from torch.utils.data import DataLoader, Dataset
 
 import unstall
-from unstall.capture import loader_calls, pace
+from unstall.capture import pace, quick_pulls, session, shortcuts, switch, track
+from unstall.capture.pace import Pace
+from unstall.capture.probes import memory, modules
 from unstall.render.report import report_text
-from unstall.store.tables import BATCHES, HOOK_TIMES
+from unstall.store.tables import BATCHES, HOOK_TIMES, PULLS, STEPS, Outcome
+from unstall.store.writer import Writer
 
 SLOW, TAGGED, SAMPLES = 100, 50, 251
 
@@ -27,9 +34,23 @@ class Rows(Dataset):
         return torch.ones(2)
 
 
-def test_quick_batches_that_were_not_taken_apart_are_all_accounted_for(recorded, monkeypatch):
-    monkeypatch.setattr(pace, "QUICK_NS", 10**9)  # so that a loaded machine does the same
-    monkeypatch.setattr(loader_calls, "SLOW_PULL_NS", 150_000_000)
+@pytest.fixture(autouse=True)
+def as_on_an_idle_machine(monkeypatch):
+    monkeypatch.setattr(pace, "QUICK_NS", 10**9)
+    monkeypatch.setattr(pace, "SLOW_PULL_NS", 150_000_000)
+    monkeypatch.setattr(session, "FOLLOWED_STEPS", 1)
+    monkeypatch.setattr(session, "QUICK_FOR_NS", 10**12)
+
+
+def stepping(loader):
+    """Shortcuts are taken only in a loop that has steps."""
+    model = torch.nn.Linear(1, 1)
+    for batch in loader:
+        yield batch
+        model(torch.ones(1)).sum().backward()
+
+
+def test_quick_batches_that_were_not_taken_apart_are_all_accounted_for(recorded):
     model = torch.nn.Linear(2, 2)
     with recorded() as run:
         for batch in DataLoader(Rows(), 2):
@@ -43,6 +64,134 @@ def test_quick_batches_that_were_not_taken_apart_are_all_accounted_for(recorded,
     assert loader.made.blocked[loader.made.seq == SLOW // 2] >= 0.19
     assert [tag.name for tag in run.summary.loaders[0].tags] == ["rare"]
     assert 0 < run.summary.own_cost.step_us < run.summary.loop_s * 1e6
+
+
+def a_varied_loop():
+    model, teacher, loss = Model(), Model().eval(), torch.nn.MSELoss()
+    optimizer = sgd(model)
+    for _ in range(2):
+        for number, x in enumerate(batches(100)):
+            optimizer.zero_grad()
+            loss(model(x), teacher(x) if number % 7 == 0 else x).backward()
+            if number % 5 == 0:
+                optimizer.step(lambda x=x: loss(model(x), x).backward())
+            elif number % 5 > 1:
+                optimizer.step()
+            if number % 11 == 0:
+                x.requires_grad_().sum().backward()
+        with torch.no_grad():
+            for x in batches(30):
+                loss(model(x), x)
+
+
+def test_shortcuts_leave_the_same_record_as_the_full_hooks(recorded, monkeypatch):
+    def record_of(quick_for_ns):
+        monkeypatch.setattr(session, "QUICK_FOR_NS", quick_for_ns)
+        switches = mock.create_autospec(switch_itself, side_effect=switch_itself)
+        monkeypatch.setattr(track.Track, "switch", switches)
+        with recorded() as run:
+            a_varied_loop()
+            totals = unstall.snapshot()
+        log, report, ledger = run.trainer.log, run.summary, run.summary.ledger
+        assert (report.train_steps, report.eval_steps, report.pulls, report.updates) == (200, 60, 260, 160)
+        measured = totals.loader_s, totals.backward_s, totals.optimizer_s
+        in_ledger = ledger["input"] + ledger["epoch_boundary"], ledger["backward"], ledger["optimizer"]
+        assert measured == pytest.approx(in_ledger, abs=ledger["gc"] + 2e-3)
+        marks, pulls = log.marks(run.trainer.thread), log.rows(PULLS)
+        columns = marks.activity, marks.begins, pulls.seq, pulls.outcome, log.rows(STEPS).evaluating
+        return switches.call_count / len(marks), [column.tolist() for column in columns]
+
+    switch_itself = track.Track.switch
+    monkeypatch.setattr(memory, "INTERVAL_NS", 10**12)
+    (all_of_them, expected), (some, found) = record_of(0), record_of(10**12)
+    assert found == expected
+    assert some < 0.5 < all_of_them
+
+
+def test_what_is_asked_for_each_step_is_done_on_quick_ones_too(recorded):
+    with recorded(memory=True) as run:
+        train(batches(150))
+    assert run.summary.devices[0].memory.steps_measured == 150
+
+
+def test_a_sampler_that_is_slow_once_among_quick_pulls_is_timed(recorded):
+    def indices():
+        for index in range(40):
+            time.sleep(0.2) if index == 30 else None
+            yield [index]
+
+    with recorded() as run:
+        list(stepping(DataLoader(range(40), batch_sampler=indices())))
+    assert 29 not in run.trainer.log.rows(BATCHES).seq
+    assert run.trainer.log.rows(PULLS).sampler[30] >= 0.19
+    assert run.summary.lines["input"][0].where.function == "indices"
+
+
+def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(recorded):
+    with recorded() as run:
+        iterator, seen = iter(DataLoader({n: n for n in range(41) if n != 30}, 1)), []
+        with pytest.raises(KeyError):
+            seen += map(int, stepping(iterator))
+        seen += map(int, stepping(iterator))
+        gc.disable()
+        left = weakref.ref(iterator)
+        del iterator
+        gc.enable()
+        assert left() is None
+    assert (seen, run.summary.pulls) == ([n for n in range(40) if n != 30], 39)
+    assert run.trainer.log.rows(PULLS).outcome[[30, 40]].tolist() == [Outcome.ERROR, Outcome.END]
+
+
+@pytest.mark.parametrize("calls", [20, 21], ids=["before", "after"])
+@pytest.mark.parametrize("module", [shortcuts, modules, quick_pulls], ids=lambda module: module.__name__)
+def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, capfd, module, calls):
+    def weights():
+        torch.manual_seed(0)
+        train(batches(60), model := Model())
+        return [parameter.tolist() for parameter in model.parameters()]
+
+    class Shift(int):
+        def __rlshift__(self, instant):
+            return instant << 8 if next(left, None) is not None else 1 / 0
+
+    left, without = iter(range(calls)), weights()
+    monkeypatch.setattr(module, "MARK_SHIFT", Shift())
+    with unstall.record(tmp_path / "run") as run:
+        assert weights() == without
+    assert capfd.readouterr().err.count("probe failed") == 1
+    assert any("probe failed" in note for note in run.report().notes)
+
+
+@pytest.mark.parametrize(
+    ("batch_ms", "samples", "has_stock_collate", "skips"),
+    [(0.1, 8, False, True), (5, 1024, True, True), (5, 1024, False, False), (5, 8, True, False)],
+)
+def test_which_batches_are_quick(monkeypatch, batch_ms, samples, has_stock_collate, skips):
+    monkeypatch.undo()
+    watch = Pace()
+    watch.measured(pace.MEASURED_FIRST, int(batch_ms * 1e6), samples, has_stock_collate)
+    assert bool(watch.may_skip) == skips
+
+
+@pytest.mark.parametrize(("wall_ms", "cpu_ms", "goes_on"), [(6, 6, True), (7, 5, False), (15, 15, False)])
+def test_large_batches_are_skipped_only_while_they_are_on_cpu_and_no_longer(monkeypatch, wall_ms, cpu_ms, goes_on):
+    monkeypatch.undo()
+    watch = Pace()
+    watch.measured(20, 5_000_000, 1024, has_stock_collate=True)
+    watch.pulled(21, wall_ms * 10**6, cpu_ms * 10**6)
+    assert bool(watch.may_skip) == goes_on
+
+
+def test_marks_stay_within_their_buffer_while_nothing_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "QUICK_FOR_NS", 1_000_000)  # a shortcut does not look at the buffer
+    for module in (session, track):
+        monkeypatch.setattr(module, "BUFFER_MARKS", 500)
+    monkeypatch.setattr(Writer, "flush", lambda *_, **__: None)
+    with unstall.record(tmp_path / "run"):
+        train(batches(150))
+        stream = switch.manual.recorder.track().stream
+    assert len(stream.marks) < 1000
+    assert len(stream.marks) + stream.dropped == 150 * 10 + 4
 
 
 def test_the_report_states_its_own_cost():

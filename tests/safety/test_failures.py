@@ -17,7 +17,7 @@ from support.cli import wait_until
 from support.forked import STEPS, Forked, train
 
 import unstall
-from unstall.capture import guard, session
+from unstall.capture import guard, session, upkeep
 from unstall.store import tables
 from unstall.store.reader import read_run
 
@@ -75,7 +75,7 @@ def test_writes_that_hang(tmp_path, monkeypatch):
         os.mkfifo(tmp_path / "pipe")  # opening it blocks in the kernel, as on a stuck mount
         os.link(path, tmp_path / "kept")
         os.replace(tmp_path / "pipe", path)
-        time.sleep(2 * session.FLUSH_INTERVAL_S)
+        time.sleep(2 * upkeep.FLUSH_INTERVAL_S)
 
     monkeypatch.setattr(session, "TRAINER_CLOSE_S", 0.2)
     assert with_disk_fault(tmp_path, hang, is_noticed=bool) == (0, expected(workers=0))
@@ -137,13 +137,16 @@ def test_an_exception_in_any_one_probe(tmp_path):
 
             return call if probe.name == name else function
 
-        around, guarded = guard.Probe.around, guard.Probe.guarded
+        around, guarded, marking = guard.Probe.around, guard.Probe.guarded, guard.Probe.marking
         guard.Probe.guarded = lambda probe, function: guarded(probe, broken(probe, function))
         guard.Probe.around = lambda probe, original, before, after, *more: around(
             probe, original, broken(probe, before), broken(probe, after), *more
         )
+        guard.Probe.marking = lambda probe, original, begin, end=None, *more: marking(
+            probe, original, broken(probe, begin), end and broken(probe, end), *more
+        )
 
-    _, names = Forked(tmp_path / "names", lambda recorder: train() and list(recorder._probes)).finish()
+    _, names = Forked(tmp_path / "names", lambda recorder: train() and list(recorder.probes)).finish()
     hooking = ("loader", "fetch", "handoff", "modules", "backward", "optimizer")
     assert {*hooking, "stacks", "disk"} <= set(names)
     for name, place in [*((name, 0) for name in names), *((name, place) for name in hooking for place in (9, 10))]:

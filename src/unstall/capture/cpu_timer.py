@@ -64,6 +64,10 @@ class CpuTimer:
             signal.signal(signal.SIGURG, self._handler)
             signal.siginterrupt(signal.SIGURG, False)
             self._timer = timer
+            self.set_slice(slice_ns)
+
+    def set_slice(self, slice_ns: int) -> None:
+        if (timer := self._timer) is not None:
             _librt().timer_settime(timer, 0, (ctypes.c_long * 4)(0, slice_ns, 0, slice_ns), None)
 
     def stop(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps torch.compile from compiling our code when it runs inside a compiled region."""
+"""Keeps torch.compile from compiling our code, when that runs inside a compiled region."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 _PACKAGES = ("unstall.capture", "unstall.store")
 # These call the job's code, which dynamo must still see. It is kept out of all that the others call, too.
-_PASS_THROUGH = frozenset({"hooked", "call_module"})
+_PASS_THROUGH = frozenset({"hooked", "call_module", "switch_evaluation", "shortcut", "pull", "draw"})
 
 
 def hide_our_code(torch: Any) -> None:
@@ -20,6 +20,11 @@ def hide_our_code(torch: Any) -> None:
             frames.set_code_exec_strategy(code, frames._FrameExecStrategy(frames._FrameAction.SKIP, below))
         else:
             frames.skip_code(code)
+
+
+def is_backward_compiled() -> bool:
+    """If so, a hook on an autograd node would be compiled with it."""
+    return bool(getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False))
 
 
 def _our_code() -> Iterator[CodeType]:

@@ -12,6 +12,8 @@ from time import monotonic_ns
 from typing import Any, ParamSpec, TypeVar
 
 from unstall.capture.meter import Meter
+from unstall.capture.track import PerThread, Track
+from unstall.store.format import BEGINS
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,6 +25,9 @@ Before = Callable[[Arguments, Keywords], Any]
 After = Callable[[Any, Any, BaseException | None], None]
 # Changes the arguments of a method that has any.
 Rewrite = Callable[[Arguments, Keywords], tuple[Arguments, Keywords]]
+# `begin` gets the thread's track, if it has one, and returns the call's activity, or None to leave no mark.
+Begin = Callable[[Track | None, Arguments, Keywords], int | None]
+End = Callable[[Track], None]
 
 _ABSENT = object()
 
@@ -33,15 +38,19 @@ def say(message: str) -> None:
         os.write(2, f"unstall: {message}\n".encode(errors="backslashreplace"))
 
 
+def _nothing(_token: object, _result: object, _error: object) -> None:
+    pass
+
+
 class Probe:
     """A set of hooks that is turned off, with one message, the first time that any of them fails."""
 
-    def __init__(self, name: str, report: Callable[[str, str], None], meter: Meter) -> None:
+    def __init__(self, name: str, report: Callable[[str, str], None], meter: Meter, local: PerThread) -> None:
         self.name = name
         self.on = True
         # Dynamo folds this to True while it traces, so it sees the original function and nothing of ours.
         self.is_tracing: Callable[[], bool] = bool
-        self._report, self._meter = report, meter
+        self._report, self._meter, self._local = report, meter, local
         self._undo: list[Callable[[], object]] = []
 
     def fail(self, error: Exception) -> None:
@@ -99,9 +108,47 @@ class Probe:
 
         return hooked
 
-    def hook(self, owner: Any, name: str, before: Before, after: After, rewrite: Rewrite | None = None) -> None:
+    def marking(self, original: Function, begin: Begin, end: End | None = None) -> Function:
+        """Makes each call an activity of the calling thread."""
+        is_tracing, meter, local = self.is_tracing, self._meter, self._local
+
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            if is_tracing() or not self.on:
+                return original(*args, **kwargs)
+            began, outer = meter.is_on and monotonic_ns(), None
+            try:
+                if (activity := begin(local.track, args, kwargs)) is not None:
+                    track: Any = local.track
+                    outer, start = track.switch(activity, BEGINS), track.since
+            except Exception as error:  # noqa: BLE001
+                self.fail(error)
+            if outer is None:
+                return original(*args, **kwargs)
+            try:
+                return original(*args, **kwargs)
+            finally:
+                try:
+                    track.switch(outer)
+                    if end is not None:
+                        end(track)
+                    if began:
+                        meter.took_ns += monotonic_ns() - began - (track.since - start)
+                except Exception as error:  # noqa: BLE001
+                    self.fail(error)
+
+        return hooked
+
+    def hook(
+        self, owner: Any, name: str, before: Before, after: After = _nothing, rewrite: Rewrite | None = None
+    ) -> None:
+        self.wrap(owner, name, lambda original: self.around(original, before, after, rewrite))
+
+    def mark(self, owner: Any, name: str, begin: Begin, end: End | None = None) -> None:
+        self.wrap(owner, name, lambda original: self.marking(original, begin, end))
+
+    def wrap(self, owner: Any, name: str, make: Callable[[Function], Function]) -> None:
         original = getattr(owner, name)
-        hooked = functools.wraps(original)(self.around(original, before, after, rewrite))
+        hooked = functools.wraps(original)(make(original))
         self.replace(owner, name, staticmethod(hooked) if isinstance(vars(owner).get(name), staticmethod) else hooked)
 
     def replace(self, owner: Any, name: str, replacement: object) -> None:

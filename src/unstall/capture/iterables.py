@@ -14,11 +14,9 @@ from unstall.capture.loaders import dataset_name
 from unstall.capture.making import Making
 from unstall.capture.names import MAX_LENGTH
 from unstall.capture.recorder import Recorder
-from unstall.capture.stacks import Line, is_users, lines_of
+from unstall.capture.stacks import Lines, is_users, lines_of
 from unstall.store import notes
 from unstall.store.tables import Activity
-
-Lines = tuple[Line, ...]
 
 
 class RecordedIterator:
@@ -97,7 +95,7 @@ class Iterables:
     def _before_next(self, args: Arguments, _: Keywords) -> tuple[LoaderCall, Making] | None:
         if args[0].epoch is None:
             return None
-        call = begin_pull(self._recorder, None, args[0].epoch)
+        call = begin_pull(self._recorder, args[0].epoch)
         return call, Making(call.track)
 
     def _after_next(self, token: tuple[LoaderCall, Making], batch: object, error: BaseException | None) -> None:

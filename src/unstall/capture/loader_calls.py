@@ -5,11 +5,11 @@ from __future__ import annotations
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
-from unstall.capture.pace import SLOW_PULL_NS, Pace
+from unstall.capture.pace import Pace
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import Source
-from unstall.capture.track import GOES_ON, LOADING, Track
-from unstall.store.tables import EPOCHS, PULLS, UNKNOWN, Activity, Outcome
+from unstall.capture.track import Track
+from unstall.store.tables import EPOCHS, LOADING, PULLS, UNKNOWN, Activity, Outcome
 
 
 class Epoch(Source):
@@ -19,6 +19,7 @@ class Epoch(Source):
         self.delivered: dict[int, int] = {}  # by worker
         self.dealt: dict[int, int] = {}  # the worker of each open task, where torch does not say
         self.pace = Pace()
+        self.quick_pull: Any = None
 
     def write(self, recorder: Recorder, loader: int, start: int, workers: int = 0, sampler: int = 0) -> None:
         recorder.session.note_rank()
@@ -47,7 +48,7 @@ class LoaderCall:
 
     def __init__(self, track: Track, activity: int, subject: Any, epoch: Epoch) -> None:
         self.track, self.subject, self.epoch = track, subject, epoch
-        self.outer = None if track.activity in LOADING else track.enter(activity)[1]
+        self.outer = None if track.activity in LOADING else track.enter(activity)
         self.outer_call, track.loader_call = track.loader_call, self
         self.sampler = self.receive = self.cpu = 0
         self.worker, self.stage = UNKNOWN, track.stage
@@ -57,27 +58,29 @@ class LoaderCall:
         now, track = monotonic_ns(), self.track
         track.loader_call, track.stage = self.outer_call, self.stage
         if self.outer is not None:
-            track.enter(self.outer, GOES_ON)
+            track.switch(self.outer)
         return now
 
 
-def begin_pull(recorder: Recorder, iterator: Any, epoch: Epoch) -> LoaderCall:
+def begin_pull(recorder: Recorder, epoch: Epoch) -> LoaderCall:
     track = recorder.local.track or recorder.track()
     if recorder.watches_pulls and track.activity not in LOADING:
         recorder.pull_begins(track)
-    call = LoaderCall(track, Activity.PULL, iterator, epoch)
+    call = LoaderCall(track, Activity.PULL, None, epoch)
     call.cpu = thread_time_ns()
     return call
 
 
 def end_pull(call: LoaderCall, _batch: object, error: BaseException | None) -> None:
     cpu = thread_time_ns() - call.cpu
-    end = call.end()
+    write_pull(call, call.end(), cpu, error)
+
+
+def write_pull(call: LoaderCall, end: int, cpu: int, error: BaseException | None) -> None:
     track, epoch, nested = call.track, call.epoch, call.outer is None
     seq = epoch.delivered.get(call.worker, 0)
-    if end - call.start > SLOW_PULL_NS:
-        epoch.pace.was_slow(seq, end - call.start)
-    if error is not None and isinstance(error, StopIteration):
+    epoch.pace.pulled(seq, end - call.start, cpu)
+    if isinstance(error, StopIteration):
         outcome, epoch.finished = Outcome.END, True
     else:
         outcome, epoch.delivered[call.worker] = Outcome.BATCH if error is None else Outcome.ERROR, seq + 1

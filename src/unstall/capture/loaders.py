@@ -13,7 +13,7 @@ from typing import Any
 from unstall.capture import libraries, overrides
 from unstall.capture.recorder import Recorder
 from unstall.capture.sharding import shards_itself
-from unstall.capture.stacks import Line, is_users, lines_of
+from unstall.capture.stacks import Lines, is_users, lines_of
 from unstall.store import notes
 from unstall.store.writer import Writer
 
@@ -27,7 +27,7 @@ _MAKERS_COMPARED = 2
 @dataclasses.dataclass
 class _Identity:
     number: int
-    lines: tuple[Line, ...]
+    lines: Lines
     # Loaders made on one line before any is used (a comprehension over splits) are different loaders.
     holder: weakref.ref[Any] | None = None
     used: weakref.ref[Any] | None = None
@@ -44,7 +44,7 @@ class LoaderRegistry:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder = recorder
         self._torch = torch
-        self._by_origin: dict[tuple[str, tuple[str, ...], tuple[Line, ...]], list[_Identity]] = {}
+        self._by_origin: dict[tuple[str, tuple[str, ...], Lines], list[_Identity]] = {}
         self._by_loader: dict[int, _Identity] = {}
         self._overrides = overrides.Overrides(recorder.options)
         self._facts_of = recorder.probe("libraries").guarded(libraries.facts_of)
@@ -91,7 +91,7 @@ class LoaderRegistry:
         self._note(identity, description)
         return identity.number
 
-    def _identify(self, loader: Any, dataset: Any, lines: tuple[Line, ...]) -> _Identity:
+    def _identify(self, loader: Any, dataset: Any, lines: Lines) -> _Identity:
         origin = dataset_name(dataset), _library_makers(lines), tuple(line for line in lines if is_users(line[0]))
         known = self._by_origin.setdefault(origin, [])
         identity = next((each for each in known if each.holder is None or each.holder() is None), None)
@@ -156,7 +156,7 @@ def dataset_name(dataset: Any, depth: int = _MAX_WRAPPERS) -> str:
     return type(dataset).__name__
 
 
-def _library_makers(lines: tuple[Line, ...]) -> tuple[str, ...]:
+def _library_makers(lines: Lines) -> tuple[str, ...]:
     """Trainer makes its training and evaluation loaders under one line of the user's, in different functions."""
     inside = itertools.takewhile(lambda line: not is_users(line[0]), lines)
     return tuple(function for _, _, function in inside if function != "__init__")[:_MAKERS_COMPARED]

@@ -8,7 +8,7 @@ from time import monotonic_ns, process_time_ns, thread_time_ns
 from typing import Any
 
 from unstall.capture import batches
-from unstall.capture.pace import MEASURED_FIRST
+from unstall.capture.pace import MEASURED_FIRST, Pace
 from unstall.capture.track import Track
 from unstall.store.tables import BATCHES, TAGS, UNKNOWN, Outcome, Stage
 
@@ -38,9 +38,8 @@ class Making:
         """What is equal for batches that hold the same samples."""
         return batch
 
-    def may_stand_for_others(self) -> bool:
-        """Whether the batches that follow this one can be told, before they are made, to be like it."""
-        return False
+    def offer_to(self, pace: Pace, seq: int, took_ns: int, samples: int) -> None:
+        """It may stand for the batches that follow, if those can be told, before they are made, to be like it."""
 
     def end(self, batch: Any, error: BaseException | None, tensor: type) -> None:
         track, stamps, end = self.track, self.stamps, monotonic_ns()
@@ -69,8 +68,8 @@ class Making:
         )
         if tags:
             self._write_tags(key, tags)
-        elif call is not None and error is None and contents.tokens == UNKNOWN and self.may_stand_for_others():
-            call.epoch.pace.measured(key[2], end - stamps[0], self.sample_count(contents.rows))
+        elif call is not None and error is None and contents.tokens == UNKNOWN:
+            self.offer_to(call.epoch.pace, key[2], end - stamps[0], self.sample_count(contents.rows))
 
     def _write_tags(self, key: tuple[bool, int, int], tags: dict[int, float]) -> None:
         outer = self.outer_tags

@@ -71,6 +71,10 @@ class Options:
     def is_limited(self) -> bool:
         return bool(self.steps or self.seconds)
 
+    @property
+    def acts_on_each_step(self) -> bool:
+        return self.is_limited or self.memory or self.trace or self.probes_layers
+
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What to add to `environment` so that the Pythons started in it record."""
         inherited = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry != BOOT_FOLDER]

@@ -15,15 +15,12 @@ from unstall.capture.guard import Function, Probe, say
 from unstall.capture.imports import ImportWatcher
 from unstall.capture.meter import Meter
 from unstall.capture.options import Options
-from unstall.capture.session import Session, StepWatcher, until_next_flush
-from unstall.capture.track import Track
+from unstall.capture.session import Session, StepWatcher
+from unstall.capture.track import PerThread, Track
+from unstall.capture.upkeep import until_next_flush
 from unstall.store import notes
 
 _FLUSH_TAKES_S = 0.05
-
-
-class _PerThread(threading.local):
-    track: Track | None = None
 
 
 class Recorder:
@@ -32,16 +29,17 @@ class Recorder:
         self.watches_pulls = options.is_limited or options.trace
         self.imports = ImportWatcher()
         self.meter = Meter()
-        self.local = _PerThread()
+        self.local = PerThread()
         self.has_live_workers: Callable[[], bool] = bool
         self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
+        self.has_shortcuts = True  # they do not ask whether their probe is on, so all go when any probe fails
         self.hook_cuda: Callable[[], object] = bool
         self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
         self.step_watchers: list[tuple[Probe, Callable[[Session], StepWatcher]]] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
-        self._probes: dict[str, Probe] = {}
+        self.probes: dict[str, Probe] = {}
         self._problems: list[notes.Problem] = []
         self._session: Session | None = None
         self._making_session = threading.RLock()
@@ -84,9 +82,9 @@ class Recorder:
         return session
 
     def probe(self, name: str) -> Probe:
-        if name not in self._probes:
-            self._probes[name] = Probe(name, self._probe_failed, self.meter)
-        return self._probes[name]
+        if name not in self.probes:
+            self.probes[name] = Probe(name, self._probe_failed, self.meter, self.local)
+        return self.probes[name]
 
     def when_imported(self, module: str, probe: Probe, install: Callable[[Any], None]) -> None:
         self.imports.when_imported(module, probe.guarded(install))
@@ -126,7 +124,7 @@ class Recorder:
         self.close()
         atexit.unregister(self._switch_off)
         self.imports.close()
-        for probe in reversed(self._probes.values()):
+        for probe in reversed(self.probes.values()):
             probe.remove()
 
     def before_fork(self) -> None:
@@ -144,12 +142,19 @@ class Recorder:
 
     def _switch_off(self) -> None:
         """A loader that outlives the script is torn down when our modules' globals are already gone."""
-        for probe in self._probes.values():
+        self._end_shortcuts()
+        for probe in self.probes.values():
             probe.on = False
+
+    def _end_shortcuts(self) -> None:
+        self.has_shortcuts = False
+        if self._session is not None:
+            self._session.end_shortcuts()
 
     def _probe_failed(self, name: str, message: str) -> None:
         problem = notes.Problem(name, message)
         self._problems.append(problem)
+        self._end_shortcuts()
         if self._session is not None and self._session.is_open:
             self._announce(problem)
 

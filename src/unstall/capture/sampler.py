@@ -21,6 +21,14 @@ from unstall.store.writer import Writer
 
 CPU_SLICE_NS = 7_000_000
 MEAN_PAUSE_S = 0.01
+# Each look of the thread's takes the GIL from the job, and finds nothing while the job computes without a break.
+# So the pause doubles, up to a limit, after each look at a time in which the job was this much on CPU.
+COMPUTING_SHARE = 0.9
+LONGEST_MEAN_PAUSE_S = 0.04
+NEVER_BLOCKED_SHARE = 0.98  # what is left is too little for even a minor finding
+# Slices double after this many, and again after twice as many more: by then a line's share is known well enough.
+SLICES_BEFORE_DOUBLING = 300
+LONGEST_SLICE_NS = 28_000_000
 # Waking later than this, we waited for the GIL, and get it just when its holder blocks: a biased moment.
 ON_TIME_NS = 500_000
 BUSY_SHARE = 0.1
@@ -39,7 +47,8 @@ class Sampler:
         self._tracks = tracks
         self._main: Track | None = None
         self._main_cpu = 0
-        self._phase = 0.0
+        self._slice_ns, self._slices = CPU_SLICE_NS, 0
+        self._mean_pause_s, self._phase = MEAN_PAUSE_S, 0.0
         self._sampled_at = time.monotonic_ns()
         self._cpu_seen: dict[int, float] = {}
 
@@ -53,6 +62,9 @@ class Sampler:
         self.ticker.stop(timeout=0.1)
         self.release_signal()
 
+    def set_timer(self, is_on: bool) -> None:
+        self._timer.set_slice(self._slice_ns if is_on else 0)
+
     def release_signal(self) -> None:
         with contextlib.suppress(ValueError):  # off the main thread the handler stays, and does nothing
             self._timer.release_signal()
@@ -60,7 +72,7 @@ class Sampler:
     def _pause(self) -> float:
         """Uneven, so that it cannot fall in step with the loop, and drawn from no generator of the job's."""
         self._phase = (self._phase + _GOLDEN_RATIO) % 1
-        return MEAN_PAUSE_S * (0.5 + self._phase)
+        return self._mean_pause_s * (0.5 + self._phase)
 
     def _sample_on_cpu(self, frame: FrameType | None) -> None:
         cpu = time.thread_time_ns()
@@ -68,6 +80,10 @@ class Sampler:
         track = self._main
         if track is not None and track.is_worth_sampling:
             self._add(track.thread, frame, used, ThreadState.ON_CPU, track.stage)
+        self._slices += 1
+        if self._slice_ns < LONGEST_SLICE_NS and self._slices >= SLICES_BEFORE_DOUBLING * self._slice_ns / CPU_SLICE_NS:
+            self._slice_ns, self._slices = 2 * self._slice_ns, 0
+            self.set_timer(is_on=True)
 
     def _sample_all(self, late_ns: int) -> None:
         now = time.monotonic_ns()
@@ -85,16 +101,22 @@ class Sampler:
                 self._sample_track(track, elapsed, used[thread.ident], late_ns)
             elif rivals and used[thread.ident] > BUSY_SHARE * elapsed:
                 self._add(thread, _frame_of(thread), used[thread.ident], ThreadState.BESIDE, track.stage)
+        is_alone = tracks == [self._main] and not busy_beside and self._timer.is_running
+        is_computing = is_alone and used[tracks[0].thread.ident] > COMPUTING_SHARE * elapsed
+        self._mean_pause_s = min(2 * self._mean_pause_s, LONGEST_MEAN_PAUSE_S) if is_computing else MEAN_PAUSE_S
         self.own_cpu_ns = time.thread_time_ns()
 
     def _sample_track(self, track: Track, elapsed: int, cpu: float, late_ns: int) -> None:
+        has_timer = track is self._main and self._timer.is_running
+        if has_timer and cpu > NEVER_BLOCKED_SHARE * elapsed:
+            return
         thread, stage, frame = track.thread, track.stage, _frame_of(track.thread)
         asleep = thread.is_asleep()
         if asleep is not False and (late_ns < ON_TIME_NS or not cpu > BUSY_SHARE * elapsed):
             self._add(thread, frame, elapsed, ThreadState.BLOCKED, stage)
             if stage == Stage.FETCH:
                 self.on_blocked_fetch(thread, track.is_worker)
-        elif cpu > 0 and not (track is self._main and self._timer.is_running):
+        elif cpu > 0 and not has_timer:
             if asleep and thread.system_call() and not thread.is_waiting_for_gil():
                 # It gave us the GIL by blocking, so its CPU time went to some line before this one.
                 self._add(thread, frame, max(0, elapsed - cpu), ThreadState.BLOCKED, stage)

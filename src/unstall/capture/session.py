@@ -1,53 +1,42 @@
-"""One process's recording: its file, its threads' tracks, and the two background threads."""
+"""One process's recording: its file, its threads' tracks and steps, and its two background threads."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import platform
-import sys
 import threading
-import time
 from collections.abc import Callable, Collection
+from time import monotonic_ns
 from typing import TYPE_CHECKING, Any, Protocol
 
 from unstall.capture import identity
-from unstall.capture.guard import say
 from unstall.capture.limits import Limit
 from unstall.capture.names import NameTable
-from unstall.capture.reading import Reading
 from unstall.capture.sampler import Sampler
 from unstall.capture.stacks import StackTable
-from unstall.capture.standstill import Standstill
 from unstall.capture.tallies import Tallies
-from unstall.capture.ticker import Ticker
 from unstall.capture.totals import Totals
 from unstall.capture.track import Track
-from unstall.store import folders, notes
-from unstall.store.folders import CLOSED, STALLED
-from unstall.store.tables import STEPS, USAGE
-from unstall.store.thinning import DETAIL_SHARE, LATECOMERS_SHARE
-from unstall.store.writer import Writer
+from unstall.capture.upkeep import Upkeep
+from unstall.store import notes
+from unstall.store.tables import CALLS, STEPS
+from unstall.store.writer import BUFFER_MARKS, Writer
 
 if TYPE_CHECKING:
     from unstall.capture.recorder import Recorder
 
-FLUSH_INTERVAL_S = 0.5
 # How long an ending process waits for a slow disk. A trainer waits for its workers at every epoch's end.
 TRAINER_CLOSE_S = 3.0
 WORKER_CLOSE_S = 0.5
 PAUSE_FOR_FORK_S = 0.05
-# A loop that has shown no device in this many steps is searched for one only this often.
-SEARCH_EVERY = 64
-
-
-def until_next_flush() -> float:
-    """All processes of a host flush at the same instants, so a trainer knows when its workers have."""
-    return FLUSH_INTERVAL_S - time.monotonic() % FLUSH_INTERVAL_S
+# After the first steps, a step that needs nothing but its marks and row lets hooks take their shortcuts for a while.
+FOLLOWED_STEPS = 64
+QUICK_FOR_NS = 50_000_000
 
 
 class StepWatcher(Protocol):
-    """A probe that works step by step. Both are called on the thread that trains."""
+    """A probe that works step by step. Both are called on the thread that trains.
+
+    Of quick steps it is told of only some, unless it has an observer on the track or `Options.acts_on_each_step`.
+    """
 
     def step_begins(self, track: Track, evaluating: bool, /) -> None: ...
 
@@ -58,7 +47,7 @@ class Session:
     def __init__(self, recorder: Recorder) -> None:
         options, probe = recorder.options, recorder.probe
         self.options = options
-        self.writer = Writer(options.folder, identity.this_process(), time.monotonic_ns())
+        self.writer = Writer(options.folder, identity.this_process(), monotonic_ns())
         self.stacks = StackTable(self.writer)
         self.names = NameTable(self.writer)
         self.tallies = Tallies(self.writer, self.names)
@@ -72,23 +61,14 @@ class Session:
         self.is_paused = False
         self.limit = Limit(options) if options.is_limited else None
         self.sampler = Sampler(probe("stacks"), self.writer, self.stacks, self._live_tracks)
-        self._flush = probe("disk").guarded(self._flush_within_cap)
-        self._note_usage = probe("usage").guarded(self._add_usage)
-        self._note_tallies = probe("tallies").guarded(self.tallies.write)
-        self._poll_limit = probe("limits").guarded(self._check_limit)
-        reading = Reading(self.writer)
-        self.sampler.on_blocked_fetch = probe("storage").guarded(reading.found_blocked)
-        self._note_reads = probe("storage").guarded(reading.write_totals)
-        self._standstill = Standstill(self.stacks, options.hang_after)
-        self._note_standstill = probe("hangs").guarded(self._check_standstill)
-        self._has_stalled = False
+        self.rank: notes.Rank | None = None
+        self._upkeep = Upkeep(self, probe)
         self._environment: notes.Environment | None = None
-        self._flusher = Ticker(until_next_flush, self._tick)
-        self._recorder, self._meter = recorder, recorder.meter
+        self._flusher = self._upkeep.ticker
+        self._recorder = recorder
         self._on_step: list[Callable[[Track, bool], object]] | None = None
         self._on_close: list[Callable[[], object]] = []
-        self._rank: notes.Rank | None = None
-        self._affinity: list[int] | None = None
+        self._rank_due = 1  # a step
 
     def add_track(self) -> Track:
         track = self.tracks[threading.get_ident()] = Track(self.writer, self.is_worker)
@@ -103,28 +83,43 @@ class Session:
             if (options.trace or options.probes_layers) and not self.is_worker:
                 trace_from = options.trace_wait + options.trace_warmup + 1 if options.trace else None
                 self.writer.note(notes.Asked(trace_from, options.probes_layers))
-            self._note_usage()
+            self._upkeep.note_usage()
             self._flusher.start()
 
     def begin_step(self, track: Track, evaluating: bool, model: Any = None) -> None:
-        count = track.steps.count
-        if self.trainer is None:
-            self.trainer = track
-        if self.limit is not None and not track.steps.marked:
+        count, meter = track.steps.count, self._recorder.meter
+        self.trainer = self.trainer or track
+        if not track.steps.marked:
             self._end_job_if_due(track, count - 1)
-        track.stream.add(STEPS, time.monotonic_ns(), evaluating)
+        track.stream.add(STEPS, monotonic_ns(), evaluating)
         self.watch_step(track, evaluating, model)
-        if count >= self._meter.due and track is self.trainer:
-            self._meter.step_begins(track, count)
-        if count & (count - 1) == 0:  # ever more rarely
+        if count >= meter.due and track is self.trainer:
+            meter.step_begins(track, count)
+        if count >= self._rank_due:  # ever more rarely
+            self._rank_due = 2 * count
             self.note_rank()
         if self.is_paused:
             self.resume()
+        is_followed = (
+            self.options.acts_on_each_step or track.observers or meter.is_on or not self._recorder.has_shortcuts
+        )
+        is_quick = count >= FOLLOWED_STEPS and track is self.trainer and len(track.marks) < BUFFER_MARKS
+        track.quick_until = monotonic_ns() + QUICK_FOR_NS if is_quick and not is_followed else 0
+
+    def end_shortcuts(self) -> None:
+        for track in self._live_tracks():
+            track.quick_until = 0
+
+    def enter_with_caller(self, track: Track, activity: int) -> tuple[Track, int]:
+        """Begin a rare activity, and note the lines that called it. Returns a token for `leave`."""
+        token = track, track.enter(activity)
+        track.stream.add(CALLS, monotonic_ns(), activity, self.stacks.here())
+        return token
 
     def watch_step(self, track: Track, evaluating: bool = False, model: Any = None) -> None:
         if track.device is not None:
             track.collect_device_events()
-        elif (count := track.steps.count) < SEARCH_EVERY or count % SEARCH_EVERY == 0:
+        else:
             self._recorder.find_device(track, model)
         if track is (self.trainer or self.main_track()):
             for step_begins in self._on_step or self._make_watchers():
@@ -155,8 +150,8 @@ class Session:
         if self.is_worker:
             return
         rank, environment = identity.this_rank(), identity.this_environment()
-        if rank is not None and rank != self._rank:
-            self._rank = rank
+        if rank is not None and rank != self.rank:
+            self.rank = rank
             self.writer.note(rank)
         if environment != self._environment:
             self._environment = environment
@@ -167,6 +162,7 @@ class Session:
     def pause(self) -> None:
         """From Python 3.12 on, forking beside other threads gives a warning."""
         self.is_paused = True
+        self.end_shortcuts()  # so that the next step resumes
         for ticker in (self.sampler.ticker, self._flusher):
             ticker.stop(PAUSE_FOR_FORK_S)
             ticker.wait_until_gone(PAUSE_FOR_FORK_S)
@@ -181,7 +177,7 @@ class Session:
     def flush_now(self) -> None:
         """For a process that is about to be replaced, and goes on if that fails."""
         self._flusher.start()
-        self._flusher.stop(TRAINER_CLOSE_S, self._flush)
+        self._flusher.stop(TRAINER_CLOSE_S, self._upkeep.flush)
         self._flusher.start()
 
     def close(self) -> None:
@@ -190,10 +186,11 @@ class Session:
         for close in self._on_close:
             close()
         self.is_closed = True
+        self.end_shortcuts()
         self.sampler.stop()
         if self.is_open:
             self._flusher.start()
-            self._flusher.stop(WORKER_CLOSE_S if self.is_worker else TRAINER_CLOSE_S, self._finish)
+            self._flusher.stop(WORKER_CLOSE_S if self.is_worker else TRAINER_CLOSE_S, self._upkeep.finish)
         self._close_handles()
 
     def abandon_in_child(self) -> None:
@@ -208,66 +205,5 @@ class Session:
     def _live_tracks(self) -> Collection[Track]:
         return list(self.tracks.values())
 
-    def _tick(self, _late_ns: int) -> None:
-        if self.is_worker and os.path.exists(os.path.join(self.options.folder, CLOSED)):
-            self.sampler.stop()
-            return
-        self._forget_ended_threads()
-        self._note_usage()
-        self._note_tallies()
-        self._poll_limit()
-        self._note_standstill()
-        self._flush()
-
-    def _finish(self) -> None:
-        self._note_usage()
-        self._note_tallies()
-        self._flush(last=True)
-
-    def _flush_within_cap(self, *, last: bool = False) -> None:
-        """The monitor counts all of this host's files. Without one, each process still counts its own."""
-        writer, folder, cap = self.writer, self.options.folder, self.options.max_disk
-        if not writer.is_thinning and (self.is_worker or writer.size >= LATECOMERS_SHARE * cap):
-            if writer.size >= DETAIL_SHARE * cap:
-                folders.mark_thinned(folder)
-            if folders.is_thinned(folder):
-                writer.start_thinning()
-        writer.flush(last=last)
-
-    def _forget_ended_threads(self) -> None:
-        for ident in self.tracks.keys() - sys._current_frames().keys():
-            self.tracks.pop(ident).thread.close()
-
-    def _check_limit(self) -> None:
-        track = self.main_track()
-        if self.limit is not None and track is not None and not self.is_worker:
-            self.limit.poll(track.steps.so_far, self._rank.world_size if self._rank else 1)
-
-    def _check_standstill(self) -> None:
-        track = self.main_track()
-        if track is None or (standing := self._standstill.check(track)) is None:
-            return
-        self.writer.note(standing)
-        if standing.is_stalled and not self._has_stalled:
-            self._has_stalled = True
-            if not self.options.is_launched:
-                say(f"no step has finished for much longer than usual; see: unstall report {self.options.folder}")
-            with contextlib.suppress(OSError):
-                open(os.path.join(self.options.folder, STALLED + platform.node()), "w").close()
-
     def main_track(self) -> Track | None:
         return self.trainer or next(iter(self._live_tracks()), None)
-
-    def _add_usage(self) -> None:
-        track = self.main_track()
-        if track is None:
-            return
-        thread = track.thread
-        own_cpu = self.sampler.own_cpu_ns + (0 if threading.get_ident() == thread.ident else time.thread_time_ns())
-        usage = (time.monotonic_ns(), time.process_time_ns(), thread.cpu_ns(), thread.run_queue_ns(), own_cpu)
-        self.writer.stream(thread.native_id).add(USAGE, *usage)
-        self._note_reads()
-        affinity = thread.affinity()
-        if affinity is not None and affinity != self._affinity:
-            self._affinity = affinity
-            self.writer.note(notes.Affinity(affinity))

@@ -21,10 +21,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _OURS = tuple(f"{_PACKAGE}{part}{os.sep}" for part in ("capture", "api"))
 _PROCESS_START = os.path.join("multiprocessing", "process.py")
 
-Line = tuple[str, int, str]
+Line = tuple[str, int, str]  # the file, the line's number and the function
+Lines = tuple[Line, ...]
 
 
-def lines_of(frame: FrameType | None) -> tuple[Line, ...]:
+def lines_of(frame: FrameType | None) -> Lines:
     """Innermost first, without our own frames or those that a fork inherited."""
     lines: list[Line] = []
     while frame is not None and len(lines) < MAX_DEPTH:
@@ -53,7 +54,7 @@ class StackTable:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._ids = itertools.count(1)
-        self._stacks: dict[tuple[Line, ...], int] = {}
+        self._stacks: dict[Lines, int] = {}
         self._frames: dict[Line, int] = {}
         self._call_sites: dict[tuple[object, ...], int] = {}
 
@@ -75,7 +76,7 @@ class StackTable:
             number = self._call_sites[key] = self.number(lines_of(frame))
         return number
 
-    def number(self, lines: tuple[Line, ...]) -> int:
+    def number(self, lines: Lines) -> int:
         number = self._stacks.get(lines)
         if number is None:
             if len(self._stacks) >= MAX_REMEMBERED:  # forgetting costs a repeated note, and keeps memory flat

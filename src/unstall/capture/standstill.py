@@ -8,7 +8,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 
 from unstall.capture.blockers import blocker_of
-from unstall.capture.stacks import StackTable, is_users, lines_of
+from unstall.capture.stacks import Lines, StackTable, is_users, lines_of
 from unstall.capture.track import Track
 from unstall.store import notes
 from unstall.store.tables import Activity
@@ -72,7 +72,7 @@ class Standstill:
         )
 
 
-def _is_multiprocessings(lines: tuple[tuple[str, int, str], ...]) -> bool:
+def _is_multiprocessings(lines: Lines) -> bool:
     """Or has no frames at all."""
     outermost = next((file for file, _, _ in reversed(lines) if not file.endswith("threading.py")), "multiprocessing")
     return "multiprocessing" in outermost

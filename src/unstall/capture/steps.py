@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from types import FrameType
 
 # A script that trains on and on without pulling again has stopped using its loader.
 MAX_UPDATES_ON_ONE_BATCH = 64
 MAX_SITES = 1024
+
+
+def site_of(caller: FrameType) -> tuple[int, int]:
+    return id(caller.f_code), caller.f_lasti
 
 
 class Source:
@@ -22,68 +27,86 @@ class StepCounter:
     A site is a module together with the instruction that calls it.
     """
 
+    __slots__ = (
+        *("count", "marked", "pulls", "closure_calls", "awaits_backward", "has_fresh_batch", "_source"),
+        *("_opener_trains", "_opener", "_evaluating", "_sites", "_fed", "_trained", "_updates"),
+    )
+
     def __init__(self) -> None:
         self.count = 0
         self.marked = 0  # by `unstall.step()`
         self.pulls = 0
         self.closure_calls = 0
         self.awaits_backward = False
+        self.has_fresh_batch = False
         self._source: Source | None = None
-        self._fresh_batch = False
         self._opener_trains: dict[Hashable, bool] = {}
-        self._begin(None, evaluating=False)
+        # The rest is about the open step.
+        self._opener: Hashable = None
+        self._evaluating = False
+        self._sites: set[Hashable] = set()
+        self._fed = False
+        self._trained = False
+        self._updates = 0
 
     @property
     def so_far(self) -> int:
         return self.marked or self.count or self.pulls
 
-    @property
-    def has_work(self) -> bool:
-        """Whether there is a batch or a step that a call could belong to."""
-        return self._fresh_batch or self.awaits_backward
-
     def pulled(self, source: Source) -> None:
         source.unused += 1
         self.pulls += 1
-        self._source, self._fresh_batch = source, True
+        self._source, self.has_fresh_batch = source, True
 
     def regrouped(self, source: Source) -> None:
         """A batch that was cut from what was pulled, so that pulls and batches do not go one to one."""
         source.unused += 1
-        self._source, self._fresh_batch = source, True
+        self._source, self.has_fresh_batch = source, True
 
     def backward_ended(self) -> None:
-        self._backwards += 1
-        self.awaits_backward = False
+        self._trained, self.awaits_backward = True, False
 
     def update_ended(self) -> None:
         self._updates += 1
-        self.awaits_backward = False
+        self._trained, self.awaits_backward = True, False
 
     def needs_opener(self) -> bool:
         """Whether a backward pass that starts now follows no forward pass that was seen."""
-        return not self.awaits_backward or (self._fresh_batch and self._evaluating)
+        return not self.awaits_backward or (self.has_fresh_batch and self._evaluating)
 
     def model_called(self, site: Hashable, evaluating: bool) -> bool:
         """Note a call, and return whether it begins a step."""
-        begins = self.count == 0 or self._fresh_batch or self._begins_without_a_pull(site, evaluating)
-        if begins:
-            self._next_step(site, evaluating)
+        if self.has_fresh_batch or self.count == 0 or self._begins_without_a_pull(site, evaluating):
+            self.begin(site, evaluating)
+            return True
         if len(self._sites) < MAX_SITES:
             self._sites.add(site)
         self.awaits_backward = True
-        return begins
+        return False
+
+    def begin(self, site: Hashable, evaluating: bool) -> None:
+        if len(self._opener_trains) >= MAX_SITES:
+            self._opener_trains.clear()
+        self._opener_trains[self._opener] = self._trained
+        self.count += 1
+        self._opener, self._evaluating, self._sites = site, evaluating, {site}
+        self.awaits_backward = True
+        self.has_fresh_batch = self._fed = self._trained = False
+        self._updates = 0
+        if (source := self._source) is not None and source.unused:
+            source.unused -= 1
+            self._fed = True
 
     def loss_called(self, site: Hashable, evaluating: bool) -> bool:
         """A module with no parameters joins the open step, unless a new batch has come and that step is over."""
-        if self._fresh_batch and (not self.awaits_backward or self._evaluating or site in self._sites):
+        if self.has_fresh_batch and (not self.awaits_backward or self._evaluating or site in self._sites):
             return self.model_called(site, evaluating)
         return False
 
     def _begins_without_a_pull(self, site: Hashable, evaluating: bool) -> bool:
         if self.closure_calls > 1:
             return False
-        trained = self._backwards or self._updates
+        trained = self._trained
         if self._evaluating and not evaluating and not trained:
             # From evaluation back to training, as opposed to a frozen teacher followed by its student.
             return self._opener_trains.get(site, False) or self._opener_trains.get(self._opener) is False
@@ -92,24 +115,5 @@ class StepCounter:
             has_batches = self._fed and source is not None and (source.unused > 0 or not source.finished)
             return evaluating and not has_batches and self._updates > 0
         if not self._fed or source is None or source.unused:
-            return (bool(trained) and not self.awaits_backward) or (evaluating and self._evaluating and not trained)
+            return (trained and not self.awaits_backward) or (evaluating and self._evaluating and not trained)
         return self._updates > (0 if source.finished else MAX_UPDATES_ON_ONE_BATCH)
-
-    def _next_step(self, site: Hashable, evaluating: bool) -> None:
-        if len(self._opener_trains) >= MAX_SITES:
-            self._opener_trains.clear()
-        self._opener_trains[self._opener] = bool(self._backwards or self._updates)
-        self._begin(site, evaluating)
-        self.count += 1
-        self._fresh_batch = False
-        if self._source is not None and self._source.unused:
-            self._source.unused -= 1
-            self._fed = True
-
-    def _begin(self, site: Hashable, evaluating: bool) -> None:
-        self._opener = site
-        self._evaluating = evaluating
-        self._sites: set[Hashable] = set()
-        self._fed = False
-        self._backwards: int = 0
-        self._updates: int = 0

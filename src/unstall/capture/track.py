@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any
@@ -12,16 +13,11 @@ from unstall.capture.steps import StepCounter
 from unstall.capture.threads import ThreadHandle
 from unstall.capture.worker_output import WorkerOutput
 from unstall.store.format import BEGINS, MARK_SHIFT
-from unstall.store.tables import Activity, Stage
+from unstall.store.tables import USEFUL, Activity, Stage
 from unstall.store.writer import BUFFER_MARKS, Writer
 
-GOES_ON = 0  # in place of BEGINS
-LOADING = frozenset({Activity.PULL, Activity.ITER, Activity.TEARDOWN})
 # Where a model call, a backward pass or an update is the loop's own, and not part of something larger.
 TOP_LEVEL = frozenset({Activity.OTHER, Activity.COMPILED})
-USEFUL = frozenset(
-    {Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE, Activity.GRADIENTS}
-)
 _NOT_SAMPLED = USEFUL | {Activity.PROFILER}
 
 # Told of each change of activity: the old one, the new one, whether that begins or goes on, and when.
@@ -29,28 +25,36 @@ Observer = Callable[[int, int, bool, int], object]
 
 
 class Track:
+    __slots__ = (
+        *("thread", "stream", "steps", "is_worker", "output", "quick_until"),
+        *("activity", "stage", "since", "spent", "observers", "probes_layers", "loader_call", "tags", "latest_pull"),
+        *("device", "device_spent", "collect_device_events", "searched_at", "_not_sampled", "marks", "origin"),
+    )
+
     def __init__(self, writer: Writer, is_worker: bool) -> None:
         self.thread = ThreadHandle.current()
         self.stream = writer.stream(self.thread.native_id)
         self.steps = StepCounter()
+        self.is_worker = is_worker
+        self.output = WorkerOutput()
+        self.quick_until = 0  # the instant until which hooks may take their shortcuts
         # All that a worker does is inside a loader call.
         self.activity = Activity.PULL if is_worker else Activity.OTHER
         self.stage = Stage.NONE
-        self.is_worker = is_worker
+        self.since = monotonic_ns()  # of the latest mark
+        self.spent = [0] * Activity.COUNT  # nanoseconds on the host, by activity other than OTHER
+        self.observers: tuple[Observer, ...] = ()
+        self.probes_layers = False
         self.loader_call: Any = None
         self.tags: dict[int, float] | None = None  # of the batch being made, by name
         self.latest_pull: tuple[int, int, int] | None = None  # its epoch, worker and seq
-        self.output = WorkerOutput()
         self.device: Device | None = None  # None is the CPU, which finishes work as the host does
-        self.collect_device_events: Callable[[], object] = bool
-        self.observers: tuple[Observer, ...] = ()
-        self.probes_layers = False
-        self.since = monotonic_ns()
-        self.spent = [0] * Activity.COUNT  # nanoseconds on the host, by activity
         self.device_spent: list[int] | None = None
+        self.collect_device_events: Callable[[], object] = bool
+        self.searched_at = 0  # the step at which a device was last looked for
         self._not_sampled = _NOT_SAMPLED
-        self._marks = self.stream.marks
-        self._origin = writer.origin
+        self.marks = self.stream.marks
+        self.origin = writer.origin
 
     @property
     def is_worth_sampling(self) -> bool:
@@ -59,24 +63,26 @@ class Track:
     def sample_useful_work(self) -> None:
         self._not_sampled = _NOT_SAMPLED - USEFUL
 
-    def enter(self, activity: int, begins: int = BEGINS) -> tuple[Track, int]:
-        """Begin an activity, and return what `leave` needs to end it. It runs a dozen times a step."""
-        now = monotonic_ns()
-        old = self.activity
-        self.activity = activity
+    def switch(self, activity: int, begins: int = 0) -> int:
+        """Go back to an activity or, with BEGINS, begin one. Returns the old one."""
+        now, old, marks = monotonic_ns(), self.activity, self.marks
         self.spent[old] += now - self.since
-        self.since = now
-        if len(self._marks) < BUFFER_MARKS:
-            self._marks.append((now - self._origin) << MARK_SHIFT | (begins | activity))
+        self.activity, self.since = activity, now
+        if len(marks) < BUFFER_MARKS:
+            marks.append((now - self.origin) << MARK_SHIFT | (begins | activity))
         else:
             self.stream.dropped += 1
         if self.observers:
             for observer in self.observers:
                 observer(old, activity, begins != 0, now)
-        return self, old
+        return old
 
-    def resume(self, outer: int) -> None:
-        self.enter(outer, GOES_ON)
+    def enter(self, activity: int) -> int:
+        return self.switch(activity, BEGINS)
+
+    def add_observer(self, observer: Observer) -> None:
+        self.observers += (observer,)
+        self.quick_until = 0
 
     def drop_observer(self, observer: Observer) -> None:
         self.observers = tuple(each for each in self.observers if each is not observer)
@@ -84,12 +90,17 @@ class Track:
     @contextlib.contextmanager
     def profiling(self) -> Iterator[None]:
         """For slow work of ours, which must not be blamed on the job."""
-        _, outer = self.enter(Activity.PROFILER)
+        outer = self.enter(Activity.PROFILER)
         try:
             yield
         finally:
-            self.resume(outer)
+            self.switch(outer)
 
 
 def leave(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:
-    token[0].enter(token[1], GOES_ON)
+    """The `after` of a hook whose token is the track and the activity to go back to."""
+    token[0].switch(token[1])
+
+
+class PerThread(threading.local):
+    track: Track | None = None

@@ -10,11 +10,10 @@ from typing import Any
 
 from unstall.store import format as fmt
 from unstall.store import tables
-from unstall.store.tables import FOLDED_COUNTS, FOLDED_SLOTS, PAUSED, Activity, Outcome, Table, ThreadState
+from unstall.store.tables import FOLDED_COUNTS, FOLDED_SLOTS, PAUSED, USEFUL, Activity, Outcome, Table, ThreadState
 
 _FORWARDS = frozenset({Activity.FORWARD, Activity.COMPILED})
 _PASSES = _FORWARDS | {Activity.BACKWARD, Activity.UPDATE}
-_USEFUL = _PASSES | {Activity.LOSS, Activity.GRADIENTS}
 # The loop lasts until the last of these ends.
 _IN_LOOP = _PASSES | {Activity.LOSS, Activity.PULL}
 _MOST_HELD = 1 << 17  # of marks or rows that wait for a later one
@@ -118,7 +117,7 @@ class Fold:
         slot = Activity.ITER if activity == Activity.PULL and self._boundaries.overlap(start, end) else activity
         if activity == Activity.PEERS and self._has_device:  # it loses what it adds to the device's queue
             lost = max(0, end + self._backlog_at(end) - start - backlog)
-        lost = slowed if activity in _USEFUL else 0 if activity == Activity.PROFILER else lost
+        lost = slowed if activity in USEFUL else 0 if activity == Activity.PROFILER else lost
         self._unsettled.append((slot, spent, lost))
         if activity in _IN_LOOP or len(self._unsettled) > _MOST_HELD:
             self._settle(end)

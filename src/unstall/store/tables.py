@@ -35,6 +35,12 @@ class Activity:
     COUNT = 16
 
 
+LOADING = frozenset({Activity.PULL, Activity.ITER, Activity.TEARDOWN})
+USEFUL = frozenset(
+    {Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE, Activity.GRADIENTS}
+)
+
+
 class Moment:
     """When in a step its memory is read."""
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 from array import array
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from unstall.store import format as fmt
@@ -26,12 +26,10 @@ class Stream:
         self.thread = thread
         self.marks = array("Q")
         self.dropped = 0
-        self._rows: dict[int, bytearray] = {}
+        self._rows: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def add(self, table: Table, *values: float) -> None:
-        rows = self._rows.get(table.kind)
-        if rows is None:
-            rows = self._rows.setdefault(table.kind, bytearray())
+        rows = self._rows[table.kind]
         if len(rows) < BUFFER_BYTES:
             rows += table.pack(*values)
         else:

@@ -10,7 +10,8 @@ from typing import Any
 from unstall.capture.devices import traffic
 from unstall.capture.guard import Arguments, Before, Function, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import Track, leave
+from unstall.capture.steps import site_of
+from unstall.capture.track import Track
 from unstall.store.tables import Activity
 
 # On a CUDA tensor, each of these returns only when the device has caught up.
@@ -56,7 +57,7 @@ class CudaHooks:
         graph = self._torch.cuda.CUDAGraph
         probe.hook(graph, "capture_begin", before_capture, after_begin)
         probe.hook(graph, "capture_end", lambda args, _: id(args[0]), lambda key, *_: self._captures.discard(key))
-        probe.hook(graph, "replay", self._before_replay, leave)
+        probe.mark(graph, "replay", self._begin_replay)
 
     def hook_traffic(self, probe: Probe) -> None:
         torch = self._torch
@@ -71,16 +72,15 @@ class CudaHooks:
         if hasattr(torch, "accelerator"):
             probe.hook(torch.accelerator, "synchronize", self._before_sync, traffic.end)
 
-    def _before_replay(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
+    def _begin_replay(self, track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
         """A graph that the loop replays itself is its model."""
-        track = self._recorder.track()
+        track = track or self._recorder.track()
         if track.activity != Activity.OTHER:
             return None
-        caller = sys._getframe(2)
-        if track.steps.model_called((id(caller.f_code), caller.f_lasti), evaluating=False):
+        if track.steps.model_called(site_of(sys._getframe(2)), evaluating=False):
             self._recorder.session.begin_step(track, evaluating=False)
         track.steps.update_ended()  # unseen, but the same graph again is another step
-        return track.enter(Activity.COMPILED)
+        return Activity.COMPILED
 
     def _before_sync(self, _args: Arguments, _kwargs: Keywords) -> traffic.Crossing | None:
         return None if self.is_capturing() else traffic.begin(self._recorder)

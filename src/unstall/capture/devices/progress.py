@@ -7,8 +7,8 @@ from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.devices import Device
-from unstall.capture.track import USEFUL, Track
-from unstall.store.tables import DEVICE_PROGRESS, Activity
+from unstall.capture.track import Track
+from unstall.store.tables import DEVICE_PROGRESS, USEFUL, Activity
 
 _PASSES = frozenset({Activity.FORWARD, Activity.COMPILED, Activity.BACKWARD})
 # An event before a wait also covers what the loop's own code queued.

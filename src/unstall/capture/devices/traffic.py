@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from unstall.capture.recorder import Recorder
 from unstall.capture.session import Session
-from unstall.capture.track import LOADING, Track
-from unstall.store.tables import SYNCS, TRANSFERS, Activity
+from unstall.capture.track import Track
+from unstall.store.tables import LOADING, SYNCS, TRANSFERS, Activity
 
 _PART_OF_A_WAIT = LOADING | {Activity.CHECKPOINT, Activity.COMPILE}
 _NOT_THE_JOBS = frozenset({Activity.SYNC, Activity.TRANSFER, Activity.PROFILER})
@@ -41,7 +41,7 @@ def begin(recorder: Recorder, copy: Copy | None = None) -> Crossing | None:
     on_model_stream = copy is not None and track is not None and (device is None or device.is_on_followed_stream())
     outer = None
     if track is not None and track.activity not in _PART_OF_A_WAIT:
-        outer = track.enter(Activity.SYNC if copy is None else Activity.TRANSFER)[1]
+        outer = track.enter(Activity.SYNC if copy is None else Activity.TRANSFER)
     return Crossing(session, track, outer, copy, stack, on_model_stream, monotonic_ns())
 
 
@@ -49,7 +49,7 @@ def end(crossing: Crossing, _result: object, error: BaseException | None) -> Non
     session, track, outer, copy, stack, on_model_stream, start = crossing
     now = monotonic_ns()
     if track is not None and outer is not None:
-        track.resume(outer)
+        track.switch(outer)
     if error is not None:
         return
     stream = session.writer.stream(threading.get_native_id())

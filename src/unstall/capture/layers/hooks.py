@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from unstall.capture.dynamo import is_backward_compiled
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.layers.catalog import Catalog
 from unstall.capture.layers.dataflow import Dataflow
 from unstall.capture.layers.step import BACKWARD, Owner, ProbedStep, nodes_below
 from unstall.capture.layers.tensors import size_of, tensors_in
-from unstall.capture.track import LOADING, Track
-from unstall.store.tables import Activity
+from unstall.capture.track import Track
+from unstall.store.tables import LOADING, Activity
 
 # Beyond this, as in a long unrolled loop, a module's time stays with its caller.
 MAX_CALLS = 20_000
@@ -91,8 +91,8 @@ class StepHooks:
 
     def backward_begins(self, roots: Any, is_reentrant: bool) -> Finish | None:
         step = self.step
-        if getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False):
-            return None  # it would compile our hooks
+        if is_backward_compiled():
+            return None
         outer = step.owner if step.open or is_reentrant else None
         step.backward_begins()
         # A reentrant pass may be on a thread of the engine's, which must leave the track alone.

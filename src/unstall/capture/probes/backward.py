@@ -3,50 +3,59 @@
 from __future__ import annotations
 
 import sys
+from time import monotonic_ns
 from types import FrameType
 from typing import Any
 
-from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.guard import Arguments, Function, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import GOES_ON, TOP_LEVEL, Track
+from unstall.capture.shortcuts import with_shortcut
+from unstall.capture.steps import StepCounter, site_of
+from unstall.capture.track import TOP_LEVEL, Track
 from unstall.store.tables import Activity
 
 _INSIDE_FORWARD = frozenset({Activity.FORWARD, Activity.LOSS, Activity.UPDATE})
+_LOSS = Activity.LOSS
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
-    local = recorder.local
-
-    def before(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
-        track = local.track
+    def begin(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
         if track is None:
             if torch._C._current_graph_task_id() != -1:  # a reentrant pass, on a thread of the engine's
                 return None
             track = recorder.track()
         if track.activity not in TOP_LEVEL:
-            return track.enter(Activity.BACKWARD) if track.activity in _INSIDE_FORWARD else None
-        session, since, had_forward = recorder.session, track.since, not track.steps.needs_opener()
-        session.trainer = track
-        if not had_forward and track.steps.model_called(_calling_site(), evaluating=False):
+            return Activity.BACKWARD if track.activity in _INSIDE_FORWARD else None
+        session, steps = recorder.session, track.steps
+        session.trainer, needs_opener = track, steps.needs_opener()
+        if track.activity == Activity.OTHER:  # plain tensor code led here: a loss, or the whole model
+            track.spent[Activity.FORWARD if needs_opener else _LOSS] += monotonic_ns() - track.since
+        if needs_opener and steps.model_called(_calling_site(), evaluating=False):
             session.begin_step(track, evaluating=False)
-        elif track.device is None and track.steps.count == 1:  # the first forward pass may have been the first use
+        elif steps.count == 1 and track.device is None:  # the first forward pass may have been the first use
             recorder.find_device(track, None)
-        token = track.enter(Activity.BACKWARD)
-        if token[1] == Activity.OTHER:  # plain tensor code led here: a loss, or the whole model
-            track.spent[Activity.LOSS if had_forward else Activity.FORWARD] += track.since - since
-        return token
+        return Activity.BACKWARD
 
-    def after(token: tuple[Track, int], _result: object, _error: object) -> None:
-        track, outer = token
-        track.enter(outer, GOES_ON)
-        if outer in TOP_LEVEL:
+    def end(track: Track) -> None:
+        if track.activity in TOP_LEVEL:
             track.steps.backward_ended()
 
-    probe.hook(torch.autograd, "_engine_run_backward", before, after)
+    def hooking(original: Function) -> Function:
+        full = probe.marking(original, begin, end)
+        return with_shortcut(recorder, probe, original, full, Activity.BACKWARD, _admits, StepCounter.backward_ended)
+
+    probe.wrap(torch.autograd, "_engine_run_backward", hooking)
+
+
+def _admits(track: Track, now: int, _args: Arguments, _kwargs: Keywords) -> bool:
+    if track.steps.has_fresh_batch or not track.steps.awaits_backward:
+        return False
+    track.spent[_LOSS] += now - track.since
+    return True
 
 
 def _calling_site() -> tuple[int, int] | None:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith(("torch.", "unstall.")):
         frame = frame.f_back
-    return (id(frame.f_code), frame.f_lasti) if frame else None
+    return site_of(frame) if frame else None

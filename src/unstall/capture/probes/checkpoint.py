@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import TOP_LEVEL, Track, leave
-from unstall.store.tables import CALLS, Activity
+from unstall.store.tables import Activity
 
 SAVERS = {
     "torch": ["save"],
@@ -24,9 +23,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         track = recorder.local.track
         if track is None or track.activity not in TOP_LEVEL:
             return None
-        token = track.enter(Activity.CHECKPOINT)
-        track.stream.add(CALLS, monotonic_ns(), Activity.CHECKPOINT, recorder.session.stacks.here())
-        return token
+        return recorder.session.enter_with_caller(track, Activity.CHECKPOINT)
 
     def hook_savers(names: list[str], module: Any) -> None:
         for name in names:

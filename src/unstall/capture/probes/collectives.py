@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from unstall.capture.dynamo import is_backward_compiled
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import Track, leave
-from unstall.store.tables import Activity
+from unstall.capture.track import Track
+from unstall.store.tables import LOADING, Activity
 
 # A loader that broadcasts its batches, or a save that gathers them, keeps that time.
-_NOT_INSIDE = frozenset({Activity.PULL, Activity.ITER, Activity.TEARDOWN, Activity.COMPILE, Activity.PEERS})
+_NOT_INSIDE = LOADING | {Activity.COMPILE, Activity.PEERS}
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     if not torch.distributed.is_available():
         return
 
-    def before(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
-        track = recorder.local.track
-        return None if track is None or track.activity in _NOT_INSIDE else track.enter(Activity.PEERS)
+    def begin(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
+        return None if track is None or track.activity in _NOT_INSIDE else Activity.PEERS
 
     # Every collective called from Python ends in this method. Hooking it leaves the public functions, which
     # torch.compile knows by identity, as they are.
@@ -29,24 +29,27 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         (c10d.ProcessGroup, "monitored_barrier"),
         (c10d.Reducer, "_rebuild_buckets"),
     ):
-        probe.hook(owner, name, before, leave)
-    probe.hook(torch.nn.parallel.DistributedDataParallel, "_distributed_broadcast_coalesced", before, leave)
+        probe.mark(owner, name, begin)
+    probe.mark(torch.nn.parallel.DistributedDataParallel, "_distributed_broadcast_coalesced", begin)
     _hook_reductions(recorder, probe, torch)
 
 
 def _hook_reductions(recorder: Recorder, probe: Probe, torch: Any) -> None:
     """DDP waits in a callback at the end of backward. One that is queued first marks where the local part ends."""
     engine = torch.autograd.Variable._execution_engine
-    will_reduce = False
+    will_reduce = is_hooked = False
 
     def on_prepare(_args: Arguments, _kwargs: Keywords) -> None:
-        nonlocal will_reduce
+        nonlocal will_reduce, is_hooked
         will_reduce = True
+        if not is_hooked:  # only now, so that a job with no DDP pays nothing
+            is_hooked = True
+            probe.hook(torch.autograd, "_engine_run_backward", before, lambda handle, *_: handle.remove())
 
     def before(args: Arguments, _: Keywords) -> Any:
         nonlocal will_reduce
         track, root = recorder.local.track, getattr(args[0][0], "grad_fn", None) if will_reduce else None
-        if track is None or root is None or _is_backward_compiled(torch):
+        if track is None or root is None or is_backward_compiled():
             return None
         will_reduce = False
 
@@ -56,10 +59,4 @@ def _hook_reductions(recorder: Recorder, probe: Probe, torch: Any) -> None:
 
         return root.register_prehook(probe.guarded(lambda _: engine.queue_callback(probe.guarded(local_part_ends))))
 
-    probe.hook(torch._C._distributed_c10d.Reducer, "prepare_for_backward", on_prepare, leave)
-    probe.hook(torch.autograd, "_engine_run_backward", before, lambda handle, *_: handle.remove())
-
-
-def _is_backward_compiled(torch: Any) -> bool:
-    compiled = getattr(vars(torch).get("_dynamo"), "compiled_autograd", None)
-    return bool(getattr(compiled, "compiled_autograd_enabled", False))
+    probe.hook(torch._C._distributed_c10d.Reducer, "prepare_for_backward", on_prepare)

@@ -29,6 +29,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         if end - start >= SHORTEST_NS and (session := recorder.open_session) is not None and not session.is_worker:
             stack = session.stacks.here() if end - start >= SHORTEST_WITH_STACK_NS else 0
             session.writer.stream(0).add(COLLECTIONS, start, end, info["generation"], forced, stack)
+            if (track := recorder.local.track) is not None and track.loader_call is not None:
+                track.loader_call.epoch.pace.paused_ns += end - start
 
     callback = probe.guarded(on_collection)
     gc.callbacks.append(callback)

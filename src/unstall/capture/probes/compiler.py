@@ -7,11 +7,12 @@ from time import monotonic_ns
 from types import FrameType
 from typing import Any
 
-from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.guard import Arguments, Function, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import LOADING, Track, leave
+from unstall.capture.steps import site_of
+from unstall.capture.track import Track, leave
 from unstall.store import notes
-from unstall.store.tables import CALLS, Activity
+from unstall.store.tables import LOADING, Activity
 
 MAX_GUARD_LENGTH = 300
 
@@ -31,9 +32,7 @@ def _hook_compiles(recorder: Recorder, probe: Probe, dynamo: Any) -> None:
         track = recorder.local.track
         if track is None or track.activity in LOADING or track.activity == Activity.COMPILE:
             return None
-        token = track.enter(Activity.COMPILE)
-        track.stream.add(CALLS, monotonic_ns(), Activity.COMPILE, recorder.session.stacks.here())
-        return token
+        return recorder.session.enter_with_caller(track, Activity.COMPILE)
 
     def note_guard(frame: Any, reasons: list[str] | None, _error: object) -> None:
         if reasons and (session := recorder.open_session) is not None:
@@ -54,32 +53,42 @@ def _hook_compiles(recorder: Recorder, probe: Probe, dynamo: Any) -> None:
     probe.hook(frames, explain if hasattr(frames, explain) else explain + "s", lambda args, _: args[1], note_guard)
     # Backward graphs compile on first use. The handler is hooked, since `torch._dynamo.reset` drops callbacks.
     handler = type(dynamo.callback_handler)
-    probe.hook(handler, "run_start_callbacks", lazy_compile_starts, leave)
-    probe.hook(handler, "run_end_callbacks", lazy_compile_ends, leave)
+    probe.hook(handler, "run_start_callbacks", lazy_compile_starts)
+    probe.hook(handler, "run_end_callbacks", lazy_compile_ends)
 
 
 def _hook_compiled_calls(recorder: Recorder, probe: Probe, torch: Any) -> None:
     """A compiled function switches frame evaluation on as it starts, and off from the same frame as it ends."""
-    running: dict[Track, tuple[FrameType, tuple[Track, int]]] = {}
+    running: dict[Track, tuple[FrameType, int]] = {}
 
-    def on_switch(args: Arguments, _: Keywords) -> None:
+    @probe.guarded
+    def on_switch(callback: object, wrapper: FrameType) -> None:
         track = recorder.local.track
         if track is not None and track in running:
-            if running[track][0] is sys._getframe(2):
-                leave(running.pop(track)[1])
+            if running[track][0] is wrapper:
+                track.switch(running.pop(track)[1])
             return
-        if not args[0] or (track is not None and track.activity != Activity.OTHER) or torch.compiler.is_compiling():
+        if not callback or (track is not None and track.activity != Activity.OTHER) or torch.compiler.is_compiling():
             return
-        wrapper = sys._getframe(2)
         if wrapper.f_code.co_name == "__enter__" or wrapper.f_back is None:
             return
         track = track or recorder.track()
-        site = (id(wrapper.f_back.f_code), wrapper.f_back.f_lasti)
         evaluating = not torch.is_grad_enabled()
-        if track.steps.model_called(site, evaluating):
+        if track.steps.model_called(site_of(wrapper.f_back), evaluating):
             recorder.session.begin_step(track, evaluating)
         running[track] = wrapper, track.enter(Activity.COMPILED)
 
+    def watching(original: Function) -> Function:
+        is_tracing = probe.is_tracing
+
+        # Every `zero_grad` comes this way twice, with no callback, so the test for that comes before the guard.
+        def switch_evaluation(callback: object, /, *args: Any, **kwargs: Any) -> Any:
+            if (callback or running) and not is_tracing():
+                on_switch(callback, sys._getframe(1))
+            return original(callback, *args, **kwargs) if args or kwargs else original(callback)
+
+        return switch_evaluation
+
     frames = sys.modules["torch._dynamo.eval_frame"]
     if hasattr(frames, "_maybe_set_eval_frame"):
-        probe.hook(frames, "_maybe_set_eval_frame", on_switch, leave)
+        probe.wrap(frames, "_maybe_set_eval_frame", watching)

@@ -11,10 +11,11 @@ from unstall.capture.devices.cuda_hooks import CudaHooks
 from unstall.capture.devices.progress import Progress
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.session import SEARCH_EVERY
 from unstall.capture.track import Track
 
 _SIMULATED = "unstall.capture.devices.simulated"
+# A loop that has shown no device in this many steps is searched for one only this often.
+SEARCH_EVERY = 64
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
@@ -57,14 +58,17 @@ class _Finder:
         simulated = sys.modules.get(_SIMULATED)
         if simulated is not None and simulated.device.is_used:
             self._attach(track, simulated.device)
-        elif (hooks := self.hook_cuda()) is not None and not hooks.is_capturing():
-            step, cuda = track.steps.so_far, self._torch.cuda  # it may be initialised only to pin memory
-            if (step < SEARCH_EVERY or step % SEARCH_EVERY == 0) and (index := index_in_use(cuda, model)) is not None:
+            return
+        step, cuda = track.steps.so_far, self._torch.cuda
+        is_due = not SEARCH_EVERY <= step < track.searched_at + SEARCH_EVERY
+        if is_due and (hooks := self.hook_cuda()) is not None and not hooks.is_capturing():
+            track.searched_at = step
+            if (index := index_in_use(cuda, model)) is not None:  # it may be initialised only to pin memory
                 self._attach(track, CudaDevice(cuda, index, hooks.is_capturing))
 
     def _attach(self, track: Track, device: Device) -> None:
         progress = Progress(device, track)
         track.device, track.device_spent = device, progress.spent
         track.collect_device_events = self._probe.guarded(progress.collect)
-        track.observers += (self._probe.guarded(progress.observe),)
+        track.add_observer(self._probe.guarded(progress.observe))
         self._recorder.session.writer.note(device.note)

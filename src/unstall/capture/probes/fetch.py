@@ -9,11 +9,14 @@ from typing import Any
 
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.making import Making
+from unstall.capture.pace import Pace
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import Track
 from unstall.store.tables import FETCHERS, UNKNOWN, Stage
 
 _LARGEST_INDEX = 2**63
+_STOCK_COLLATE = "torch.utils.data._utils.collate"
+FETCH = Stage.FETCH
 
 
 class _Fetch(Making):
@@ -38,8 +41,9 @@ class _Fetch(Making):
     def identity(self, batch: Any) -> Any:
         return self.indices if self.by_index else batch
 
-    def may_stand_for_others(self) -> bool:
-        return self.by_index and self.fetcher.auto_collation and self.outer_tags is None
+    def offer_to(self, pace: Pace, seq: int, took_ns: int, samples: int) -> None:
+        if self.by_index and self.fetcher.auto_collation and self.outer_tags is None:
+            pace.measured(seq, took_ns, samples, getattr(self.collate_fn, "__module__", None) == _STOCK_COLLATE)
 
     def __getitems__(self, indices: Any) -> list[Any]:
         dataset, stamp, samples = self.source, self.stamps.append, []
@@ -87,12 +91,11 @@ class _Hooks:
         track.stream.add(FETCHERS, track.output.generation, start, monotonic_ns(), *totals)
 
     def before_map(self, args: Arguments, _: Keywords) -> _Fetch | None:
-        track = self._local.track
-        if track is not None and track.loader_call is not None:
-            pace = track.loader_call.epoch.pace
-            if pace.may_skip and type(args[1]) is list and len(args[1]) == pace.samples:
+        if (track := self._local.track) is not None and (call := track.loader_call) is not None:
+            pace = call.epoch.pace
+            if pace.may_skip and type(indices := args[1]) is list and len(indices) == pace.samples:
                 pace.may_skip -= 1
-                track.stage = Stage.FETCH
+                track.stage = FETCH
                 return None
         fetch = self._begin(args, by_index=True)
         if fetch is not None and args[0].auto_collation and not getattr(args[0].dataset, "__getitems__", None):

@@ -13,9 +13,9 @@ from unstall.capture.layers.language import find_parts
 from unstall.capture.layers.step import OUTSIDE, ProbedStep
 from unstall.capture.recorder import Recorder
 from unstall.capture.session import Session
-from unstall.capture.track import LOADING, Observer, Track
+from unstall.capture.track import Observer, Track
 from unstall.store import notes
-from unstall.store.tables import LAYER_CALLS, LAYER_PROBES, LAYER_STEPS, PROBE_NAMES, PROBED_STEPS, Activity
+from unstall.store.tables import LAYER_CALLS, LAYER_PROBES, LAYER_STEPS, LOADING, PROBE_NAMES, PROBED_STEPS, Activity
 
 # Every second step at first, and then ever more rarely. The first is not like the others.
 FIRST_STEP = 2
@@ -83,7 +83,7 @@ class _Watcher:
         self.hooks = StepHooks(track, self._catalog, self._probe, self._torch, not self._has_dataflow[evaluating])
         self._has_dataflow[evaluating] = True
         self._observer = self._probe.guarded(self.hooks.observe)
-        track.observers += (self._observer,)
+        track.add_observer(self._observer)
         track.probes_layers = True
         track.stream.add(PROBED_STEPS, self.hooks.step.time)
 

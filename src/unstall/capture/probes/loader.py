@@ -7,6 +7,7 @@ import weakref
 from time import monotonic_ns
 from typing import Any
 
+from unstall.capture import quick_pulls
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.loader_calls import Epoch, LoaderCall, begin_pull, end_pull
 from unstall.capture.loaders import LoaderRegistry
@@ -24,8 +25,9 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     probe.hook(base, "__next__", hooks.before_next, end_pull)
     for name in ("__init__", "_reset", "_next_index"):
         probe.hook(base, name, hooks.before_sampler, hooks.after_sampler)
-    probe.hook(parallel, "_process_data", hooks.on_delivery, lambda *_: None)
+    probe.hook(parallel, "_process_data", hooks.on_delivery)
     probe.hook(parallel, "_shutdown_workers", hooks.before_teardown, hooks.after_teardown)
+    quick_pulls.install(recorder, probe, base, hooks.epochs)
     recorder.has_live_workers, recorder.loader_hooks = hooks.has_live_workers, hooks
 
 
@@ -34,7 +36,7 @@ class _Hooks:
         self.registry = registry
         self._recorder = recorder
         self._local = recorder.local
-        self._epochs: dict[int, Epoch] = {}  # by the iterator's id
+        self.epochs: dict[int, Epoch] = {}  # by the iterator's id
         self._with_workers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # to the owner's pid
 
     def has_live_workers(self) -> bool:
@@ -57,12 +59,12 @@ class _Hooks:
 
     def _begin_epoch(self, track: Track, epoch: Epoch, iterator: Any, loader: int, start: int, sampler: int) -> None:
         key = id(iterator)
-        previous = self._epochs.get(key)
+        previous = self.epochs.get(key)
         if previous is None:
             weakref.finalize(iterator, self._forget, key).atexit = False
         else:
             previous.finished, epoch.generation = True, previous.generation + 1
-        self._epochs[key] = epoch
+        self.epochs[key] = epoch
         workers = getattr(iterator, "_workers", ())
         for index, worker in enumerate(workers):
             track.stream.add(EPOCH_WORKERS, epoch.id, index, worker.pid or 0)
@@ -71,15 +73,15 @@ class _Hooks:
         epoch.write(self._recorder, loader, start, len(workers), sampler)
 
     def _forget(self, key: int) -> None:
-        self._epochs.pop(key).finished = True
+        self.epochs.pop(key).finished = True
 
     def before_next(self, args: Arguments, _: Keywords) -> LoaderCall:
         iterator = args[0]
-        epoch = self._epochs.get(id(iterator))
+        epoch = self.epochs.get(id(iterator))
         if epoch is None:  # made before recording began, or by a loader with its own __iter__
             track, epoch = self._recorder.track(), Epoch(self._recorder)
             self._begin_epoch(track, epoch, iterator, self.registry.number_by_dataset(iterator), monotonic_ns(), 0)
-        return begin_pull(self._recorder, iterator, epoch)
+        return begin_pull(self._recorder, epoch)
 
     def before_sampler(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int, int] | None:
         track = self._local.track
@@ -102,7 +104,7 @@ class _Hooks:
 
     def before_teardown(self, args: Arguments, _: Keywords) -> LoaderCall | None:
         iterator, track = args[0], self._local.track
-        epoch = self._epochs.get(id(iterator))
+        epoch = self.epochs.get(id(iterator))
         if track is None or epoch is None or getattr(iterator, "_shutdown", True):
             return None
         return LoaderCall(track, Activity.TEARDOWN, None, epoch)

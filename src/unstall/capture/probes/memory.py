@@ -38,7 +38,7 @@ class _Watcher:
         if now >= self._due or self._session.options.memory or self._first_left > 0:
             self._first_left -= 1
             self._track, self._due = track, now + INTERVAL_NS
-            track.observers += (self._observer,)
+            track.add_observer(self._observer)
             self._measure(track, Moment.BEFORE_STEP)
 
     def close(self) -> None:

@@ -3,75 +3,119 @@
 from __future__ import annotations
 
 import functools
-import sys
+from sys import _getframe
+from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import GOES_ON, Track
-from unstall.store.tables import Activity
+from unstall.capture.shortcuts import OTHER
+from unstall.capture.track import Track
+from unstall.store.format import BEGINS, MARK_SHIFT
+from unstall.store.tables import STEPS, Activity
 
 _STOCK_CALL_USES = ("_compiled_call_impl", "_call_impl")
 _MAX_REMEMBERED = 1024
+FORWARD, LOSS = Activity.FORWARD, Activity.LOSS
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     original = torch.nn.Module.__call__
     is_stock = getattr(getattr(original, "__code__", None), "co_names", None) == _STOCK_CALL_USES
-    is_tracing, is_grad_enabled = probe.is_tracing, torch.is_grad_enabled
-    local = recorder.local
-    has_parameters: dict[int, tuple[type, bool]] = {}
+    is_tracing, is_grad_enabled, local = probe.is_tracing, torch.is_grad_enabled, recorder.local
+    # The class of each module that was seen, by its id: of those with parameters, and of those with none.
+    models: dict[int, type] = {}
+    losses: dict[int, type] = {}
     inside_root = False
 
     # This stands in for torch's own two-line function instead of wrapping it, so that a nested module
     # pays for one test and no extra call.
     def call_module(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not (is_tracing() or inside_root):
-            return call_root(self, *args, **kwargs)
+            return shortcut(self, args, kwargs)
         if not is_stock:
             return original(self, *args, **kwargs)
         if self._compiled_call_impl is not None:
             return self._compiled_call_impl(*args, **kwargs)
-        return self._call_impl(*args, **kwargs) if kwargs else self._call_impl(*args)
+        if kwargs or len(args) != 1:
+            return self._call_impl(*args, **kwargs)
+        return self._call_impl(args[0])  # quicker than torch's own call, which pays for the tests
 
-    def look_into(module: Any) -> tuple[type, bool]:
-        if len(has_parameters) >= _MAX_REMEMBERED:
-            has_parameters.clear()
-        known = has_parameters[id(module)] = type(module), next(module.parameters(), None) is not None
-        return known
-
-    def before(args: Arguments, _: Keywords) -> tuple[Track, int] | None:
+    def shortcut(module: Any, args: Arguments, kwargs: Keywords) -> Any:
+        """For a known model that gets a fresh batch, and a known loss that follows it. See shortcuts.py."""
         nonlocal inside_root
-        module, track = args[0], local.track
-        if track is not None and track.activity != Activity.OTHER:
+        if (track := local.track) is None or track.activity:
+            return full(module, *args, **kwargs)
+        try:
+            if (now := monotonic_ns()) < track.quick_until:
+                steps, key, activity = track.steps, id(module), OTHER
+                kind: Any = type(module)
+                if not steps.has_fresh_batch:
+                    if steps.awaits_backward and losses.get(key) is kind:
+                        activity = LOSS
+                elif models.get(key) is kind:
+                    caller, activity = _getframe(2), FORWARD
+                    evaluating = not (is_grad_enabled() and module.training)
+                    steps.begin((key, id(caller.f_code), caller.f_lasti), evaluating)
+                    track.stream.add(STEPS, now, evaluating)
+                if activity:
+                    track.marks.append((now - track.origin) << MARK_SHIFT | (BEGINS | activity))
+                    track.activity, track.since, inside_root = activity, now, True
+        except Exception as error:  # noqa: BLE001
+            probe.fail(error)
+        if not track.activity:
+            return full(module, *args, **kwargs)
+        try:
+            if kwargs or not is_stock or module._compiled_call_impl is not None:
+                return original(module, *args, **kwargs)
+            return module._call_impl(*args)
+        finally:
+            inside_root = False
+            try:
+                now = monotonic_ns()
+                track.spent[track.activity] += now - track.since
+                track.activity, track.since = OTHER, now
+                track.marks.append((now - track.origin) << MARK_SHIFT)
+            except Exception as error:  # noqa: BLE001
+                probe.fail(error)
+
+    def has_parameters(module: Any) -> bool:
+        key, kind = id(module), type(module)
+        if models.get(key) is not kind and losses.get(key) is not kind:
+            if len(models) + len(losses) >= _MAX_REMEMBERED:
+                models.clear()
+                losses.clear()
+            has_any = next(module.parameters(), None) is not None
+            (models if has_any else losses)[key] = kind
+            (losses if has_any else models).pop(key, None)
+        return key in models
+
+    def begin(track: Track | None, args: Arguments, _: Keywords) -> int | None:
+        nonlocal inside_root
+        if track is not None and track.activity != OTHER:
             return None
-        known = has_parameters.get(id(module))
-        is_model = (known if known is not None and known[0] is type(module) else look_into(module))[1]
+        module = args[0]
+        is_model = has_parameters(module)
         if track is None:
             # The autograd engine's own threads run forward again for activation checkpointing.
             if not is_model or torch._C._current_graph_task_id() != -1:
                 return None
             track = recorder.track()
-        caller = sys._getframe(2).f_back
+        steps, session = track.steps, recorder.session
+        if not (is_model or steps.has_fresh_batch or steps.awaits_backward):
+            return None  # there is no batch and no step that the call could belong to
+        caller = _getframe(3).f_back
         site = (id(module), id(caller.f_code), caller.f_lasti) if caller else None
         evaluating = not (is_grad_enabled() and module.training)
-        if is_model:
-            activity, begins_step = Activity.FORWARD, track.steps.model_called(site, evaluating)
-        elif track.steps.has_work:
-            activity, begins_step = Activity.LOSS, track.steps.loss_called(site, evaluating)
-        else:
-            return None
-        session = recorder.session
-        if begins_step:
+        if steps.model_called(site, evaluating) if is_model else steps.loss_called(site, evaluating):
             session.begin_step(track, evaluating, module)
         if track is session.trainer:
             inside_root = not (track.probes_layers and recorder.probe("layers").on)
-        return track.enter(activity)
+        return FORWARD if is_model else LOSS
 
-    def after(token: tuple[Track, int], _result: object, _error: object) -> None:
+    def end(_track: Track) -> None:
         nonlocal inside_root
         inside_root = False
-        token[0].enter(token[1], GOES_ON)
 
-    call_root = probe.around(recorder.around_modules(original), before, after)
+    full = probe.marking(recorder.around_modules(original), begin, end)
     probe.replace(torch.nn.Module, "__call__", functools.wraps(original)(call_module))

@@ -9,7 +9,9 @@ from typing import Any
 
 from unstall.capture.guard import Arguments, Function, Keywords, Probe
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import GOES_ON, TOP_LEVEL, Track, leave
+from unstall.capture.shortcuts import with_shortcut
+from unstall.capture.steps import StepCounter
+from unstall.capture.track import TOP_LEVEL, Track
 from unstall.store.tables import Activity
 
 _CLIPPERS = ["clip_grad_norm_", "clip_grad_value_"]
@@ -19,9 +21,11 @@ _CAN_UPDATE = TOP_LEVEL | {Activity.GRADIENTS}  # a scaler calls the optimizer
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     _hook_updates(recorder, probe, sys.modules["torch.optim.optimizer"])
 
-    def before(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
-        track = recorder.local.track
-        return track.enter(Activity.GRADIENTS) if track is not None and track.activity in TOP_LEVEL else None
+    def begin(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
+        return Activity.GRADIENTS if track is not None and track.activity in TOP_LEVEL else None
+
+    def hooking(original: Function) -> Function:
+        return with_shortcut(recorder, probe, original, probe.marking(original, begin), Activity.GRADIENTS)
 
     for owner, names in (
         (torch.optim.Optimizer, ["zero_grad"]),
@@ -30,7 +34,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         (torch.amp.GradScaler, ["unscale_", "step", "update"]),
     ):
         for name in names:
-            probe.hook(owner, name, before, leave)
+            probe.wrap(owner, name, hooking)
     for name in _CLIPPERS:  # one function under both names, or pickle would refuse it
         probe.replace(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
 
@@ -39,36 +43,40 @@ def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:
     """Wraps `step` itself: under torch.compile, step hooks are traced and never run."""
     updating: dict[Track, int] = {}  # the id of the outermost optimizer
 
+    def has_no_closure(_track: Track, _now: int, args: Arguments, kwargs: Keywords) -> bool:
+        return not (kwargs or updating or len(args) > 1)
+
     def before(args: Arguments, _: Keywords) -> tuple[Track, int] | None:
         track = recorder.local.track or recorder.track()
         if track.activity not in _CAN_UPDATE or track in updating:
             return None
         updating[track] = id(args[0])
-        return track.enter(Activity.UPDATE)
+        return track, track.enter(Activity.UPDATE)
 
     def after(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:
         track, outer = token
         del updating[track]
-        track.enter(outer, GOES_ON)
+        track.switch(outer)
         track.steps.closure_calls = 0
         track.steps.update_ended()
 
-    def before_closure(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
-        track = recorder.local.track
+    def begin_closure(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
         if track is None or track.activity != Activity.UPDATE:
             return None
         track.steps.closure_calls += 1
-        return track.enter(Activity.OTHER)
+        return Activity.OTHER
 
     def time_closure(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
         if len(args) == 2 and callable(args[1]):
-            return (args[0], probe.around(args[1], before_closure, leave)), kwargs
+            return (args[0], probe.marking(args[1], begin_closure)), kwargs
         if kwargs and callable(kwargs.get("closure")):
-            return args, {**kwargs, "closure": probe.around(kwargs["closure"], before_closure, leave)}
+            return args, {**kwargs, "closure": probe.marking(kwargs["closure"], begin_closure)}
         return args, kwargs
 
     def timed(step: Function) -> Function:
-        return functools.wraps(step)(probe.around(step, before, after, time_closure))
+        full = probe.around(step, before, after, time_closure)
+        hooked = with_shortcut(recorder, probe, step, full, Activity.UPDATE, has_no_closure, StepCounter.update_ended)
+        return functools.wraps(step)(hooked)
 
     def hook_class(owner: type) -> None:
         step = vars(owner).get("step")

@@ -41,7 +41,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             session.flush_now()
 
     for name in ("execv", "execve"):  # the others call these
-        probe.hook(os, name, before_exec, lambda *_: None)
+        probe.hook(os, name, before_exec)
         if (original := getattr(os, name).__wrapped__) in os.supports_fd:
             probe.replace(os, "supports_fd", os.supports_fd - {original} | {getattr(os, name)})
     process = multiprocessing.process.BaseProcess

@@ -9,9 +9,10 @@ import weakref
 from typing import Any
 
 from unstall.capture.guard import Arguments, Keywords, Probe
-from unstall.capture.iterables import Iterables, Lines
+from unstall.capture.iterables import Iterables
 from unstall.capture.recorder import Recorder
-from unstall.capture.track import LOADING
+from unstall.capture.stacks import Lines
+from unstall.store.tables import LOADING
 
 _FOR_TRAINING = frozenset({"iter_torch_batches", "iter_batches"})
 _THREAD_RUNNER = "ray.train.v2._internal.execution.worker_group.thread_runner"
@@ -62,4 +63,4 @@ def _hook_training_thread(recorder: Recorder, probe: Probe, module: Any) -> None
         target = probe.around(args[1], lambda *_: True, lambda *_: recorder.close())
         return (args[0], functools.wraps(args[1])(target)), kwargs
 
-    probe.hook(module.ThreadRunner, "run", lambda *_: True, lambda *_: None, closing_afterwards)
+    probe.hook(module.ThreadRunner, "run", lambda *_: True, rewrite=closing_afterwards)

@@ -56,11 +56,11 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
                 tracer.close()
 
     if hasattr(threading.Thread, "_delete"):
-        probe.hook(threading.Thread, "_delete", as_thread_ends, lambda *_: None)
-    probe.hook(multiprocessing.process.BaseProcess, "_bootstrap", in_child, lambda *_: None)
+        probe.hook(threading.Thread, "_delete", as_thread_ends)
+    probe.hook(multiprocessing.process.BaseProcess, "_bootstrap", in_child)
     profilers = torch.autograd.profiler
     for owner, name in (("profile", "_prepare_trace"), ("emit_nvtx", "__enter__"), ("emit_itt", "__enter__")):
-        probe.hook(getattr(profilers, owner), name, before_any_profiler, lambda *_: None)
+        probe.hook(getattr(profilers, owner), name, before_any_profiler)
     recorder.watch_steps(probe, make)
 
 
@@ -99,7 +99,7 @@ class _Tracer:
         if place == options.trace_wait + options.trace_warmup:
             with track.profiling():
                 self._profile.start_trace()
-            track.observers += (self._observer,)
+            track.add_observer(self._observer)
         if place >= options.trace_wait + options.trace_warmup:
             self._recorded += 1
             self._end_ranges()

@@ -9,7 +9,7 @@ from typing import Any
 from unstall.capture.guard import Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import Source
-from unstall.capture.track import LOADING
+from unstall.store.tables import LOADING
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:

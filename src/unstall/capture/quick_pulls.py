@@ -1,0 +1,103 @@
+"""The shortcut through next(), for the pulls whose batches `Pace` skips. See shortcuts.py."""
+
+from __future__ import annotations
+
+from time import monotonic_ns, thread_time_ns
+from typing import Any
+
+from unstall.capture.guard import Function, Probe
+from unstall.capture.loader_calls import Epoch, LoaderCall, write_pull
+from unstall.capture.pace import SLOW_PULL_NS
+from unstall.capture.recorder import Recorder
+from unstall.capture.shortcuts import OTHER
+from unstall.capture.track import Track
+from unstall.store.format import BEGINS, MARK_SHIFT
+from unstall.store.tables import PULLS, UNKNOWN, Activity, Outcome, Stage
+
+# The CPU clock takes a system call. It is read before a pull only if the last reading is older than this, and after
+# one only if that was slow. So a slow pull may be charged with this much time off the CPU that came before it.
+STALE_NS = 2_000_000
+PULL, BATCH, NO_STAGE, SAMPLER = Activity.PULL, Outcome.BATCH, Stage.NONE, Stage.SAMPLER
+_PULL_BEGINS = BEGINS | PULL
+
+
+class QuickPull(LoaderCall):
+    """One serves all the quick pulls of an epoch. `cpu` is the thread's clock, as it was STALE_NS before `stale_at`."""
+
+    __slots__ = ("stale_at",)
+
+    def __init__(self, track: Track, epoch: Epoch) -> None:
+        self.track, self.epoch, self.outer, self.worker = track, epoch, OTHER, UNKNOWN
+        self.sampler = self.receive = self.cpu = self.stale_at = 0
+
+    def end_with_cpu_clock(self, start: int, error: BaseException | None) -> None:
+        track, self.start = self.track, start
+        track.switch(OTHER)
+        off_cpu = max(0, track.since - (self.stale_at - STALE_NS) - (thread_time_ns() - self.cpu))
+        write_pull(self, track.since, max(0, track.since - self.start - off_cpu), error)
+
+
+def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, Epoch]) -> None:
+    """Call it with `__next__` and `_next_index` of `iterators` hooked. `epochs` are by their iterators' ids."""
+    is_tracing, local = probe.is_tracing, recorder.local
+
+    def pulling(measured: Any) -> Function:
+        original = measured.__wrapped__
+
+        def pull(iterator: Any) -> Any:
+            if is_tracing() or (track := local.track) is None or track.activity:
+                return measured(iterator)
+            try:
+                epoch: Any = epochs.get(id(iterator))
+                if epoch is not None and epoch.pace.may_skip and (start := monotonic_ns()) < track.quick_until:
+                    if (call := epoch.quick_pull) is None or call.track is not track:
+                        call = epoch.quick_pull = QuickPull(track, epoch)
+                    if start > call.stale_at:
+                        call.stale_at, call.cpu = start + STALE_NS, thread_time_ns()
+                    track.marks.append((start - track.origin) << MARK_SHIFT | _PULL_BEGINS)
+                    track.activity, track.since, track.loader_call = PULL, start, call
+            except Exception as error:  # noqa: BLE001
+                probe.fail(error)
+            if not track.activity:
+                return measured(iterator)
+            raised = None
+            try:
+                return original(iterator)
+            except BaseException as error:
+                raised = error
+                raise
+            finally:
+                try:
+                    track.loader_call, track.stage, end = None, NO_STAGE, monotonic_ns()
+                    if raised is not None or (took := end - start) > SLOW_PULL_NS:
+                        call.end_with_cpu_clock(start, raised)
+                    else:  # `Track.switch` and `write_pull`, for their usual case
+                        track.activity, track.since = OTHER, end
+                        track.spent[PULL] += took
+                        track.marks.append((end - track.origin) << MARK_SHIFT)
+                        seq, cpu = epoch.delivered[UNKNOWN], took * epoch.pace.cpu_share
+                        epoch.delivered[UNKNOWN], track.latest_pull = seq + 1, (epoch.id, UNKNOWN, seq)
+                        track.steps.pulled(epoch)
+                        track.stream.add(PULLS, epoch.id, start, end, BATCH, False, UNKNOWN, seq, cpu, call.sampler, 0)
+                except Exception as error:  # noqa: BLE001
+                    probe.fail(error)
+                raised = None  # or its traceback and this frame would keep each other, and the iterator, alive
+
+        return pull
+
+    def drawing(timed: Any) -> Function:
+        original = timed.__wrapped__
+
+        def draw(*args: Any, **kwargs: Any) -> Any:
+            if is_tracing() or (track := local.track) is None or type(call := track.loader_call) is not QuickPull:
+                return timed(*args, **kwargs)
+            track.stage, start = SAMPLER, monotonic_ns()
+            try:
+                return original(*args, **kwargs) if kwargs else original(*args)
+            finally:
+                track.stage, call.sampler = NO_STAGE, monotonic_ns() - start
+
+        return draw
+
+    probe.wrap(iterators, "__next__", pulling)
+    probe.wrap(iterators, "_next_index", drawing)
