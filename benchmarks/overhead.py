@@ -31,8 +31,9 @@ UNSTALL = [sys.executable, "-m", "unstall"]
 BIN = Path(sys.executable).parent
 BARE, OURS, TRACEML = "no tool", "unstall", "TraceML"
 TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
+WITHOUT_PEERS = TOOLS[:2]
 # Steps in a block, and rounds.
-BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (2, 200)}
+BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (8, 80)}
 MB = 1e6
 Estimate = collections.namedtuple("Estimate", "median low high")
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}  # TraceML's launcher would set it for its job alone
@@ -172,24 +173,24 @@ def step(tools):
 
 
 def modules(tools):
-    few, many = (added_a_step(tools, workload)[0][OURS] for workload in ("step", "modules"))
+    few, many = added_a_step(tools, "step")[0][OURS], added_a_step(WITHOUT_PEERS, "modules")[0][OURS]
     measured = f"{(many.median - few.median) * 1e6:+.1f} us"
     return target("no growth with modules, beyond the ranges", measured, many.low <= few.high)
 
 
-def rows(tools):
-    a_sample = added_a_step(tools, "rows")[0][OURS].median / 1024 * 1e6
+def rows(_tools):
+    a_sample = added_a_step(WITHOUT_PEERS, "rows")[0][OURS].median / 1024 * 1e6
     return target("under 0.3 us a sample", f"{a_sample:.2f} us", a_sample < 0.3)
 
 
-def decoding(tools):
-    added, step_s = added_a_step(tools, "decoding")
+def decoding(_tools):
+    added, step_s = added_a_step(WITHOUT_PEERS, "decoding")
     share, low, high = (each / step_s for each in added[OURS])
     return target("under 1%, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < 0.01)
 
 
 def start(tools, rounds=3):
-    took = {tool: [] for tool in (BARE, *tools)}
+    took = {tool: [] for tool in (BARE, *tools) if tool in (BARE, OURS, TRACEML)}
     for tool in list(took) * rounds:
         began = time.perf_counter()
         with Job(tool, "step") as job:

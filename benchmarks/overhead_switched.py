@@ -4,6 +4,7 @@ python benchmarks/overhead_switched.py STEPS ROUNDS
 
 Two processes that run the same model differ by a few percent, which hides an effect of one. While recording is off
 the hooks pass calls on, our threads and timer stand still, the launcher is stopped, and an unrecorded worker decodes.
+The monitor's and the workers' intervals run on while they are stopped, so their share is somewhat overstated.
 """
 
 import json

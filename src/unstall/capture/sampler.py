@@ -22,7 +22,8 @@ from unstall.store.writer import Writer
 CPU_SLICE_NS = 7_000_000
 MEAN_PAUSE_S = 0.01
 # Each look of the thread's takes the GIL from the job, and finds nothing while the job computes without a break.
-# So the pause doubles, up to a limit, after each look at a time in which the job was this much on CPU.
+# So the pause doubles, up to a limit, after each look at a time in which the job was this much on CPU,
+# or at a worker that has nothing to do.
 COMPUTING_SHARE = 0.9
 LONGEST_MEAN_PAUSE_S = 0.04
 NEVER_BLOCKED_SHARE = 0.98  # what is left is too little for even a minor finding
@@ -102,8 +103,8 @@ class Sampler:
             elif rivals and used[thread.ident] > BUSY_SHARE * elapsed:
                 self._add(thread, _frame_of(thread), used[thread.ident], ThreadState.BESIDE, track.stage)
         is_alone = tracks == [self._main] and not busy_beside and self._timer.is_running
-        is_computing = is_alone and used[tracks[0].thread.ident] > COMPUTING_SHARE * elapsed
-        self._mean_pause_s = min(2 * self._mean_pause_s, LONGEST_MEAN_PAUSE_S) if is_computing else MEAN_PAUSE_S
+        can_rest = is_alone and _shows_nothing(tracks[0], used[tracks[0].thread.ident], elapsed)
+        self._mean_pause_s = min(2 * self._mean_pause_s, LONGEST_MEAN_PAUSE_S) if can_rest else MEAN_PAUSE_S
         self.own_cpu_ns = time.thread_time_ns()
 
     def _sample_track(self, track: Track, elapsed: int, cpu: float, late_ns: int) -> None:
@@ -143,6 +144,10 @@ class Sampler:
         if frame is not None:
             stack = self._stacks.number(lines_of(frame))
             self._writer.stream(thread.native_id).add(SAMPLES, time.monotonic_ns(), weight, stack, state, stage)
+
+
+def _shows_nothing(track: Track, cpu: float, elapsed: int) -> bool:
+    return cpu > COMPUTING_SHARE * elapsed or (track.is_worker and not track.is_worth_sampling)
 
 
 def _frame_of(thread: ThreadHandle) -> FrameType | None:
