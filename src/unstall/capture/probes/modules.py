@@ -37,9 +37,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             return original(self, *args, **kwargs)
         if self._compiled_call_impl is not None:
             return self._compiled_call_impl(*args, **kwargs)
-        if kwargs or len(args) != 1:
-            return self._call_impl(*args, **kwargs)
-        return self._call_impl(args[0])  # quicker than torch's own call, which pays for the tests
+        return self._call_impl(*args, **kwargs) if kwargs else self._call_impl(*args)
 
     def shortcut(module: Any, args: Arguments, kwargs: Keywords) -> Any:
         """For a known model that gets a fresh batch, and a known loss that follows it. See shortcuts.py."""
