@@ -9,6 +9,7 @@ from support.recordings import report_of, save
 
 import unstall
 from unstall.analysis import arrays, job
+from unstall.render.exports import write_export
 from unstall.store import reader, tables
 
 
@@ -73,3 +74,12 @@ def test_a_file_that_goes_while_it_is_needed_is_named(tmp_path, as_if_large, spo
     spoil(log.name)
     with pytest.raises(unstall.UnstallError, match=rf"100\.rec .*{words}"):
         log.rows(tables.PULLS)
+
+
+@pytest.mark.parametrize("format", ["csv", "trace"])
+def test_an_export_has_every_rank_and_keeps_none_of_their_loaders(tmp_path, monkeypatch, as_if_large, format):
+    monkeypatch.setattr(job, "RANKS_IN_DETAIL", 2)
+    large = job.analyse(reader.read_run(save(tmp_path / "run", *ranks(6))))
+    text = write_export(large, format, tmp_path / "out")[-1].read_text()
+    assert "\n5," in text or "rank 5" in text
+    assert not any("loaders" in vars(trainer) for trainer in large.trainers)

@@ -36,7 +36,10 @@ COUNTS_SIGNALS = """
 def started(tmp_path, source):
     command = [*UNSTALL, "run", write_script(tmp_path, source)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    # A shell starts a background job, which the tests may be, with Ctrl-C ignored; a handler is not inherited.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, cwd=tmp_path, **options)
+    signal.signal(signal.SIGINT, handler)
     wait_until((tmp_path / "training").exists)
     return process
 

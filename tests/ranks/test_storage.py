@@ -31,9 +31,9 @@ def test_a_path_is_placed_on_its_mount(path, kind, mount):
     assert (blocker.kind, blocker.mount) == (kind, mount)
 
 
-def record(tmp_path, read, samples=160):
+def record(tmp_path, read, samples=160, epochs=1):
     with unstall.record(tmp_path / "run") as run:
-        train(DataLoader(Samples(samples, read), batch_size=4, num_workers=2), step_ms=2)
+        train(DataLoader(Samples(samples, read), batch_size=4, num_workers=2), step_ms=2, epochs=epochs)
     report = run.report()
     assert report.findings[0].cause == "sample_io"
     return run, report.storage[0], report.findings[0]
@@ -73,6 +73,7 @@ def test_a_store_that_serves_one_at_a_time_is_saturated(tmp_path):
             time.sleep(0.025)
         time.sleep(0.001)
 
-    run, storage, found = record(tmp_path, read, samples=96)
+    # A worker has the store to itself only as an epoch begins and ends, so one epoch rests on one or two reads.
+    run, storage, found = record(tmp_path, read, samples=48, epochs=3)
     assert (storage.limit, found.settings) == ("bandwidth", [])
     assert run.whatif("num_workers=8").speedup < 1.3

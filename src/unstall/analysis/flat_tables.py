@@ -43,14 +43,18 @@ def step_tables(job: Job, chosen: StepRange) -> Iterator[Table]:
 def batch_tables(job: Job, chosen: StepRange) -> Iterator[Table]:
     """One for each loader of each rank, all with the same columns."""
     clock = JobClock(job)
-    loaders = [(trainer, loader) for trainer in job.trainers for loader in trainer.loaders]
-    tags = [tag_counts(trainer.logs, loader.epochs, loader.batches) for trainer, loader in loaders]
-    names = sorted({name for counts in tags for name in counts})
-    for (trainer, loader), counts in zip(loaders, tags, strict=True):
+    names = sorted({name for _, _, counts in _tagged_loaders(job) for name in counts})
+    for trainer, loader, counts in _tagged_loaders(job):
         pulls = pulls_for(loader, trainer, chosen)
         none = np.zeros(len(loader.batches))
         tagged = {f"tag_{name}": _known(take(counts.get(name, none), pulls.batch, np.nan)) for name in names}
         yield {**_batch_table(trainer, loader, pulls, clock.zero(trainer.log)), **tagged}
+
+
+def _tagged_loaders(job: Job) -> Iterator[tuple[Trainer, Loader, dict[str, Array]]]:
+    for trainer in job.one_at_a_time():
+        for loader in trainer.loaders:
+            yield trainer, loader, tag_counts(trainer.logs, loader.epochs, loader.batches)
 
 
 def pulls_for(loader: Loader, trainer: Trainer, chosen: StepRange) -> Columns:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from unstall.analysis.assembly import build_trainer
@@ -41,6 +42,10 @@ class Job:
         """Causes, lines, loaders and hosts are worked out for the ranks that most keep the others waiting."""
         worst = sorted(self.trainers, key=lambda trainer: trainer.lost_s - 2 * trainer.own_lost_s)[:RANKS_IN_DETAIL]
         return sorted(worst, key=lambda trainer: trainer.rank)
+
+    def one_at_a_time(self) -> Iterator[Trainer]:
+        """Every rank, as a copy that takes its loaders with it: those of a large job do not all fit in memory."""
+        return map(dataclasses.replace, self.trainers)
 
     @property
     def launch(self) -> notes.Launch | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,6 +51,10 @@ class Costs:
     @property
     def typical_s(self) -> float:
         return float(self.seconds[-1])
+
+    @functools.cached_property
+    def typical_sampler_s(self) -> float:
+        return float(np.median(self.loader.delivered.sampler))
 
     @property
     def head_s(self) -> float:

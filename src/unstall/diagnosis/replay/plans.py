@@ -86,7 +86,7 @@ def _sampler_costs(
         return [], 0.0
     ahead = min(len(by_pull), costs.recorded.workers * costs.recorded.prefetch) if is_opened else 0
     later = by_pull[: len(by_pull) - ahead] if costs.loader.epochs.ran_out[epoch] else by_pull
-    typical = float(np.median(later if len(later) > 1 else costs.loader.delivered.sampler * setup.sampler))
+    typical = float(np.median(later)) if len(later) > 1 else costs.typical_sampler_s * setup.sampler
     shuffling = max(0.0, float(costs.loader.epochs.sampler[epoch]) * setup.sampler - typical * ahead)
     by_index = [typical] * ahead + later.tolist()
     if setup.one_iterator and not costs.recorded.workers:  # then each first pull held a shuffle

@@ -25,7 +25,7 @@ def write_tables(
     else:
         out.mkdir(exist_ok=True)
         paths = [out / f"steps{suffix}", out / f"batches{suffix}"]
-    tables = [step_tables] + [batch_tables] * any(trainer.loaders for trainer in job.trainers)
+    tables = [step_tables] + [batch_tables] * any(trainer.tallies for trainer in job.trainers)
     with contextlib.ExitStack() as both:  # neither is replaced until both are written
         for path, parts in zip(paths, tables, strict=False):
             file = both.enter_context(replacing(path))

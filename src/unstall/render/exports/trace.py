@@ -32,11 +32,11 @@ _INSIDE_S = 1e-8
 
 def write(job: Job, out: Path, steps: StepRange) -> list[Path]:
     clock, ids = JobClock(job), itertools.count(1)
-    lead_s = max(clock.zero(trainer.log) - _earliest(trainer) for trainer in job.trainers)
+    lead_s = max(clock.zero(trainer.log) - _earliest(trainer) for trainer in job.one_at_a_time())
     encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
     with replacing(out) as file:
         file.write(b'{"displayTimeUnit":"ms","traceEvents":[')
-        ranks = (_Rank(trainer, steps, clock.zero(trainer.log) - lead_s, ids) for trainer in job.trainers)
+        ranks = (_Rank(trainer, steps, clock.zero(trainer.log) - lead_s, ids) for trainer in job.one_at_a_time())
         for number, event in enumerate(event for rank in ranks for event in rank.events()):
             file.write(f"{',' if number else ''}\n{encode(event)}".encode())
         file.write(b"\n]}\n")
