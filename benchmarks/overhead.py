@@ -1,10 +1,10 @@
 """What recording costs, beside TraceML, torch.profiler and py-spy, each started as its users start it.
 
-python benchmarks/overhead.py [step|modules|rows|decoding|start|disk|memory|workers]... [--tools NAME,...]
+python benchmarks/overhead.py [step|modules|rows|decoding|waiting|start|disk|memory|workers]... [--tools NAME,...]
 
 Whole runs differ by more than most of these effects. So one job for each tool stays alive, the jobs take turns at
 short blocks of steps, and each block is set against the same round's block with no tool.
-The control has no tool either. `decoding` takes its turns inside one job.
+The control has no tool either. `decoding` and `waiting` take their turns inside one job.
 The last three parts count and do not time, so they run side by side.
 """
 
@@ -33,7 +33,8 @@ BARE, OURS, TRACEML = "no tool", "unstall", "TraceML"
 TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
 WITHOUT_PEERS = TOOLS[:2]
 # Steps in a block, and rounds.
-BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (8, 80)}
+BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (8, 80), "waiting": (8, 80)}
+IN_ONE_JOB = ("decoding", "waiting")
 MB = 1e6
 Estimate = collections.namedtuple("Estimate", "median low high")
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}  # TraceML's launcher would set it for its job alone
@@ -117,10 +118,12 @@ def in_turns(tools, workload):
     return blocks
 
 
-def in_turns_in_one_job():
+def in_turns_in_one_job(workload):
+    # Left to itself, malloc gives memory back in some steps and not in others, which costs more than recording does.
+    steady = {**ENVIRONMENT, "MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     with tempfile.TemporaryDirectory() as folder:
-        words = [*UNSTALL, "run", SWITCHED_JOB, *map(str, BLOCKS["decoding"])]
-        done = subprocess.run(words, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
+        words = [*UNSTALL, "run", SWITCHED_JOB, workload, *map(str, BLOCKS[workload])]
+        done = subprocess.run(words, cwd=folder, env=steady, capture_output=True, text=True)
     return sys.exit(f"The job failed:\n{done.stderr}") if done.returncode else json.loads(done.stdout)
 
 
@@ -134,7 +137,7 @@ def median_and_range(values):
 @functools.cache
 def added_a_step(tools, workload):
     """Prints a table, and returns each tool's added seconds as a median and its range, and the bare step's seconds."""
-    blocks = in_turns_in_one_job() if workload == "decoding" else in_turns(tools, workload)
+    blocks = in_turns_in_one_job(workload) if workload in IN_ONE_JOB else in_turns(tools, workload)
     bare, added = blocks.pop(BARE), {}
     step_s = statistics.median(block["wall"] for block in bare)
     print(f"\n{workload}: a step takes {step_s * 1e6:,.0f} us with no tool")
@@ -184,7 +187,15 @@ def rows(_tools):
 
 
 def decoding(_tools):
-    added, step_s = added_a_step(WITHOUT_PEERS, "decoding")
+    return slowdown("decoding")
+
+
+def waiting(_tools):
+    return slowdown("waiting")
+
+
+def slowdown(workload):
+    added, step_s = added_a_step(WITHOUT_PEERS, workload)
     share, low, high = (each / step_s for each in added[OURS])
     return target("under 1%, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < 0.01)
 
@@ -249,7 +260,7 @@ assert min(held[-100:]) <= max(held[:100])"""
     return target("the job is unharmed", measured, (done.returncode, recorded) == (0, count))
 
 
-PARTS = {part.__name__: part for part in (step, modules, rows, decoding, start, disk, memory, workers)}
+PARTS = {part.__name__: part for part in (step, modules, rows, decoding, waiting, start, disk, memory, workers)}
 UNTIMED = ("disk", "memory", "workers")
 
 

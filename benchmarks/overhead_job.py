@@ -16,7 +16,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 BATCHES_AN_EPOCH = 500
-DECODING_STEP_WIDTH = 832
+DECODING_CHANNELS = 32
+DEVICE_STEP_S = 0.019
 
 
 class Pictures(Dataset):
@@ -36,10 +37,21 @@ class Pictures(Dataset):
         return torch.frombuffer(bytearray(picture.tobytes()), dtype=torch.uint8).float() / 255, 0
 
 
+class OnADevice(nn.Linear):
+    """Most of its time passes with the host asleep, as a GPU's does. Unlike computing, that takes a steady time."""
+
+    def forward(self, inputs):
+        time.sleep(DEVICE_STEP_S)
+        return super().forward(inputs)
+
+
 def build(workload):
+    if workload == "waiting":
+        return OnADevice(1024, 4), DataLoader(Pictures(), 8, num_workers=1, persistent_workers=True)
     if workload == "decoding":
-        width = DECODING_STEP_WIDTH
-        layers = [nn.Linear(1024, width), *(nn.Linear(width, width) for _ in range(10)), nn.Linear(width, 4)]
+        width = DECODING_CHANNELS
+        layers = [nn.Unflatten(1, (1, 32, 32)), nn.Conv2d(1, width, 3), *(nn.Conv2d(width, width, 3) for _ in range(2))]
+        layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 4)]
         return nn.Sequential(*layers), DataLoader(Pictures(), 16, num_workers=1, persistent_workers=True)
     if workload == "least":  # every hook of a step and little else, for when steps are counted and not timed
         return nn.Linear(1, 2, bias=False), DataLoader([(torch.ones(1), torch.tensor(0))] * BATCHES_AN_EPOCH, 1)

@@ -1,6 +1,6 @@
-"""The `decoding` job, which turns its own recording on and off. overhead.py starts it under `unstall run`.
+"""A job with a decoding worker, which turns its own recording on and off. overhead.py starts it under `unstall run`.
 
-python benchmarks/overhead_switched.py STEPS ROUNDS
+python benchmarks/overhead_switched.py WORKLOAD STEPS ROUNDS
 
 Two processes that run the same model differ by a few percent, which hides an effect of one. While recording is off
 the hooks pass calls on, our threads and timer stand still, the launcher is stopped, and an unrecorded worker decodes.
@@ -32,15 +32,15 @@ def turn(is_on, our_processes):
         process.resume() if is_on else process.suspend()
 
 
-def main(steps, rounds):
+def main(workload, steps, rounds):
     torch.set_num_threads(1)
-    this, (model, loader) = psutil.Process(), build("decoding")
+    this, (model, loader) = psutil.Process(), build(workload)
     loops = {True: train(model, loader)}
     next(loops[True])
     ours = [this.parent(), *this.children()]
     try:
         turn(False, ours)
-        loops[False] = train(model, build("decoding")[1])
+        loops[False] = train(model, build(workload)[1])
         next(loops[False])
         (unrecorded,) = set(this.children()) - set(ours)
         order, blocks = random.Random(0), {arm: [] for arm in ARMS}
@@ -60,4 +60,4 @@ def main(steps, rounds):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -77,6 +77,8 @@ class Upkeep:
         tracks = self._session.tracks
         for ident in set(tracks) - sys._current_frames().keys():  # in this order, or a new thread could seem ended
             tracks.pop(ident).thread.close()
+        alive = {track.thread.native_id for track in list(tracks.values())}
+        self._writer.forget_threads(alive | {thread.native_id or 0 for thread in threading.enumerate()})
 
     def _check_limit(self) -> None:
         session = self._session

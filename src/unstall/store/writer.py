@@ -7,7 +7,7 @@ import os
 import time
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from unstall.store import format as fmt
 from unstall.store import notes
@@ -22,10 +22,12 @@ BUFFER_NOTES = 50_000
 class Stream:
     """One thread's buffers. That thread appends, the writing thread drains, and the GIL keeps both atomic."""
 
-    def __init__(self, thread: int) -> None:
+    def __init__(self, thread: int, is_written: bool) -> None:
         self.thread = thread
+        self.is_written = is_written  # a reader refuses a file with too many threads
         self.marks = array("Q")
         self.dropped = 0
+        self.empty_drains = 0  # in a row
         self._rows: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def add(self, table: Table, *values: float) -> None:
@@ -45,7 +47,8 @@ class Stream:
             if payload := bytes(rows):
                 del rows[: len(payload)]
                 payloads[kind] = payload
-        return payloads
+        self.empty_drains = 0 if payloads else self.empty_drains + 1
+        return payloads if self.is_written else {}
 
 
 class Writer:
@@ -56,6 +59,7 @@ class Writer:
         self.path = os.path.join(folder, f"{host}-{process.pid}-{origin}{fmt.SUFFIX}")
         self.origin = origin
         self._streams: dict[int, Stream] = {}
+        self._streams_made = 0
         self._notes: deque[notes.Note | Callable[[], notes.Note]] = deque([process])
         self._started = False
         self._drained_at = origin
@@ -72,7 +76,20 @@ class Writer:
         self._thinner = self._thinner or Thinner(self.origin, self.size, self._last_marks)
 
     def stream(self, thread: int) -> Stream:
-        return self._streams.get(thread) or self._streams.setdefault(thread, Stream(thread))
+        return self._streams.get(thread) or self._streams.setdefault(thread, self._new_stream(thread))
+
+    def _new_stream(self, thread: int) -> Stream:
+        self._streams_made += 1
+        if self._streams_made == fmt.MAX_THREADS:
+            self.note(notes.Problem("threads", f"threads after the first {fmt.MAX_THREADS:,} are left out"))
+        return Stream(thread, is_written=self._streams_made < fmt.MAX_THREADS or not thread)
+
+    def forget_threads(self, keeping: Collection[int]) -> None:
+        """Call it on the thread that flushes. A stream that was made a moment ago may not be in `keeping` yet."""
+        for thread, stream in list(self._streams.items()):
+            if thread and thread not in keeping and stream.empty_drains > 1:
+                del self._streams[thread]
+                self._last_marks.pop(thread, None)
 
     def note(self, note: notes.Note | Callable[[], notes.Note]) -> None:
         """Queue a note. A function is called while flushing, so it may read files."""
