@@ -237,7 +237,7 @@ def memory(_tools, steps=1_000_000, parts=10):
         without = bare.run(steps // 100)["rss"]
         added = [(ours.run(steps // parts)["rss"] - without) / MB for _ in range(parts)]
     print(f"\nmemory: MB added after each {steps // parts:,} steps\n  {' '.join(f'{each:.1f}' for each in added)}")
-    growth = added[-1] - added[0]
+    growth = max(added) - added[0]  # not the last, since the system may take idle pages back
     return target("under 20 MB, and flat", f"{max(added):.1f} MB, grew {growth:+.1f}", max(added) < 20 and growth < 1)
 
 
