@@ -22,6 +22,17 @@ def test_an_ended_thread_is_forgotten_once_its_rows_are_written(tmp_path):
     assert len(read_run(tmp_path).logs[0].rows(STEPS, 2)) == 1
 
 
+def test_a_quiet_threads_last_rows_are_kept(tmp_path):
+    writer = writer_in(tmp_path)
+    quiet = writer.stream(2)
+    for _ in range(3):
+        writer.flush()
+    quiet.add(STEPS, 5, False)
+    writer.forget_threads(keeping=())
+    writer.flush()
+    assert len(read_run(tmp_path).logs[0].rows(STEPS, 2)) == 1
+
+
 def test_threads_past_the_readers_limit_do_not_cost_the_trainer_its_recording(tmp_path, monkeypatch):
     monkeypatch.setattr(fmt, "MAX_THREADS", 5)
     writer = writer_in(tmp_path)

@@ -30,6 +30,10 @@ class Stream:
         self.empty_drains = 0  # in a row
         self._rows: defaultdict[int, bytearray] = defaultdict(bytearray)
 
+    @property
+    def is_idle(self) -> bool:
+        return self.empty_drains > 1 and not self.marks and not any(list(self._rows.values()))
+
     def add(self, table: Table, *values: float) -> None:
         rows = self._rows[table.kind]
         if len(rows) < BUFFER_BYTES:
@@ -87,7 +91,7 @@ class Writer:
     def forget_threads(self, keeping: Collection[int]) -> None:
         """Call it on the thread that flushes. A stream that was made a moment ago may not be in `keeping` yet."""
         for thread, stream in list(self._streams.items()):
-            if thread and thread not in keeping and stream.empty_drains > 1:
+            if thread and thread not in keeping and stream.is_idle:
                 del self._streams[thread]
                 self._last_marks.pop(thread, None)
 
