@@ -1,6 +1,6 @@
 """How right the diagnosis and the predictions are, on the jobs in tests/scenarios.
 
-python benchmarks/accuracy.py [diagnose|verify|predict] [NAME...]
+python benchmarks/accuracy.py [diagnose|verify|predict] [NAME...] [--gpu] [--keep FOLDER]
 """
 
 import argparse
@@ -19,6 +19,7 @@ import unstall
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from scenarios import SCENARIOS
+from scenarios.gpu import GPU_SCENARIOS
 from scenarios.kit import Options, stepper
 
 RERUNS = 3
@@ -41,6 +42,7 @@ def forked(function, *arguments):
 
 
 def record(scenario, folder, options):
+    scenario.prepare()
     with unstall.record(folder):
         scenario.run(options)
 
@@ -53,6 +55,7 @@ def recorded(scenario, folder, **options):
 def seconds(scenario, setting=None):
     """With no profiler, from the first iter() or step on."""
     name, _, value = (setting or "").partition("=")
+    scenario.prepare()
     start = time.perf_counter()
     scenario.run(Options(changes={name: ast.literal_eval(value)} if setting else {}))
     return time.perf_counter() - start
@@ -93,13 +96,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["diagnose", "verify", "predict"])
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--gpu", action="store_true", help="run the jobs that need one, and not the others")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where the recordings stay")
     arguments = parser.parse_args()
+    scenarios = GPU_SCENARIOS if arguments.gpu else SCENARIOS
     warm_up()
     errors, in_range, results = [], [], []
     checks = {"diagnose": diagnose, "verify": verify, "predict": lambda *given: predict(*given, errors, in_range)}
-    for name in arguments.names or SCENARIOS:
+    for name in arguments.names or scenarios:
         with tempfile.TemporaryDirectory() as folder:
-            for is_right, text in checks[arguments.mode](SCENARIOS[name], Path(folder)):
+            for is_right, text in checks[arguments.mode](scenarios[name], (arguments.keep or Path(folder)) / name):
                 results.append(is_right)
                 print(f"{name:40} {'right' if is_right else 'WRONG'}  {text}", flush=True)
     print(f"{sum(results)} of {len(results)} right")

@@ -1,11 +1,12 @@
 """What recording costs, beside TraceML, torch.profiler and py-spy, each started as its users start it.
 
 python benchmarks/overhead.py [step|modules|rows|decoding|waiting|start|disk|memory|workers]... [--tools NAME,...]
+python benchmarks/overhead.py gpu_step gpu_busy gpu_launching
 
 Whole runs differ by more than most of these effects. So one job for each tool stays alive, the jobs take turns at
 short blocks of steps, and each block is set against the same round's block with no tool.
-The control has no tool either. `decoding` and `waiting` take their turns inside one job.
-The last three parts count and do not time, so they run side by side.
+The control has no tool either. The steps of 20 ms take their turns inside one job.
+`disk`, `memory` and `workers` count and do not time, so they run side by side.
 """
 
 import argparse
@@ -28,16 +29,17 @@ from pathlib import Path
 JOB = str(Path(__file__).with_name("overhead_job.py"))
 SWITCHED_JOB = str(Path(__file__).with_name("overhead_switched.py"))
 UNSTALL = [sys.executable, "-m", "unstall"]
-BIN = Path(sys.executable).parent
 BARE, OURS, TRACEML = "no tool", "unstall", "TraceML"
 TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
 WITHOUT_PEERS = TOOLS[:2]
 # Steps in a block, and rounds.
 BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (8, 80), "waiting": (8, 80)}
-IN_ONE_JOB = ("decoding", "waiting")
+BLOCKS |= {"gpu_step": (100, 40), "gpu_busy": (8, 40), "gpu_launching": (8, 60)}
+IN_ONE_JOB = ("decoding", "waiting", "gpu_busy", "gpu_launching")
 MB = 1e6
 Estimate = collections.namedtuple("Estimate", "median low high")
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}  # TraceML's launcher would set it for its job alone
+ENVIRONMENT["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def command(tool, workload, folder):
@@ -45,9 +47,9 @@ def command(tool, workload, folder):
     arguments = [workload, {TRACEML: "traceml", "torch.profiler": "torch"}.get(tool, "none"), str(folder)]
     return {
         OURS: [*UNSTALL, "run", "--out", out, JOB, *arguments],
-        TRACEML: [BIN / "traceml", "run", JOB, "--logs-dir", out, "--args", *arguments],
+        TRACEML: ["traceml", "run", JOB, "--logs-dir", out, "--args", *arguments],
         "py-spy": [
-            BIN / "py-spy",
+            "py-spy",
             "record",
             "-s",
             "-f",
@@ -170,8 +172,8 @@ def against_traceml(costs, most, text):
     return target(f"at most {text} of TraceML's", f"{share:.2f}", share <= most)
 
 
-def step(tools):
-    added, _ = added_a_step(tools, "step")
+def step(tools, workload="step"):
+    added, _ = added_a_step(tools, workload)
     return against_traceml({tool: each.median for tool, each in added.items()}, 1 / 4, "a quarter")
 
 
@@ -186,15 +188,7 @@ def rows(_tools):
     return target("under 0.3 us a sample", f"{a_sample:.2f} us", a_sample < 0.3)
 
 
-def decoding(_tools):
-    return slowdown("decoding")
-
-
-def waiting(_tools):
-    return slowdown("waiting")
-
-
-def slowdown(workload):
+def slowdown(_tools, workload):
     added, step_s = added_a_step(WITHOUT_PEERS, workload)
     share, low, high = (each / step_s for each in added[OURS])
     return target("under 1%, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < 0.01)
@@ -260,7 +254,9 @@ assert min(held[-100:]) <= max(held[:100])"""
     return target("the job is unharmed", measured, (done.returncode, recorded) == (0, count))
 
 
-PARTS = {part.__name__: part for part in (step, modules, rows, decoding, waiting, start, disk, memory, workers)}
+PARTS = {part.__name__: part for part in (step, modules, rows, start, disk, memory, workers)}
+PARTS |= {name: functools.partial(slowdown, workload=name) for name in IN_ONE_JOB}
+PARTS["gpu_step"] = functools.partial(step, workload="gpu_step")
 UNTIMED = ("disk", "memory", "workers")
 
 
@@ -277,7 +273,7 @@ def main():
     for name in {*arguments.parts} - {*PARTS} | {*tools} - {*TOOLS}:
         parser.error(f"{name} is no part ({', '.join(PARTS)}) and no tool ({', '.join(TOOLS)})")
     compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as pip does for what it installs
-    names = arguments.parts or PARTS
+    names = arguments.parts or [name for name in PARTS if not name.startswith("gpu_")]
     are_met = [parts[name](tools) for name in names if name not in UNTIMED]
     with concurrent.futures.ThreadPoolExecutor() as pool:
         are_met += pool.map(lambda name: parts[name](tools), [name for name in names if name in UNTIMED])

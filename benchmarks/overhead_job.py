@@ -18,6 +18,9 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 BATCHES_AN_EPOCH = 500
 DECODING_CHANNELS = 32
 DEVICE_STEP_S = 0.019
+# Each makes a step of about 20 ms on an H200: the first of the GPU's time, the second of the host's.
+DEVICE_COPIES = 256
+SMALL_LAYERS = 200
 
 
 class Pictures(Dataset):
@@ -45,7 +48,23 @@ class OnADevice(nn.Linear):
         return super().forward(inputs)
 
 
+class Repeated(nn.Sequential):
+    """Works on many copies of a batch, to keep a GPU busy with what one worker can decode."""
+
+    def forward(self, inputs):
+        return super().forward(inputs.repeat(DEVICE_COPIES, 1))[: len(inputs)]
+
+
 def build(workload):
+    if workload == "gpu_busy":
+        layers = nn.Linear(1024, 8192), nn.Linear(8192, 8192), nn.Linear(8192, 4)
+        return Repeated(*layers).cuda(), pinned_pictures()
+    if workload == "gpu_launching":
+        layers = (layer for _ in range(SMALL_LAYERS) for layer in (nn.Linear(64, 64), nn.ReLU()))
+        return nn.Sequential(nn.Linear(1024, 64), *layers).cuda(), pinned_pictures()
+    if workload == "gpu_step":
+        model, loader = build("step")
+        return model.cuda(), loader
     if workload == "waiting":
         return OnADevice(1024, 4), DataLoader(Pictures(), 8, num_workers=1, persistent_workers=True)
     if workload == "decoding":
@@ -63,9 +82,13 @@ def build(workload):
     return model, DataLoader(TensorDataset(torch.randn(rows, 16), torch.zeros(rows, dtype=torch.long)), batch)
 
 
+def pinned_pictures():
+    return DataLoader(Pictures(), 8, num_workers=1, persistent_workers=True, pin_memory=True)
+
+
 def train(model, loader, instrumentation="none"):
     optimizer, criterion = torch.optim.SGD(model.parameters(), 1e-6), nn.CrossEntropyLoss()
-    around = contextlib.nullcontext
+    around, is_on_gpu = contextlib.nullcontext, next(model.parameters()).is_cuda
     if instrumentation == "traceml":
         import traceml_ai
 
@@ -74,15 +97,26 @@ def train(model, loader, instrumentation="none"):
     while True:
         for inputs, labels in loader:
             with around(model):
+                if is_on_gpu:
+                    inputs, labels = inputs.to("cuda", non_blocking=True), labels.to("cuda", non_blocking=True)
                 optimizer.zero_grad()
-                criterion(model(inputs), labels).backward()
+                loss = criterion(model(inputs), labels)
+                loss.backward()
                 optimizer.step()
+            if is_on_gpu:
+                loss.item()  # as most loops do, so no queue hides what a tool adds
             yield
 
 
 def cpu_s(others):
     """Of all threads, here and in the other processes. Linux numbers a process's CPU clock by its id."""
     return time.process_time() + sum(time.clock_gettime(~other.pid << 3 | 2) for other in others)
+
+
+def own_bytes(process):
+    """Resident memory less the pages of files, which the system takes back when it likes."""
+    memory = process.memory_info()
+    return memory.rss - memory.shared
 
 
 def main(workload, instrumentation, folder):
@@ -98,7 +132,7 @@ def main(workload, instrumentation, folder):
                 for _ in range(count):
                     next(loop)
                 wall, cpu = time.perf_counter() - start, cpu_s(workers) - cpu
-            print(json.dumps({"wall": wall / count, "cpu": cpu / count, "rss": process.memory_info().rss}), file=answer)
+            print(json.dumps({"wall": wall / count, "cpu": cpu / count, "rss": own_bytes(process)}), file=answer)
     if profiler is not None:
         profiler.export_chrome_trace(str(folder / "out" / "trace.json"))
 

@@ -27,6 +27,7 @@ class Scenario:
     causes: tuple  # the first findings, in order
     whatif: tuple
     needs_quiet_cores: bool  # then it is left to the benchmark
+    prepare: Callable  # in the job's process, before it is recorded or timed
 
     @property
     def planted_line(self):
@@ -34,9 +35,9 @@ class Scenario:
         return next((number for number, line in enumerate(lines, first) if line.endswith("# planted\n")), None)
 
 
-def scenario(*causes, whatif=(), needs_quiet_cores=False):
+def scenario(*causes, whatif=(), needs_quiet_cores=False, prepare=lambda: None, among=SCENARIOS):
     def register(function):
-        SCENARIOS[function.__name__] = Scenario(function, causes, whatif, needs_quiet_cores)
+        among[function.__name__] = Scenario(function, causes, whatif, needs_quiet_cores, prepare)
         return function
 
     return register
