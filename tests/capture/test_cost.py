@@ -1,6 +1,7 @@
 """What is done to keep recording cheap, and the report's account of its cost."""
 
 import gc
+import sys
 import time
 import weakref
 from unittest import mock
@@ -12,10 +13,11 @@ from support.recordings import Trainer, report_of
 from torch.utils.data import DataLoader, Dataset
 
 import unstall
-from unstall.capture import pace, quick_pulls, session, shortcuts, switch, track
+from unstall.capture import journal, pace, quick_pulls, session, shortcuts, switch, track
 from unstall.capture.pace import Pace
 from unstall.capture.probes import memory, modules
 from unstall.render.report import report_text
+from unstall.store import writer
 from unstall.store.tables import BATCHES, HOOK_TIMES, PULLS, STEPS, Outcome
 from unstall.store.writer import Writer
 
@@ -150,12 +152,19 @@ def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, cap
         train(batches(60), model := Model())
         return [parameter.tolist() for parameter in model.parameters()]
 
-    class Shift(int):
-        def __rlshift__(self, instant):
-            return instant << 8 if next(left, None) is not None else 1 / 0
+    class Marks(list):
+        def extend(self, mark):
+            if sys._getframe(1).f_globals is vars(module) and next(left, None) is None:
+                raise MemoryError
+            super().extend(mark)
+
+    def with_failing_marks(*arguments):
+        made = journal.Journal(*arguments)
+        made.marks = Marks()
+        return made
 
     left, without = iter(range(calls)), weights()
-    monkeypatch.setattr(module, "MARK_SHIFT", Shift())
+    monkeypatch.setattr(track, "Journal", with_failing_marks)
     with unstall.record(tmp_path / "run") as run:
         assert weights() == without
     assert capfd.readouterr().err.count("probe failed") == 1
@@ -184,14 +193,15 @@ def test_large_batches_are_skipped_only_while_they_are_on_cpu_and_no_longer(monk
 
 def test_marks_stay_within_their_buffer_while_nothing_is_written(tmp_path, monkeypatch):
     monkeypatch.setattr(session, "QUICK_FOR_NS", 1_000_000)  # a shortcut does not look at the buffer
-    for module in (session, track):
-        monkeypatch.setattr(module, "BUFFER_MARKS", 500)
+    monkeypatch.setattr(journal, "LONGEST", 100)
+    monkeypatch.setattr(writer, "BUFFER_MARKS", 500)
     monkeypatch.setattr(Writer, "flush", lambda *_, **__: None)
     with unstall.record(tmp_path / "run"):
         train(batches(150))
-        stream = switch.manual.recorder.track().stream
-    assert len(stream.marks) < 1000
-    assert len(stream.marks) + stream.dropped == 150 * 10 + 4
+        own = switch.manual.recorder.track()
+    unpacked = len(own.journal.marks) // 2
+    assert (len(own.stream.marks), unpacked < 500) == (500, True)
+    assert 500 + unpacked + own.stream.dropped == 150 * 10 + 4
 
 
 def test_the_report_states_its_own_cost():

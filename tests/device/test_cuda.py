@@ -8,7 +8,10 @@ from support.models import Model, batches, sgd, train
 from torch._dynamo.utils import counters
 
 import unstall
+from unstall.capture import session
 from unstall.capture.devices.cuda import HostClock
+from unstall.capture.devices.progress import COLLECT_EVERY
+from unstall.store.tables import DEVICE_PROGRESS
 
 GPU = 1  # not the current device, on which nothing may be done
 
@@ -67,10 +70,17 @@ def test_phases_are_timed_on_the_jobs_gpu(cuda, recorded):
     assert "NVML" in run.summary.notes[0]
 
 
-def test_events_are_pooled(cuda, recorded):
-    with recorded():
-        train(batches(50), OnGpu(cuda))
+def test_events_are_pooled_and_shortcuts_leave_none_out(cuda, recorded, monkeypatch):
+    def events_read(followed_steps):
+        monkeypatch.setattr(session, "FOLLOWED_STEPS", followed_steps)
+        with recorded() as run:
+            train(batches(300), OnGpu(cuda))
+        return len(run.trainer.log.rows(DEVICE_PROGRESS))
+
+    expected = events_read(10**6)
     assert 0 < cuda.events < 12
+    assert events_read(1) == expected > 300 * 5
+    assert 2 * 12 < cuda.events < 2 * COLLECT_EVERY
 
 
 def test_memory_is_read_at_three_moments(cuda, recorded):

@@ -106,6 +106,7 @@ class Cuda:
         for name, replacement in replacements.items():
             assert hasattr(torch.cuda, name)
             patch.setattr(torch.cuda, name, replacement)
+        patch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)  # a build for CUDA has it
 
     def _patch_tensors(self, patch):
         cuda, base = self, torch._C.TensorBase
@@ -150,6 +151,7 @@ class Cuda:
 class Stream:
     def __init__(self, cuda, index):
         self.cuda, self.index, self.busy_until = cuda, index, 0.0
+        self.cuda_stream = id(self)
 
     def reached(self):
         return max(self.busy_until, time.monotonic())

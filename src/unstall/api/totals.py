@@ -138,7 +138,8 @@ def _totals(session: Session) -> Counter[Any]:
     totals: Any = Counter(session.totals.sums)
     totals["copy_s"] = totals.pop("copy_ns", 0)
     if (track := session.main_track()) is not None:
-        steps, host, device = track.steps.so_far, track.spent[:], (track.device_spent or track.spent)[:]
+        steps, host = track.steps.so_far, track.journal.spent()
+        device = (track.device_spent or host)[:]
         totals.update({name: sum(device[activity] for activity in activities) for name, activities in _PHASES.items()})
         totals.update(steps=steps, loader_s=host[Activity.PULL] + host[Activity.ITER] + host[Activity.TEARDOWN])
         totals["copy_s"] += track.device_spent[Activity.TRANSFER] if track.device_spent else 0

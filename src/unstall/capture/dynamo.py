@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from unstall.capture.guard import Function, Probe
+from unstall.capture.recorder import Recorder
+
 _PACKAGES = ("unstall.capture", "unstall.store")
 # These call the job's code, which dynamo must still see. It is kept out of all that the others call, too.
-_PASS_THROUGH = frozenset({"hooked", "call_module", "switch_evaluation", "shortcut", "pull", "draw"})
+_PASS_THROUGH = frozenset({"hooked", "call_module", "switch_evaluation", "shortcut", "pull", "draw", "fetch"})
+_MADE_WHEN_USED = (("torch._dynamo.eval_frame", "OptimizeContext"), ("torch._dynamo.output_graph", "OutputGraph"))
 
 
 def hide_our_code(torch: Any) -> None:
@@ -20,6 +24,33 @@ def hide_our_code(torch: Any) -> None:
             frames.set_code_exec_strategy(code, frames._FrameExecStrategy(frames._FrameAction.SKIP, below))
         else:
             frames.skip_code(code)
+
+
+def when_first_used(recorder: Recorder, probe: Probe, callback: Callable[[], None]) -> None:
+    """Before dynamo traces anything. Optimizers import it, so its import alone says nothing.
+
+    If it was imported before we came, or shows none of the signs that we know, it is taken to be in use.
+    """
+    waiting = [callback]
+
+    def noticing(original: Function) -> Function:
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            while waiting:
+                waiting.pop()()
+            return original(*args, **kwargs)
+
+        return hooked
+
+    def watch(_dynamo: object) -> None:
+        owners = [getattr(sys.modules.get(module), name, None) for module, name in _MADE_WHEN_USED]
+        if was_imported or None in owners:
+            waiting.pop()()
+        else:
+            for owner in owners:
+                probe.wrap(owner, "__init__", noticing)
+
+    was_imported = "torch._dynamo" in sys.modules
+    recorder.imports.when_imported("torch._dynamo", watch)  # also if the probe has failed, since its hooks stay
 
 
 def is_backward_compiled() -> bool:

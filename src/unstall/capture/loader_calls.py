@@ -5,11 +5,12 @@ from __future__ import annotations
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
+from unstall.capture.journal import LONGEST
 from unstall.capture.pace import Pace
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import Source
 from unstall.capture.track import Track
-from unstall.store.tables import EPOCHS, LOADING, PULLS, UNKNOWN, Activity, Outcome
+from unstall.store.tables import EPOCHS, LOADING, UNKNOWN, Activity, Outcome
 
 
 class Epoch(Source):
@@ -87,6 +88,6 @@ def write_pull(call: LoaderCall, end: int, cpu: int, error: BaseException | None
         if error is None and not nested:
             track.steps.pulled(epoch)
             track.latest_pull = epoch.id, call.worker, seq
-    track.stream.add(
-        PULLS, epoch.id, call.start, end, outcome, nested, call.worker, seq, cpu, call.sampler, call.receive
-    )
+    track.journal.pulls += epoch.id, call.start, end, outcome, nested, call.worker, seq, cpu, call.sampler, call.receive
+    if nested and len(track.journal.pulls) > LONGEST:  # it made no mark, which is where that is seen to
+        track.journal.pack()

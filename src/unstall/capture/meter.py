@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from unstall.capture.track import Track
 
 FIRST_STEP = 3  # earlier ones pay for what happens once
-EVERY = 61  # a prime, so that it does not keep meeting one place in the loop's own cycles
+EVERY = 251  # a prime, so that it does not keep meeting one place in the loop's own cycles
 
 
 class Meter:

@@ -11,13 +11,14 @@ from unstall.capture.pace import SLOW_PULL_NS
 from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import OTHER
 from unstall.capture.track import Track
-from unstall.store.format import BEGINS, MARK_SHIFT
-from unstall.store.tables import PULLS, UNKNOWN, Activity, Outcome, Stage
+from unstall.store.format import BEGINS
+from unstall.store.tables import UNKNOWN, Activity, Outcome, Stage
 
 # The CPU clock takes a system call. It is read before a pull only if the last reading is older than this, and after
 # one only if that was slow. So a slow pull may be charged with this much time off the CPU that came before it.
 STALE_NS = 2_000_000
-PULL, BATCH, NO_STAGE, SAMPLER = Activity.PULL, Outcome.BATCH, Stage.NONE, Stage.SAMPLER
+PULL, BATCH, NO_STAGE, SAMPLER, FETCH = Activity.PULL, Outcome.BATCH, Stage.NONE, Stage.SAMPLER, Stage.FETCH
+_VARIADIC = 0x04 | 0x08  # the flags of code with *args and with **kwargs
 _PULL_BEGINS = BEGINS | PULL
 
 
@@ -54,8 +55,8 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
                         call = epoch.quick_pull = QuickPull(track, epoch)
                     if start > call.stale_at:
                         call.stale_at, call.cpu = start + STALE_NS, thread_time_ns()
-                    track.marks.append((start - track.origin) << MARK_SHIFT | _PULL_BEGINS)
-                    track.activity, track.since, track.loader_call = PULL, start, call
+                    track.activity, track.loader_call = PULL, call
+                    track.mark((start, _PULL_BEGINS))
             except Exception as error:  # noqa: BLE001
                 probe.fail(error)
             if not track.activity:
@@ -72,13 +73,13 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
                     if raised is not None or (took := end - start) > SLOW_PULL_NS:
                         call.end_with_cpu_clock(start, raised)
                     else:  # `Track.switch` and `write_pull`, for their usual case
-                        track.activity, track.since = OTHER, end
-                        track.spent[PULL] += took
-                        track.marks.append((end - track.origin) << MARK_SHIFT)
+                        track.activity = OTHER
+                        track.mark((end, OTHER))
                         seq, cpu = epoch.delivered[UNKNOWN], took * epoch.pace.cpu_share
                         epoch.delivered[UNKNOWN], track.latest_pull = seq + 1, (epoch.id, UNKNOWN, seq)
                         track.steps.pulled(epoch)
-                        track.stream.add(PULLS, epoch.id, start, end, BATCH, False, UNKNOWN, seq, cpu, call.sampler, 0)
+                        row = epoch.id, start, end, BATCH, False, UNKNOWN, seq, cpu, call.sampler, 0
+                        track.journal.pulls.extend(row)
                 except Exception as error:  # noqa: BLE001
                     probe.fail(error)
                 raised = None  # or its traceback and this frame would keep each other, and the iterator, alive
@@ -88,16 +89,47 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
     def drawing(timed: Any) -> Function:
         original = timed.__wrapped__
 
-        def draw(*args: Any, **kwargs: Any) -> Any:
+        def draw(iterator: Any) -> Any:
             if is_tracing() or (track := local.track) is None or type(call := track.loader_call) is not QuickPull:
-                return timed(*args, **kwargs)
+                return timed(iterator)
             track.stage, start = SAMPLER, monotonic_ns()
             try:
-                return original(*args, **kwargs) if kwargs else original(*args)
+                return original(iterator)
             finally:
                 track.stage, call.sampler = NO_STAGE, monotonic_ns() - start
 
-        return draw
+        return draw if _takes(original, 1) else timed
 
     probe.wrap(iterators, "__next__", pulling)
     probe.wrap(iterators, "_next_index", drawing)
+
+
+def skip_fetches(recorder: Recorder, probe: Probe, fetchers: Any) -> None:
+    """Call it with `fetch` of `fetchers` hooked."""
+    is_tracing, local = probe.is_tracing, recorder.local
+
+    def fetching(measured: Any) -> Function:
+        original = measured.__wrapped__
+
+        def fetch(fetcher: Any, indices: Any) -> Any:
+            if not is_tracing() and (track := local.track) is not None and (call := track.loader_call) is not None:
+                pace = call.epoch.pace
+                if pace.may_skip and type(indices) is list and len(indices) == pace.samples:
+                    pace.may_skip -= 1
+                    track.stage = FETCH
+                    return original(fetcher, indices)
+            return measured(fetcher, indices)
+
+        return fetch if _takes(original, 2) else measured
+
+    probe.wrap(fetchers, "fetch", fetching)
+
+
+def _takes(function: Function, arguments: int) -> bool:
+    """Python calls a function much faster if neither side has `*args`, but another torch may pass more."""
+    code = getattr(function, "__code__", None)
+    return (
+        code is not None
+        and (code.co_argcount, code.co_kwonlyargcount) == (arguments, 0)
+        and not code.co_flags & _VARIADIC
+    )

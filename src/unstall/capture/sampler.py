@@ -19,17 +19,18 @@ from unstall.capture.track import Track
 from unstall.store.tables import SAMPLES, Stage, ThreadState
 from unstall.store.writer import Writer
 
-CPU_SLICE_NS = 7_000_000
-MEAN_PAUSE_S = 0.01
+# How well a line's share is known depends on the number of samples, not on their rate. So both kinds begin often, and
+# grow rarer in step with the process's age.
+SHORTEST_SLICE_NS, LONGEST_SLICE_NS = 7_000_000, 112_000_000
+SLICES_BEFORE_DOUBLING = 300
+SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.01, 0.1
+LOOKS_BEFORE_SLOWING = 400
 # Each look of the thread's takes the GIL from the job, and finds nothing while the job computes without a break.
 # So the pause doubles, up to a limit, after each look at a time in which the job was this much on CPU,
 # or at a worker that has nothing to do.
 COMPUTING_SHARE = 0.9
-LONGEST_MEAN_PAUSE_S = 0.04
+LONGEST_REST = 4  # in pauses
 NEVER_BLOCKED_SHARE = 0.98  # what is left is too little for even a minor finding
-# Slices double after this many, and again after twice as many more: by then a line's share is known well enough.
-SLICES_BEFORE_DOUBLING = 300
-LONGEST_SLICE_NS = 28_000_000
 # Waking later than this, we waited for the GIL, and get it just when its holder blocks: a biased moment.
 ON_TIME_NS = 500_000
 BUSY_SHARE = 0.1
@@ -48,15 +49,15 @@ class Sampler:
         self._tracks = tracks
         self._main: Track | None = None
         self._main_cpu = 0
-        self._slice_ns, self._slices = CPU_SLICE_NS, 0
-        self._mean_pause_s, self._phase = MEAN_PAUSE_S, 0.0
-        self._sampled_at = time.monotonic_ns()
+        self._slice_ns, self._slices = SHORTEST_SLICE_NS, 0
+        self._rest, self._phase = 1, 0.0
+        self._started = self._sampled_at = time.monotonic_ns()
         self._cpu_seen: dict[int, float] = {}
 
     def watch_current_thread(self, track: Track) -> None:
         if threading.current_thread() is threading.main_thread():
             self._main, self._main_cpu = track, time.thread_time_ns()
-            self._timer.start(track.thread, CPU_SLICE_NS)
+            self._timer.start(track.thread, SHORTEST_SLICE_NS)
 
     def stop(self) -> None:
         self._timer.stop()
@@ -73,7 +74,7 @@ class Sampler:
     def _pause(self) -> float:
         """Uneven, so that it cannot fall in step with the loop, and drawn from no generator of the job's."""
         self._phase = (self._phase + _GOLDEN_RATIO) % 1
-        return self._mean_pause_s * (0.5 + self._phase)
+        return mean_pause_s((self._sampled_at - self._started) / 1e9, self._rest) * (0.5 + self._phase)
 
     def _sample_on_cpu(self, frame: FrameType | None) -> None:
         cpu = time.thread_time_ns()
@@ -82,7 +83,7 @@ class Sampler:
         if track is not None and track.is_worth_sampling:
             self._add(track.thread, frame, used, ThreadState.ON_CPU, track.stage)
         self._slices += 1
-        if self._slice_ns < LONGEST_SLICE_NS and self._slices >= SLICES_BEFORE_DOUBLING * self._slice_ns / CPU_SLICE_NS:
+        if self._slice_ns < LONGEST_SLICE_NS and self._slices >= SLICES_BEFORE_DOUBLING:
             self._slice_ns, self._slices = 2 * self._slice_ns, 0
             self.set_timer(is_on=True)
 
@@ -104,7 +105,7 @@ class Sampler:
                 self._add(thread, _frame_of(thread), used[thread.ident], ThreadState.BESIDE, track.stage)
         is_alone = tracks == [self._main] and not busy_beside and self._timer.is_running
         can_rest = is_alone and _shows_nothing(tracks[0], used[tracks[0].thread.ident], elapsed)
-        self._mean_pause_s = min(2 * self._mean_pause_s, LONGEST_MEAN_PAUSE_S) if can_rest else MEAN_PAUSE_S
+        self._rest = min(2 * self._rest, LONGEST_REST) if can_rest else 1
         self.own_cpu_ns = time.thread_time_ns()
 
     def _sample_track(self, track: Track, elapsed: int, cpu: float, late_ns: int) -> None:
@@ -144,6 +145,10 @@ class Sampler:
         if frame is not None:
             stack = self._stacks.number(lines_of(frame))
             self._writer.stream(thread.native_id).add(SAMPLES, time.monotonic_ns(), weight, stack, state, stage)
+
+
+def mean_pause_s(age_s: float, rest: int = 1) -> float:
+    return min(LONGEST_PAUSE_S, rest * max(SHORTEST_PAUSE_S, age_s / LOOKS_BEFORE_SLOWING))
 
 
 def _shows_nothing(track: Track, cpu: float, elapsed: int) -> bool:

@@ -17,8 +17,8 @@ from unstall.capture.totals import Totals
 from unstall.capture.track import Track
 from unstall.capture.upkeep import Upkeep
 from unstall.store import notes
-from unstall.store.tables import CALLS, STEPS
-from unstall.store.writer import BUFFER_MARKS, Writer
+from unstall.store.tables import CALLS
+from unstall.store.writer import Writer
 
 if TYPE_CHECKING:
     from unstall.capture.recorder import Recorder
@@ -29,7 +29,7 @@ WORKER_CLOSE_S = 0.5
 PAUSE_FOR_FORK_S = 0.05
 # After the first steps, a step that needs nothing but its marks and row lets hooks take their shortcuts for a while.
 FOLLOWED_STEPS = 64
-QUICK_FOR_NS = 50_000_000
+QUICK_FOR_NS = 250_000_000
 
 
 class StepWatcher(Protocol):
@@ -91,7 +91,7 @@ class Session:
         self.trainer = self.trainer or track
         if not track.steps.marked:
             self._end_job_if_due(track, count - 1)
-        track.stream.add(STEPS, monotonic_ns(), evaluating)
+        track.journal.steps += monotonic_ns(), evaluating
         self.watch_step(track, evaluating, model)
         if count >= meter.due and track is self.trainer:
             meter.step_begins(track, count)
@@ -100,10 +100,9 @@ class Session:
             self.note_rank()
         if self.is_paused:
             self.resume()
-        is_followed = (
-            self.options.acts_on_each_step or track.observers or meter.is_on or not self._recorder.has_shortcuts
-        )
-        is_quick = count >= FOLLOWED_STEPS and track is self.trainer and len(track.marks) < BUFFER_MARKS
+        is_observed = len(track.observers) > (track.device is not None)  # a device's own needs only the marks
+        is_followed = self.options.acts_on_each_step or is_observed or meter.is_on or not self._recorder.has_shortcuts
+        is_quick = count >= FOLLOWED_STEPS and track is self.trainer
         track.quick_until = monotonic_ns() + QUICK_FOR_NS if is_quick and not is_followed else 0
 
     def end_shortcuts(self) -> None:

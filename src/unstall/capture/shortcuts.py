@@ -1,8 +1,8 @@
 """Short ways through the hooks that run at every step. They leave the same marks and rows as the full hooks.
 
-Between torch's operators a Python instruction costs several times what it does in a tight loop, so these write out
-`Track.switch` and make few calls. One is taken only from the loop's own code, and before `Track.quick_until`, which
-`Session.begin_step` sets when nothing is observing, asked for or full. All else goes to the full hook.
+Between torch's operators a Python instruction costs several times what it does in a tight loop, so these make their
+marks themselves, and few calls. One is taken only from the loop's own code, and before `Track.quick_until`, which
+`Session.begin_step` sets when no probe has to follow each step. All else goes to the full hook.
 Forward passes have theirs in probes/modules.py, and pulls in quick_pulls.py.
 """
 
@@ -16,7 +16,7 @@ from unstall.capture.guard import Arguments, Function, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import StepCounter
 from unstall.capture.track import Track
-from unstall.store.format import BEGINS, MARK_SHIFT
+from unstall.store.format import BEGINS
 from unstall.store.tables import Activity
 
 OTHER = Activity.OTHER  # 0, so `not track.activity` tests for it
@@ -28,10 +28,10 @@ def with_shortcut(
     original: Function,
     full: Function,
     activity: int,
-    admits: Callable[[Track, int, Arguments, Keywords], bool] | None = None,
+    admits: Callable[[Track, Arguments, Keywords], bool] | None = None,
     ended: Callable[[StepCounter], None] | None = None,
 ) -> Function:
-    """`full` is the hooked `original`. `admits` is also given the instant at which the call would begin."""
+    """`full` is the hooked `original`."""
     is_tracing, local, code = probe.is_tracing, recorder.local, BEGINS | activity
 
     def shortcut(*args: Any, **kwargs: Any) -> Any:
@@ -39,9 +39,9 @@ def with_shortcut(
             return full(*args, **kwargs)
         try:
             now = monotonic_ns()
-            if now < track.quick_until and (admits is None or admits(track, now, args, kwargs)):
-                track.marks.append((now - track.origin) << MARK_SHIFT | code)
-                track.activity, track.since = activity, now
+            if now < track.quick_until and (admits is None or admits(track, args, kwargs)):
+                track.activity = activity
+                track.mark((now, code))
         except Exception as error:  # noqa: BLE001
             probe.fail(error)
         if not track.activity:
@@ -50,10 +50,8 @@ def with_shortcut(
             return original(*args, **kwargs) if kwargs else original(*args)
         finally:
             try:
-                now = monotonic_ns()
-                track.spent[track.activity] += now - track.since
-                track.activity, track.since = OTHER, now
-                track.marks.append((now - track.origin) << MARK_SHIFT)
+                track.activity = OTHER
+                track.mark((monotonic_ns(), OTHER))
                 if ended is not None:
                     ended(track.steps)
             except Exception as error:  # noqa: BLE001

@@ -17,7 +17,8 @@ class Totals:
 
     def add(self, **amounts: int) -> None:
         with self.lock:
-            self.sums.update(amounts)
+            for name, amount in amounts.items():
+                self.sums[name] += amount
 
     def note_memory(self, moment: int, memory: Memory) -> None:
         with self.lock:

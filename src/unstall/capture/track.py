@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any
 
+from unstall.capture import journal
 from unstall.capture.devices import Device
+from unstall.capture.journal import Journal
 from unstall.capture.steps import StepCounter
 from unstall.capture.threads import ThreadHandle
 from unstall.capture.worker_output import WorkerOutput
-from unstall.store.format import BEGINS, MARK_SHIFT
+from unstall.store.format import BEGINS
 from unstall.store.tables import USEFUL, Activity, Stage
-from unstall.store.writer import BUFFER_MARKS, Writer
+from unstall.store.writer import Writer
 
 # Where a model call, a backward pass or an update is the loop's own, and not part of something larger.
 TOP_LEVEL = frozenset({Activity.OTHER, Activity.COMPILED})
@@ -26,9 +28,9 @@ Observer = Callable[[int, int, bool, int], object]
 
 class Track:
     __slots__ = (
-        *("thread", "stream", "steps", "is_worker", "output", "quick_until"),
-        *("activity", "stage", "since", "spent", "observers", "probes_layers", "loader_call", "tags", "latest_pull"),
-        *("device", "device_spent", "collect_device_events", "searched_at", "_not_sampled", "marks", "origin"),
+        *("thread", "stream", "journal", "mark", "steps", "is_worker", "output", "quick_until"),
+        *("activity", "stage", "since", "observers", "_observed", "probes_layers", "loader_call", "tags"),
+        *("latest_pull", "device", "device_spent", "collect_device_events", "searched_at", "_not_sampled"),
     )
 
     def __init__(self, writer: Writer, is_worker: bool) -> None:
@@ -41,9 +43,9 @@ class Track:
         # All that a worker does is inside a loader call.
         self.activity = Activity.PULL if is_worker else Activity.OTHER
         self.stage = Stage.NONE
-        self.since = monotonic_ns()  # of the latest mark
-        self.spent = [0] * Activity.COUNT  # nanoseconds on the host, by activity other than OTHER
+        self.since = 0  # the instant of the latest `switch`
         self.observers: tuple[Observer, ...] = ()
+        self._observed = self.activity
         self.probes_layers = False
         self.loader_call: Any = None
         self.tags: dict[int, float] | None = None  # of the batch being made, by name
@@ -53,8 +55,9 @@ class Track:
         self.collect_device_events: Callable[[], object] = bool
         self.searched_at = 0  # the step at which a device was last looked for
         self._not_sampled = _NOT_SAMPLED
-        self.marks = self.stream.marks
-        self.origin = writer.origin
+        self.journal = Journal(self.stream, writer.origin)
+        # Takes an instant and a code. With no observer it is the list's own method, which costs far less than ours.
+        self.mark: Callable[[tuple[int, int]], None] = self.journal.marks.extend
 
     @property
     def is_worth_sampling(self) -> bool:
@@ -65,16 +68,11 @@ class Track:
 
     def switch(self, activity: int, begins: int = 0) -> int:
         """Go back to an activity or, with BEGINS, begin one. Returns the old one."""
-        now, old, marks = monotonic_ns(), self.activity, self.marks
-        self.spent[old] += now - self.since
+        now, old = monotonic_ns(), self.activity
         self.activity, self.since = activity, now
-        if len(marks) < BUFFER_MARKS:
-            marks.append((now - self.origin) << MARK_SHIFT | (begins | activity))
-        else:
-            self.stream.dropped += 1
-        if self.observers:
-            for observer in self.observers:
-                observer(old, activity, begins != 0, now)
+        self.mark((now, begins | activity))
+        if len(self.journal.marks) > journal.LONGEST:
+            self.journal.pack()
         return old
 
     def enter(self, activity: int) -> int:
@@ -82,10 +80,20 @@ class Track:
 
     def add_observer(self, observer: Observer) -> None:
         self.observers += (observer,)
-        self.quick_until = 0
+        self.mark, self._observed, self.quick_until = self._mark_and_tell, self.activity, 0
 
     def drop_observer(self, observer: Observer) -> None:
         self.observers = tuple(each for each in self.observers if each is not observer)
+        if not self.observers:
+            self.mark = self.journal.marks.extend
+
+    def _mark_and_tell(self, mark: tuple[int, int]) -> None:
+        self.journal.marks += mark
+        now, code = mark
+        old, new = self._observed, code % BEGINS
+        self._observed = new
+        for observer in self.observers:
+            observer(old, new, code != new, now)
 
     @contextlib.contextmanager
     def profiling(self) -> Iterator[None]:

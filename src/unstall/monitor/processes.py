@@ -13,7 +13,7 @@ from unstall.store.tables import PROCESSES, UNKNOWN
 from unstall.store.writer import Writer
 
 # Counting private pages walks a process's page tables, so it gets at most this share of the time.
-PRIVATE_MEMORY_BUDGET = 0.005
+PRIVATE_MEMORY_BUDGET = 0.0025
 
 
 class ProcessTree:

@@ -28,10 +28,12 @@ class Stream:
         self.marks = array("Q")
         self.dropped = 0
         self.empty_drains = 0  # in a row
+        self.before_drain: Callable[[], object] = bool
         self._rows: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     @property
     def is_idle(self) -> bool:
+        self.before_drain()
         return self.empty_drains > 1 and not self.marks and not any(list(self._rows.values()))
 
     def add(self, table: Table, *values: float) -> None:
@@ -41,8 +43,22 @@ class Stream:
         else:
             self.dropped += 1
 
+    def add_flat(self, table: Table, values: list[float]) -> None:
+        """Whole rows, one after the other."""
+        rows = self._rows[table.kind]
+        if len(rows) < BUFFER_BYTES:
+            rows += b"".join(map(table.pack, *[iter(values)] * len(table.columns)))
+        else:
+            self.dropped += len(values) // len(table.columns)
+
+    def add_marks(self, marks: list[int]) -> None:
+        room = max(0, BUFFER_MARKS - len(self.marks))
+        self.marks.fromlist(marks[:room])
+        self.dropped += max(0, len(marks) - room)
+
     def drain(self) -> dict[int, bytes]:
         """By kind."""
+        self.before_drain()
         payloads = {}
         if marks := self.marks[:]:
             del self.marks[: len(marks)]
@@ -92,7 +108,7 @@ class Writer:
         """Call it on the thread that flushes. A stream that was made a moment ago may not be in `keeping` yet."""
         for thread, stream in list(self._streams.items()):
             if thread and thread not in keeping and stream.is_idle:
-                del self._streams[thread]
+                self._streams.pop(thread).before_drain = bool  # or the two would wait for the job's collector
                 self._last_marks.pop(thread, None)
 
     def note(self, note: notes.Note | Callable[[], notes.Note]) -> None:

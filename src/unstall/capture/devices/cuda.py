@@ -43,7 +43,8 @@ class _Event:
 
 
 class CudaDevice:
-    def __init__(self, cuda: Any, index: int, is_capturing: Callable[[], bool]) -> None:
+    def __init__(self, torch: Any, index: int, is_capturing: Callable[[], bool]) -> None:
+        cuda = torch.cuda
         properties = cuda.get_device_properties(index)
         uuid = getattr(properties, "uuid", None)
         self.note = notes.Device("cuda", index, properties.name, uuid and str(uuid), int(properties.total_memory))
@@ -51,6 +52,9 @@ class CudaDevice:
         self._index = index
         self._is_capturing = is_capturing
         self._stream = cuda.default_stream(index)
+        # Making a Stream takes as long as launching a kernel, so one is made only when this changes.
+        self._current_handle = getattr(torch._C, "_cuda_getCurrentRawStream", self._handle_by_stream)
+        self._handle = self._stream.cuda_stream
         self._free: list[_Event] = []
         self._clock = HostClock()
         # Each event is measured from the one read before it: elapsed_time has only single precision.
@@ -58,11 +62,12 @@ class CudaDevice:
         self._anchor_ns = 0.0
 
     def follow_current_stream(self) -> None:
-        if not self._is_capturing():
+        if self._current_handle(self._index) != self._handle and not self._is_capturing():
             self._stream = self._cuda.current_stream(self._index)
+            self._handle = self._stream.cuda_stream
 
     def is_on_followed_stream(self) -> bool:
-        return bool(self._cuda.current_stream(self._index) == self._stream)
+        return bool(self._current_handle(self._index) == self._handle)
 
     def record(self) -> _Event | None:
         if self._is_capturing():
@@ -90,6 +95,9 @@ class CudaDevice:
 
     def memory(self) -> Memory:
         return _memory(self._cuda, self._index)
+
+    def _handle_by_stream(self, index: int) -> int:
+        return int(self._cuda.current_stream(index).cuda_stream)
 
     def _is_done(self, event: _Event) -> bool:
         if self._is_capturing():

@@ -21,7 +21,7 @@ _EVENT_BEFORE = _PASSES | {
     Activity.PEERS,
 }
 _EVENT_AFTER = USEFUL | {Activity.TRANSFER, Activity.PEERS}
-COLLECT_EVERY = 256
+COLLECT_EVERY = 64  # events
 MAX_PENDING = 4096
 
 
@@ -33,6 +33,7 @@ class Progress:
         self._pending: deque[tuple[Any, int, int, int]] = deque()
         self._since = monotonic_ns()
         self._done = 0
+        self._collect_in = COLLECT_EVERY
 
     def observe(self, old: int, new: int, begins: bool, now: int) -> None:
         since, self._since = self._since, now
@@ -40,14 +41,15 @@ class Progress:
             return
         if begins and new in _PASSES:
             self._device.follow_current_stream()
-        if len(self._pending) >= COLLECT_EVERY:
+        self._collect_in -= 1
+        if not self._collect_in:
             self.collect()
         if len(self._pending) < MAX_PENDING and (event := self._device.record()) is not None:
             is_loss = old == Activity.OTHER and new == Activity.BACKWARD
             self._pending.append((event, since, now, Activity.LOSS if is_loss else old))
 
     def collect(self) -> None:
-        pending, finished_at = self._pending, self._device.finished_at
+        pending, finished_at, self._collect_in = self._pending, self._device.finished_at, COLLECT_EVERY
         while pending and (done := finished_at(pending[0][0])) is not None:
             _, since, queued, activity = pending.popleft()
             self.spent[activity] += max(0, done - max(since, self._done))

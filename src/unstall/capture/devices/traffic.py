@@ -52,7 +52,7 @@ def end(crossing: Crossing, _result: object, error: BaseException | None) -> Non
         track.switch(outer)
     if error is not None:
         return
-    stream = session.writer.stream(threading.get_native_id())
+    stream = track.stream if track is not None else session.writer.stream(threading.get_native_id())
     if copy is None:
         stream.add(SYNCS, start, now, stack)
         session.totals.add(sync_points=1)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from time import monotonic_ns
 from types import FrameType
 from typing import Any
 
 from unstall.capture.guard import Arguments, Function, Keywords, Probe
+from unstall.capture.journal import NO_FORWARD_SEEN
 from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import with_shortcut
 from unstall.capture.steps import StepCounter, site_of
@@ -15,7 +15,6 @@ from unstall.capture.track import TOP_LEVEL, Track
 from unstall.store.tables import Activity
 
 _INSIDE_FORWARD = frozenset({Activity.FORWARD, Activity.LOSS, Activity.UPDATE})
-_LOSS = Activity.LOSS
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
@@ -28,8 +27,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             return Activity.BACKWARD if track.activity in _INSIDE_FORWARD else None
         session, steps = recorder.session, track.steps
         session.trainer, needs_opener = track, steps.needs_opener()
-        if track.activity == Activity.OTHER:  # plain tensor code led here: a loss, or the whole model
-            track.spent[Activity.FORWARD if needs_opener else _LOSS] += monotonic_ns() - track.since
+        if needs_opener:
+            track.journal.marks += 0, NO_FORWARD_SEEN
         if needs_opener and steps.model_called(_calling_site(), evaluating=False):
             session.begin_step(track, evaluating=False)
         elif steps.count == 1 and track.device is None:  # the first forward pass may have been the first use
@@ -47,11 +46,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     probe.wrap(torch.autograd, "_engine_run_backward", hooking)
 
 
-def _admits(track: Track, now: int, _args: Arguments, _kwargs: Keywords) -> bool:
-    if track.steps.has_fresh_batch or not track.steps.awaits_backward:
-        return False
-    track.spent[_LOSS] += now - track.since
-    return True
+def _admits(track: Track, _args: Arguments, _kwargs: Keywords) -> bool:
+    return track.steps.awaits_backward and not track.steps.has_fresh_batch
 
 
 def _calling_site() -> tuple[int, int] | None:

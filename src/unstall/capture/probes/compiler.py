@@ -7,6 +7,7 @@ from time import monotonic_ns
 from types import FrameType
 from typing import Any
 
+from unstall.capture.dynamo import when_first_used
 from unstall.capture.guard import Arguments, Function, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import site_of
@@ -18,11 +19,11 @@ MAX_GUARD_LENGTH = 300
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
-    def hook_dynamo(dynamo: Any) -> None:
-        _hook_compiles(recorder, probe, dynamo)
+    def hook_dynamo() -> None:
+        _hook_compiles(recorder, probe, sys.modules["torch._dynamo"])
         _hook_compiled_calls(recorder, probe, torch)
 
-    recorder.when_imported("torch._dynamo", probe, hook_dynamo)
+    when_first_used(recorder, probe, probe.guarded(hook_dynamo))
 
 
 def _hook_compiles(recorder: Recorder, probe: Probe, dynamo: Any) -> None:

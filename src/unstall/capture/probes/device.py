@@ -64,7 +64,7 @@ class _Finder:
         if is_due and (hooks := self.hook_cuda()) is not None and not hooks.is_capturing():
             track.searched_at = step
             if (index := index_in_use(cuda, model)) is not None:  # it may be initialised only to pin memory
-                self._attach(track, CudaDevice(cuda, index, hooks.is_capturing))
+                self._attach(track, CudaDevice(self._torch, index, hooks.is_capturing))
 
     def _attach(self, track: Track, device: Device) -> None:
         progress = Progress(device, track)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
+from unstall.capture import quick_pulls
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.making import Making
 from unstall.capture.pace import Pace
@@ -16,7 +17,6 @@ from unstall.store.tables import FETCHERS, UNKNOWN, Stage
 
 _LARGEST_INDEX = 2**63
 _STOCK_COLLATE = "torch.utils.data._utils.collate"
-FETCH = Stage.FETCH
 
 
 class _Fetch(Making):
@@ -91,12 +91,6 @@ class _Hooks:
         track.stream.add(FETCHERS, track.output.generation, start, monotonic_ns(), *totals)
 
     def before_map(self, args: Arguments, _: Keywords) -> _Fetch | None:
-        if (track := self._local.track) is not None and (call := track.loader_call) is not None:
-            pace = call.epoch.pace
-            if pace.may_skip and type(indices := args[1]) is list and len(indices) == pace.samples:
-                pace.may_skip -= 1
-                track.stage = FETCH
-                return None
         fetch = self._begin(args, by_index=True)
         if fetch is not None and args[0].auto_collation and not getattr(args[0].dataset, "__getitems__", None):
             fetch.source, args[0].dataset = args[0].dataset, fetch
@@ -135,6 +129,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     fetchers = torch.utils.data._utils.fetch
     probe.hook(torch.utils.data._DatasetKind, "create_fetcher", hooks.before_fetcher, hooks.after_fetcher)
     probe.hook(fetchers._MapDatasetFetcher, "fetch", hooks.before_map, hooks.after_map)
+    quick_pulls.skip_fetches(recorder, probe, fetchers._MapDatasetFetcher)
     probe.hook(fetchers._IterableDatasetFetcher, "fetch", hooks.before_iterable, hooks.after_iterable)
 
 

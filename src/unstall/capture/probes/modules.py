@@ -7,12 +7,13 @@ from sys import _getframe
 from time import monotonic_ns
 from typing import Any
 
+from unstall.capture.dynamo import when_first_used
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import OTHER
 from unstall.capture.track import Track
-from unstall.store.format import BEGINS, MARK_SHIFT
-from unstall.store.tables import STEPS, Activity
+from unstall.store.format import BEGINS
+from unstall.store.tables import Activity
 
 _STOCK_CALL_USES = ("_compiled_call_impl", "_call_impl")
 _MAX_REMEMBERED = 1024
@@ -26,12 +27,16 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     # The class of each module that was seen, by its id: of those with parameters, and of those with none.
     models: dict[int, type] = {}
     losses: dict[int, type] = {}
-    inside_root = False
+    inside_root = may_be_traced = False
+
+    def expect_tracing() -> None:
+        nonlocal may_be_traced
+        may_be_traced = True
 
     # This stands in for torch's own two-line function instead of wrapping it, so that a nested module
-    # pays for one test and no extra call.
+    # pays for no extra call. Dynamo must never read `inside_root`, or it would compile again when that changes.
     def call_module(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (is_tracing() or inside_root):
+        if not ((may_be_traced and is_tracing()) or inside_root):
             return shortcut(self, args, kwargs)
         if not is_stock:
             return original(self, *args, **kwargs)
@@ -55,10 +60,10 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
                     caller, activity = _getframe(2), FORWARD
                     evaluating = not (is_grad_enabled() and module.training)
                     steps.begin((key, id(caller.f_code), caller.f_lasti), evaluating)
-                    track.stream.add(STEPS, now, evaluating)
+                    track.journal.steps += now, evaluating
                 if activity:
-                    track.marks.append((now - track.origin) << MARK_SHIFT | (BEGINS | activity))
-                    track.activity, track.since, inside_root = activity, now, True
+                    track.activity, inside_root = activity, True
+                    track.mark((now, BEGINS | activity))
         except Exception as error:  # noqa: BLE001
             probe.fail(error)
         if not track.activity:
@@ -70,10 +75,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         finally:
             inside_root = False
             try:
-                now = monotonic_ns()
-                track.spent[track.activity] += now - track.since
-                track.activity, track.since = OTHER, now
-                track.marks.append((now - track.origin) << MARK_SHIFT)
+                track.activity = OTHER
+                track.mark((monotonic_ns(), OTHER))
             except Exception as error:  # noqa: BLE001
                 probe.fail(error)
 
@@ -115,5 +118,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         nonlocal inside_root
         inside_root = False
 
+    when_first_used(recorder, probe, expect_tracing)
+    probe.on_removal(expect_tracing)
     full = probe.marking(recorder.around_modules(original), begin, end)
     probe.replace(torch.nn.Module, "__call__", functools.wraps(original)(call_module))

@@ -43,7 +43,7 @@ def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:
     """Wraps `step` itself: under torch.compile, step hooks are traced and never run."""
     updating: dict[Track, int] = {}  # the id of the outermost optimizer
 
-    def has_no_closure(_track: Track, _now: int, args: Arguments, kwargs: Keywords) -> bool:
+    def has_no_closure(_track: Track, args: Arguments, kwargs: Keywords) -> bool:
         return not (kwargs or updating or len(args) > 1)
 
     def before(args: Arguments, _: Keywords) -> tuple[Track, int] | None:
