@@ -1,6 +1,6 @@
 """What recording costs, beside TraceML, torch.profiler and py-spy, each started as its users start it.
 
-python benchmarks/overhead.py [step|modules|rows|decoding|waiting|start|disk|memory|workers]... [--tools NAME,...]
+python benchmarks/overhead.py [step|modules|rows|decoding|waiting|background|start|disk|memory|workers]...
 python benchmarks/overhead.py gpu_step gpu_busy gpu_launching
 
 Whole runs differ by more than most of these effects. So one job for each tool stays alive, the jobs take turns at
@@ -26,6 +26,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 JOB = str(Path(__file__).with_name("overhead_job.py"))
 SWITCHED_JOB = str(Path(__file__).with_name("overhead_switched.py"))
 UNSTALL = [sys.executable, "-m", "unstall"]
@@ -33,7 +35,7 @@ BARE, OURS, TRACEML = "no tool", "unstall", "TraceML"
 TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
 WITHOUT_PEERS = TOOLS[:2]
 # Steps in a block, and rounds.
-BLOCKS = {"step": (100, 60), "modules": (50, 60), "rows": (4, 40), "decoding": (8, 80), "waiting": (8, 80)}
+BLOCKS = {"step": (100, 60), "modules": (50, 200), "rows": (8, 100), "decoding": (8, 160), "waiting": (8, 120)}
 BLOCKS |= {"gpu_step": (100, 40), "gpu_busy": (8, 40), "gpu_launching": (8, 60)}
 IN_ONE_JOB = ("decoding", "waiting", "gpu_busy", "gpu_launching")
 MB = 1e6
@@ -99,6 +101,12 @@ class Job:
                 sys.exit(f"The job under {self.tool} failed:\n{(self._folder / 'log').read_text()}")
         return json.loads(line)
 
+    def launcher_cpu_s(self):
+        return sum(psutil.Process(self._process.pid).cpu_times()[:2])
+
+    def report(self):
+        return json.loads(subprocess.check_output([*UNSTALL, "report", "--json", self._folder / "out"]))
+
     def finish(self):
         """Returns the bytes that the tool wrote."""
         self._ask.close()
@@ -106,17 +114,16 @@ class Job:
         return sum(path.stat().st_size for path in (self._folder / "out").rglob("*") if path.is_file())
 
 
-def in_turns(tools, workload):
-    """For each tool, what each of its blocks measured."""
-    steps, rounds = BLOCKS[workload]
-    order, blocks = random.Random(0), {tool: [] for tool in (BARE, *tools)}
+def in_turns(kinds, steps, rounds):
+    """For each pair of a tool and a workload, what each of its blocks measured."""
+    order, blocks = random.Random(0), [[] for _ in kinds]
     with contextlib.ExitStack() as stack:
-        jobs = [stack.enter_context(Job(tool, workload)) for tool in blocks]
+        jobs = [stack.enter_context(Job(*kind)) for kind in kinds]
         for job in jobs:
             job.run(4 * steps)
         for _ in range(rounds):
-            for job in order.sample(jobs, len(jobs)):
-                blocks[job.tool].append(job.run(steps))
+            for number in order.sample(range(len(jobs)), len(jobs)):
+                blocks[number].append(jobs[number].run(steps))
     return blocks
 
 
@@ -136,10 +143,13 @@ def median_and_range(values):
     return Estimate(statistics.median(ordered), ordered[low], ordered[-1 - low])
 
 
-@functools.cache
 def added_a_step(tools, workload):
     """Prints a table, and returns each tool's added seconds as a median and its range, and the bare step's seconds."""
-    blocks = in_turns_in_one_job(workload) if workload in IN_ONE_JOB else in_turns(tools, workload)
+    if workload in IN_ONE_JOB:
+        blocks = in_turns_in_one_job(workload)
+    else:
+        kinds = [(tool, workload) for tool in (BARE, *tools)]
+        blocks = dict(zip((BARE, *tools), in_turns(kinds, *BLOCKS[workload]), strict=True))
     bare, added = blocks.pop(BARE), {}
     step_s = statistics.median(block["wall"] for block in bare)
     print(f"\n{workload}: a step takes {step_s * 1e6:,.0f} us with no tool")
@@ -177,10 +187,16 @@ def step(tools, workload="step"):
     return against_traceml({tool: each.median for tool, each in added.items()}, 1 / 4, "a quarter")
 
 
-def modules(tools):
-    few, many = added_a_step(tools, "step")[0][OURS], added_a_step(WITHOUT_PEERS, "modules")[0][OURS]
-    measured = f"{(many.median - few.median) * 1e6:+.1f} us"
-    return target("no growth with modules, beyond the ranges", measured, many.low <= few.high)
+def modules(_tools):
+    """Both models in the same rounds, since sampling grows rarer with a job's age."""
+    kinds = [(tool, workload) for workload in ("step", "modules") for tool in (BARE, OURS)]
+    walls = [[block["wall"] * 1e6 for block in own] for own in in_turns(kinds, *BLOCKS["modules"])]
+    few, many = ([ours - bare for bare, ours in zip(*pair, strict=True)] for pair in (walls[:2], walls[2:]))
+    print()
+    for count, bare, added in ((4, walls[0], few), (200, walls[2], many)):
+        print(f"modules: with {count}, {statistics.median(added):+.1f} us on {statistics.median(bare):.0f} us")
+    growth = median_and_range([more - less for less, more in zip(few, many, strict=True)])
+    return target("no growth, beyond the range", "{:+.1f} us ({:+.1f} to {:+.1f})".format(*growth), growth.low <= 0)
 
 
 def rows(_tools):
@@ -192,6 +208,20 @@ def slowdown(_tools, workload):
     added, step_s = added_a_step(WITHOUT_PEERS, workload)
     share, low, high = (each / step_s for each in added[OURS])
     return target("under 1%, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < 0.01)
+
+
+def background(_tools, steps=2700):
+    """No target. Turning a recording on and off misses some of what runs on a timer, so this counts that by itself."""
+    with Job(OURS, "waiting") as job:
+        job.run(1)
+        before = job.launcher_cpu_s()
+        seconds = job.run(steps)["wall"] * steps
+        launcher = (job.launcher_cpu_s() - before) / seconds
+        job.finish()
+        threads = job.report()["own_cost"]["background_cores"]
+    print(f"\nbackground: in a job's first {seconds:.0f} s, as shares of one core")
+    print(f"  the launcher with its monitor {launcher:.2%}, our threads in the trainer and its worker {threads:.2%}")
+    return True
 
 
 def start(tools, rounds=3):
@@ -254,7 +284,7 @@ assert min(held[-100:]) <= max(held[:100])"""
     return target("the job is unharmed", measured, (done.returncode, recorded) == (0, count))
 
 
-PARTS = {part.__name__: part for part in (step, modules, rows, start, disk, memory, workers)}
+PARTS = {part.__name__: part for part in (step, modules, rows, background, start, disk, memory, workers)}
 PARTS |= {name: functools.partial(slowdown, workload=name) for name in IN_ONE_JOB}
 PARTS["gpu_step"] = functools.partial(step, workload="gpu_step")
 UNTIMED = ("disk", "memory", "workers")

@@ -4,7 +4,7 @@ python benchmarks/overhead_switched.py WORKLOAD STEPS ROUNDS
 
 Two processes that run the same model differ by a few percent, which hides an effect of one. While recording is off
 the hooks pass calls on, our threads and timer stand still, the launcher is stopped, and an unrecorded worker decodes.
-The monitor's and the workers' intervals run on while they are stopped, so their share is somewhat overstated.
+What fell due while a process was stopped is done in the untimed step that follows; `background` counts that work.
 """
 
 import json
@@ -19,6 +19,7 @@ from overhead_job import build, cpu_s, train
 from unstall.capture import switch
 
 ARMS = {"no tool": False, "control": False, "unstall": True}
+SETTLE_S = 0.005
 
 
 def turn(is_on, our_processes):
@@ -46,8 +47,11 @@ def main(workload, steps, rounds):
         order, blocks = random.Random(0), {arm: [] for arm in ARMS}
         for _ in range(rounds):
             for arm, is_on in order.sample(list(ARMS.items()), len(ARMS)):
-                turn(is_on, ours)
-                unrecorded.suspend() if is_on else unrecorded.resume()
+                # Every block wakes its worker anew, since the system may first put that on the trainer's core.
+                turn(False, ours)
+                unrecorded.suspend()
+                time.sleep(SETTLE_S)
+                turn(True, ours) if is_on else unrecorded.resume()
                 next(loops[is_on])  # its worker catches up
                 cpu, start = cpu_s([*ours, unrecorded]), time.perf_counter()
                 for _ in range(steps):

@@ -16,22 +16,26 @@ SHORTEST_WITH_STACK_NS = 1_000_000
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
-    start = 0
-    forced = False
+    start = allocated = 0
+
+    @probe.guarded
+    def note(generation: int, end: int) -> None:
+        if (session := recorder.open_session) is None or session.is_worker:
+            return
+        forced = not gc.isenabled() or allocated < gc.get_threshold()[0]
+        stack = session.stacks.here() if end - start >= SHORTEST_WITH_STACK_NS else 0
+        session.writer.stream(0).add(COLLECTIONS, start, end, generation, forced, stack)
+        if (track := recorder.local.track) is not None and track.loader_call is not None:
+            track.loader_call.epoch.pace.paused_ns += end - start
 
     def on_collection(phase: str, info: dict[str, int]) -> None:
-        nonlocal start, forced
-        if phase == "start":
-            start = monotonic_ns()
-            forced = not gc.isenabled() or gc.get_count()[0] < gc.get_threshold()[0]
+        nonlocal start, allocated
+        if not probe.on:  # at exit, this module's names may be gone
             return
-        end = monotonic_ns()
-        if end - start >= SHORTEST_NS and (session := recorder.open_session) is not None and not session.is_worker:
-            stack = session.stacks.here() if end - start >= SHORTEST_WITH_STACK_NS else 0
-            session.writer.stream(0).add(COLLECTIONS, start, end, info["generation"], forced, stack)
-            if (track := recorder.local.track) is not None and track.loader_call is not None:
-                track.loader_call.epoch.pace.paused_ns += end - start
+        if phase == "start":
+            start, allocated = monotonic_ns(), gc.get_count()[0]
+        elif (end := monotonic_ns()) - start >= SHORTEST_NS:
+            note(info["generation"], end)
 
-    callback = probe.guarded(on_collection)
-    gc.callbacks.append(callback)
-    probe.on_removal(lambda: gc.callbacks.remove(callback))
+    gc.callbacks.append(on_collection)
+    probe.on_removal(lambda: gc.callbacks.remove(on_collection))
