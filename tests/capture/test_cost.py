@@ -1,5 +1,6 @@
 """What is done to keep recording cheap, and the report's account of its cost."""
 
+import collections
 import gc
 import sys
 import time
@@ -13,7 +14,7 @@ from support.recordings import Trainer, report_of
 from torch.utils.data import DataLoader, Dataset
 
 import unstall
-from unstall.capture import journal, pace, quick_pulls, session, shortcuts, switch, track
+from unstall.capture import journal, pace, quick_pulls, sampler, session, shortcuts, switch, track
 from unstall.capture.pace import Pace
 from unstall.capture.probes import memory, modules
 from unstall.render.report import report_text
@@ -202,6 +203,16 @@ def test_marks_stay_within_their_buffer_while_nothing_is_written(tmp_path, monke
     unpacked = len(own.journal.marks) // 2
     assert (len(own.stream.marks), unpacked < 500) == (500, True)
     assert 500 + unpacked + own.stream.dropped == 150 * 10 + 4
+
+
+def test_looks_grow_rarer_with_age_but_each_doubling_of_it_gets_hundreds():
+    age, looks = 0.0, collections.Counter()
+    while age < 4096:
+        age += sampler.mean_pause_s(age)
+        looks[int(age).bit_length()] += 1
+    assert looks[0] >= 99  # the first second
+    assert min(looks[bits] for bits in range(3, 13)) > 250
+    assert looks[12] <= 2048 * 10 + 1
 
 
 def test_the_report_states_its_own_cost():

@@ -69,3 +69,27 @@ def test_compiling_is_unchanged_and_accounted_for(tmp_path):
     assert (report["train_steps"], report["eval_steps"], report["updates"]) == (16, 4, 16)
     assert report["lost"]["compile"] > 0.5 * report["loop_s"]
     assert [note for note in report["notes"] if "paid once" not in note] == []
+
+
+def test_tracing_that_begins_inside_a_model_after_eager_steps_sees_none_of_our_code(tmp_path):
+    source = """
+        import torch
+        from torch import nn
+
+        class Exporting(nn.Linear):
+            def forward(self, x, exports):
+                if exports:
+                    inner = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+                    print(torch.export.export(inner, (x,), strict=True).graph)
+                return super().forward(x)
+
+        model = Exporting(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for number, x in enumerate(torch.utils.data.DataLoader(torch.rand(100, 4))):
+            model(x, number == 90).sum().backward()
+            optimizer.step()
+    """
+    done = unstall("run", "--no-html", write_script(tmp_path, source), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("call_function") == 2
+    assert "probe failed" not in done.stderr

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The options of these are only parsed here, unless WHOLE_MANUAL is set: they take long, and have tests of their own.
 SLOW = ("bench", "demo", "tune")
-# These name files or programs that only their own page has.
+# These name files or programs that only their own page has. `make test-integrations` runs the examples.
 ELSEWHERE = re.compile(r"examples/|torchrun|accelerate|composer|srun|mpirun|host1/")
 ACTIVATED_PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 

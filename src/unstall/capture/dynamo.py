@@ -41,13 +41,16 @@ def when_first_used(recorder: Recorder, probe: Probe, callback: Callable[[], Non
 
         return hooked
 
-    def watch(_dynamo: object) -> None:
+    @probe.guarded
+    def hook_signs() -> bool:
         owners = [getattr(sys.modules.get(module), name, None) for module, name in _MADE_WHEN_USED]
-        if was_imported or None in owners:
+        for owner in filter(None, owners):
+            probe.wrap(owner, "__init__", noticing)
+        return all(owners)
+
+    def watch(_dynamo: object) -> None:
+        if was_imported or not hook_signs():
             waiting.pop()()
-        else:
-            for owner in owners:
-                probe.wrap(owner, "__init__", noticing)
 
     was_imported = "torch._dynamo" in sys.modules
     recorder.imports.when_imported("torch._dynamo", watch)  # also if the probe has failed, since its hooks stay
