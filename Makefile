@@ -18,8 +18,9 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/unstall demo
 
+# The tests mostly wait, so two at a time take half as long even on two cores.
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-install: $(READY)
 	TEST_INSTALL=1 $(BIN)/pytest tests/install

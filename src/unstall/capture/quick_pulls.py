@@ -55,8 +55,8 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
                         call = epoch.quick_pull = QuickPull(track, epoch)
                     if start > call.stale_at:
                         call.stale_at, call.cpu = start + STALE_NS, thread_time_ns()
-                    track.activity, track.loader_call = PULL, call
                     track.mark((start, _PULL_BEGINS))
+                    track.activity, track.loader_call = PULL, call
             except Exception as error:  # noqa: BLE001
                 probe.fail(error)
             if not track.activity:

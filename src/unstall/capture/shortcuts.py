@@ -40,8 +40,8 @@ def with_shortcut(
         try:
             now = monotonic_ns()
             if now < track.quick_until and (admits is None or admits(track, args, kwargs)):
+                track.mark((now, code))  # first: if a signal handler raises in it, no activity is left open
                 track.activity = activity
-                track.mark((now, code))
         except Exception as error:  # noqa: BLE001
             probe.fail(error)
         if not track.activity:

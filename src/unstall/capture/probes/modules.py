@@ -62,8 +62,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
                     steps.begin((key, id(caller.f_code), caller.f_lasti), evaluating)
                     track.journal.steps += now, evaluating
                 if activity:
-                    track.activity, inside_root = activity, True
                     track.mark((now, BEGINS | activity))
+                    track.activity, inside_root = activity, True
         except Exception as error:  # noqa: BLE001
             probe.fail(error)
         if not track.activity:
