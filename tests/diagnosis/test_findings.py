@@ -36,6 +36,11 @@ def test_the_cause_its_line_and_its_fix(loading, expected, fix):
     assert report.findings[0].low < report.findings[0].speedup < report.findings[0].high
 
 
+def test_a_wait_for_io_says_what_more_workers_give():
+    (found,) = report_of(Loading([60] * 100).build()).findings
+    assert f"The most that workers can give here is {found.speedup:.2f}x, with 6." in found.evidence
+
+
 def test_two_faults_are_both_found_in_order():
     loading = Loading([1] * 20, epochs=5, boot_ms=300, after_step=lambda trainer: trainer.spend(20, line=7))
     report = report_of(loading.build())

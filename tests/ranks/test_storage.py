@@ -55,7 +55,7 @@ def test_a_slow_server_is_latency_and_files_read_are_counted(tmp_path):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Slow) as server:
         threading.Thread(target=server.serve_forever).start()
         try:
-            run, storage, found = record(tmp_path, read)
+            run, storage, found = record(tmp_path, read, samples=800)  # long beside the start of more workers
         finally:
             server.shutdown()
     assert (storage.places[0].kind, storage.limit) == ("socket", "latency")

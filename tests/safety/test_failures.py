@@ -114,9 +114,10 @@ def test_a_killed_worker_is_torchs_error_as_ever(tmp_path):
         if step == 1:
             wait_until(lambda: steps_on_disk(tmp_path) == 2)
             psutil.Process().children()[0].kill()
+            wait_until(bool)  # for torch's signal handler; a pull could fail too, and two errors would race
 
     def job(_):
-        with pytest.raises((RuntimeError, ConnectionError, EOFError, FileNotFoundError)):
+        with pytest.raises(RuntimeError, match="killed by signal"):
             train(kill_the_worker)
         return "raised"
 

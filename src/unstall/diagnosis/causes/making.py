@@ -123,6 +123,7 @@ def _collate(suspect: Suspect, lost: float, amount: str) -> Claim:
 
 def _sample_io(suspect: Suspect, lost: float, amount: str) -> Claim:
     profile = suspect.waits_in("sampling", states=(ThreadState.BLOCKED,))
+    storage = storage_of(suspect.trainer, suspect.loader)
     return suspect.claim(
         "sample_io",
         f"Samples of the {suspect.label} wait for I/O",
@@ -131,7 +132,8 @@ def _sample_io(suspect: Suspect, lost: float, amount: str) -> Claim:
         [
             f"Reading samples is blocked, not computing, for {amount}.",
             *_about_tags(suspect),
-            *storage_evidence(storage_of(suspect.trainer, suspect.loader)),
+            *storage_evidence(storage),
+            *(() if storage.limit == "bandwidth" else _most_from_workers(suspect)),
         ],
         _workers_or(
             suspect,
@@ -173,10 +175,15 @@ def _about_tags(suspect: Suspect) -> Iterator[str]:
 
 def _about_workers(suspect: Suspect) -> Iterator[str]:
     replay = suspect.replay
-    best = with_best_workers(replay, replay.recorded, suspect.number)
-    if best == replay.recorded:
+    if with_best_workers(replay, replay.recorded, suspect.number) == replay.recorded:
         yield f"More workers would not help on {counted(replay.recorded.cores.for_workers, 'core')}."
-    elif suspect.setup.workers == suspect.costs.recorded.workers and (gain := suspect.gain(best)):
+    yield from _most_from_workers(suspect)
+
+
+def _most_from_workers(suspect: Suspect) -> Iterator[str]:
+    replay, was_offered = suspect.replay, suspect.setup.workers != suspect.costs.recorded.workers
+    best = with_best_workers(replay, replay.recorded, suspect.number)
+    if best != replay.recorded and not was_offered and (gain := suspect.gain(best)):
         yield f"The most that workers can give here is {gain.speedup:.2f}x, with {best.setups[suspect.number].workers}."
 
 
