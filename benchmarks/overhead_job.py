@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 BATCHES_AN_EPOCH = 500
 DECODING_CHANNELS = 32
 DEVICE_STEP_S = 0.019
-# Each makes a step of about 20 ms on an H200: the first of the GPU's time, the second of the host's.
+# Estimates, not yet measured, for a 20 ms step on a large GPU: the first of the GPU's time, the second of the host's.
 DEVICE_COPIES = 256
 SMALL_LAYERS = 200
 

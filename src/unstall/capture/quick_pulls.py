@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
@@ -18,7 +19,7 @@ from unstall.store.tables import UNKNOWN, Activity, Outcome, Stage
 # one only if that was slow. So a slow pull may be charged with this much time off the CPU that came before it.
 STALE_NS = 2_000_000
 PULL, BATCH, NO_STAGE, SAMPLER, FETCH = Activity.PULL, Outcome.BATCH, Stage.NONE, Stage.SAMPLER, Stage.FETCH
-_VARIADIC = 0x04 | 0x08  # the flags of code with *args and with **kwargs
+_VARIADIC = CO_VARARGS | CO_VARKEYWORDS
 _PULL_BEGINS = BEGINS | PULL
 
 
@@ -111,7 +112,8 @@ def skip_fetches(recorder: Recorder, probe: Probe, fetchers: Any) -> None:
     def fetching(measured: Any) -> Function:
         original = measured.__wrapped__
 
-        def fetch(fetcher: Any, indices: Any) -> Any:
+        def fetch(fetcher: Any, possibly_batched_index: Any) -> Any:
+            indices = possibly_batched_index  # torch's name, by which a subclass may pass it
             if not is_tracing() and (track := local.track) is not None and (call := track.loader_call) is not None:
                 pace = call.epoch.pace
                 if pace.may_skip and type(indices) is list and len(indices) == pace.samples:
