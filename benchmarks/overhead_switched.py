@@ -2,12 +2,14 @@
 
 python benchmarks/overhead_switched.py WORKLOAD STEPS ROUNDS
 
-Two processes that run the same model differ by a few percent, which hides an effect of one. While recording is off
-the hooks pass calls on, our threads and timer stand still, the launcher is stopped, and an unrecorded worker decodes.
-What fell due while a process was stopped is done in the untimed step that follows; `background` counts that work.
+Two trainers that run the same model differ by a few percent, and so does one trainer with two workers that decode the
+same pictures. That hides an effect of one percent, so every block has the same trainer and the same worker. While
+recording is off, their hooks pass calls on, our threads and timers stand still, and the launcher is stopped.
+What fell due in the launcher meanwhile is done in the untimed steps that follow; `background` counts that work.
 """
 
 import json
+import multiprocessing
 import random
 import sys
 import time
@@ -19,47 +21,55 @@ from overhead_job import build, cpu_s, train
 from unstall.capture import switch
 
 ARMS = {"no tool": False, "control": False, "unstall": True}
-SETTLE_S = 0.005
+UNTIMED_STEPS = 2  # in which the worker follows
 
 
-def turn(is_on, our_processes):
+def turn(is_on):
     recorder = switch.manual.recorder
     session = recorder.session
     for probe in recorder.probes.values():
         probe.on = is_on
     session.sampler.set_timer(is_on)
     session.resume() if is_on else session.pause()
-    for process in our_processes:
-        process.resume() if is_on else process.suspend()
+
+
+class Following:
+    """A collate function that turns its worker's recording on and off."""
+
+    def __init__(self, wanted):
+        self.wanted, self.is_on = wanted, True
+
+    def __call__(self, samples):
+        if self.wanted.value != self.is_on:
+            self.is_on = not self.is_on
+            turn(self.is_on)
+        return torch.utils.data.default_collate(samples)
 
 
 def main(workload, steps, rounds):
     torch.set_num_threads(1)
     this, (model, loader) = psutil.Process(), build(workload)
-    loops = {True: train(model, loader)}
-    next(loops[True])
-    ours = [this.parent(), *this.children()]
+    wanted = multiprocessing.RawValue("b", True)
+    loader.collate_fn = Following(wanted)
+    loop = train(model, loader)
+    next(loop)
+    launcher, others = this.parent(), [this.parent(), *this.children()]
+    order, blocks = random.Random(0), {arm: [] for arm in ARMS}
     try:
-        turn(False, ours)
-        loops[False] = train(model, build(workload)[1])
-        next(loops[False])
-        (unrecorded,) = set(this.children()) - set(ours)
-        order, blocks = random.Random(0), {arm: [] for arm in ARMS}
         for _ in range(rounds):
             for arm, is_on in order.sample(list(ARMS.items()), len(ARMS)):
-                # Every block wakes its worker anew, since the system may first put that on the trainer's core.
-                turn(False, ours)
-                unrecorded.suspend()
-                time.sleep(SETTLE_S)
-                turn(True, ours) if is_on else unrecorded.resume()
-                next(loops[is_on])  # its worker catches up
-                cpu, start = cpu_s([*ours, unrecorded]), time.perf_counter()
+                wanted.value = is_on
+                turn(is_on)
+                launcher.resume() if is_on else launcher.suspend()
+                for _ in range(UNTIMED_STEPS):
+                    next(loop)
+                cpu, start = cpu_s(others), time.perf_counter()
                 for _ in range(steps):
-                    next(loops[is_on])
-                wall, cpu = time.perf_counter() - start, cpu_s([*ours, unrecorded]) - cpu
+                    next(loop)
+                wall, cpu = time.perf_counter() - start, cpu_s(others) - cpu
                 blocks[arm].append({"wall": wall / steps, "cpu": cpu / steps})
     finally:
-        turn(True, [this.parent(), *this.children()])
+        launcher.resume()
     print(json.dumps(blocks))
 
 

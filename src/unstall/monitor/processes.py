@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections import defaultdict
 
 import psutil
 
@@ -16,9 +17,34 @@ from unstall.store.writer import Writer
 PRIVATE_MEMORY_BUDGET = 0.0025
 
 
+class Family:
+    """A process and its descendants. Only new processes are asked for their parent, since a host may run thousands."""
+
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._seen: set[int] = set()
+        self._members: dict[int, psutil.Process] = {}
+
+    def members(self) -> list[psutil.Process]:
+        running = set(psutil.pids())
+        new, self._seen = running - self._seen, running
+        children = defaultdict(list)
+        for pid in sorted(new):
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                children[None if pid == self._root else process.ppid()].append(process)
+        parents: list[int | None] = [None, *self._members]
+        self._members = {pid: process for pid, process in self._members.items() if pid in running}
+        while parents:
+            for process in children.pop(parents.pop(), ()):
+                self._members[process.pid] = process
+                parents.append(process.pid)
+        return list(self._members.values())
+
+
 class ProcessTree:
     def __init__(self, root: int, writer: Writer) -> None:
-        self._root = root
+        self._family = Family(root)
         self._writer = writer
         self._named: set[int] = set()
         self._private_due = 0.0
@@ -27,7 +53,7 @@ class ProcessTree:
         """Returns the time spent on private memory, which has its own budget."""
         start = time.monotonic()
         with_private = start >= self._private_due
-        members = self._members()
+        members = [process for process in self._family.members() if process.pid != os.getpid()]
         for process in members:
             with contextlib.suppress(psutil.Error), process.oneshot():
                 self._sample_one(process, with_private)
@@ -37,13 +63,6 @@ class ProcessTree:
         spent = time.monotonic() - start
         self._private_due = start + spent / PRIVATE_MEMORY_BUDGET
         return spent
-
-    def _members(self) -> list[psutil.Process]:
-        try:
-            root = psutil.Process(self._root)
-            return [process for process in (root, *root.children(recursive=True)) if process.pid != os.getpid()]
-        except psutil.Error:
-            return []
 
     def _sample_one(self, process: psutil.Process, with_private: bool) -> None:
         if process.pid not in self._named:
