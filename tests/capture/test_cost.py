@@ -130,6 +130,12 @@ def test_a_sampler_that_is_slow_once_among_quick_pulls_is_timed(recorded):
     assert run.summary.lines["input"][0].where.function == "indices"
 
 
+def test_a_fetcher_may_be_called_by_keyword(recorded):
+    with recorded():
+        fetcher = iter(DataLoader(range(4), 2))._dataset_fetcher
+        assert fetcher.fetch(possibly_batched_index=[2, 3]).tolist() == [2, 3]
+
+
 def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(recorded):
     with recorded() as run:
         iterator, seen = iter(DataLoader({n: n for n in range(41) if n != 30}, 1)), []

@@ -9,8 +9,9 @@ from unstall.store.format import BEGINS, MARK_SHIFT
 from unstall.store.tables import PULLS, STEPS, Activity
 from unstall.store.writer import Stream
 
-# Past this many values the thread packs its own marks, since the writing thread may be stuck on a disk.
-LONGEST = 40_000
+# Past this many values the thread packs its own marks, since the writing thread may be stuck on a disk. It also
+# bounds what a very quick loop adds to the process's memory between two flushes.
+LONGEST = 10_000
 # In place of a mark's code: the plain tensor code that leads to the next backward pass is the model, not its loss.
 NO_FORWARD_SEEN = -1
 _BACKWARD_BEGINS = BEGINS | Activity.BACKWARD

@@ -133,7 +133,7 @@ def _sample_io(suspect: Suspect, lost: float, amount: str) -> Claim:
             f"Reading samples is blocked, not computing, for {amount}.",
             *_about_tags(suspect),
             *storage_evidence(storage),
-            *(() if storage.limit == "bandwidth" else _most_from_workers(suspect)),
+            *(() if storage.limit == "bandwidth" else _about_workers(suspect, needs_cores=False)),
         ],
         _workers_or(
             suspect,
@@ -173,17 +173,13 @@ def _about_tags(suspect: Suspect) -> Iterator[str]:
         yield f"What is tagged {costs[0].name!r} takes {own} each, {percent(costs[0].share)} of that time."
 
 
-def _about_workers(suspect: Suspect) -> Iterator[str]:
-    replay = suspect.replay
-    if with_best_workers(replay, replay.recorded, suspect.number) == replay.recorded:
-        yield f"More workers would not help on {counted(replay.recorded.cores.for_workers, 'core')}."
-    yield from _most_from_workers(suspect)
-
-
-def _most_from_workers(suspect: Suspect) -> Iterator[str]:
+def _about_workers(suspect: Suspect, needs_cores: bool = True) -> Iterator[str]:
     replay, was_offered = suspect.replay, suspect.setup.workers != suspect.costs.recorded.workers
     best = with_best_workers(replay, replay.recorded, suspect.number)
-    if best != replay.recorded and not was_offered and (gain := suspect.gain(best)):
+    if best == replay.recorded:
+        if needs_cores:
+            yield f"More workers would not help on {counted(replay.recorded.cores.for_workers, 'core')}."
+    elif not was_offered and (gain := suspect.gain(best)):
         yield f"The most that workers can give here is {gain.speedup:.2f}x, with {best.setups[suspect.number].workers}."
 
 
