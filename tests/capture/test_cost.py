@@ -132,8 +132,8 @@ def test_a_sampler_that_is_slow_once_among_quick_pulls_is_timed(recorded):
 
 def test_a_fetcher_may_be_called_by_keyword(recorded):
     with recorded():
-        fetcher = iter(DataLoader(range(4), 2))._dataset_fetcher
-        assert fetcher.fetch(possibly_batched_index=[2, 3]).tolist() == [2, 3]
+        next(iterator := iter(DataLoader(range(4), 2)))
+        assert iterator._dataset_fetcher.fetch(possibly_batched_index=[2, 3]).tolist() == [2, 3]
 
 
 def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(recorded):

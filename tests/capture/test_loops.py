@@ -284,3 +284,40 @@ def test_on_an_asynchronous_device_a_covered_wait_is_not_lost(recorded, monkeypa
     assert report.device == "simulated"
     assert report.ledger["input"] >= 0.14
     assert report.lost["input"] >= 0.13 if reads_the_loss else report.lost["input"] < 0.03
+
+
+def test_a_report_tells_of_the_threads_that_it_leaves_out(recorded):
+    both = threading.Barrier(2)
+
+    def loop(steps):
+        model = Model()
+        optimizer = sgd(model)
+        for x in batches(steps):
+            model(x).sum().backward()
+            optimizer.step()
+        both.wait()
+
+    with recorded() as run:
+        (thread := threading.Thread(target=loop, args=(3,))).start()
+        loop(6)
+        thread.join()
+    assert run.summary.train_steps == 6
+    assert [note for note in run.summary.notes if "thread" in note] == [
+        "1 other thread also trained (3 steps), left out."
+    ]
+
+
+def test_a_report_warns_that_lines_on_cpu_are_less_sure_outside_the_main_thread(recorded):
+    def loop():
+        model = Model()
+        for x in batches(6):
+            sum(range(5_000_000))
+            model(x).sum().backward()
+
+    with recorded() as outside:
+        (thread := threading.Thread(target=loop)).start()
+        thread.join()
+    with recorded() as inside:
+        loop()
+    warns = [any("outside the main thread" in note for note in run.summary.notes) for run in (outside, inside)]
+    assert warns == [True, False]

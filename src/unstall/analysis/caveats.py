@@ -14,11 +14,13 @@ from unstall.analysis.machine import NOTICEABLE_STEAL, host_use
 from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
+from unstall.store.tables import STEPS, Activity, ThreadState
 from unstall.wording import counted, duration, percent, ranks_named
 
 # A killed worker loses its last moments; more unlinked batches than this were never recorded.
 _MISSING_BATCHES_SHARE = 0.5
 _PROFILING_SHARE = 0.02
+_COMPUTING_SHARE = 0.05
 SPENT_PROFILING = "went to --trace or --layers"
 _MOST_RANKS = 1 << 20
 
@@ -39,6 +41,7 @@ def caveats(job: Job) -> list[str]:
                 *_about_the_ending(job),
                 *job.recording.damage,
                 *_about_gaps(job),
+                *_about_threads(job),
                 *_about_the_cap(job),
                 *_about_the_host(job),
                 *_about_loaders(job),
@@ -82,6 +85,26 @@ def _about_gaps(job: Job) -> Iterator[str]:
         yield "No monitor ran on a host of this job, so its CPU, memory and disk figures are unknown."
     if not any(trainer.tallies for trainer in job.trainers):
         yield "No DataLoader was seen, so samples a second are unknown: wrap any other loader in unstall.batches()."
+
+
+def _about_threads(job: Job) -> Iterator[str]:
+    trainer = job.trainers[0]
+    log = trainer.log
+    others = [
+        thread
+        for thread in log.threads(STEPS.kind)
+        if thread != trainer.thread and np.any(log.marks(thread).activity == Activity.UPDATE)
+    ]
+    if others:
+        steps = counted(sum(len(log.rows(STEPS, thread)) for thread in others), "step")
+        yield f"{counted(len(others), 'other thread')} also trained ({steps}), left out."
+    if trainer.thread != log.process.pid:
+        samples = trainer.sampled
+        if samples.weight[samples.state == ThreadState.ON_CPU].sum() >= _COMPUTING_SHARE * trainer.loop_s:
+            yield (
+                "The loop ran outside the main thread, where a line that computes can be mistaken for the next one "
+                "that calls into torch or numpy. Lines in loader workers are not affected."
+            )
 
 
 def _about_the_cap(job: Job) -> Iterator[str]:
