@@ -92,3 +92,11 @@ def test_other_lists_are_left_alone():
     rows.callbacks, rows.transforms, rows.augmentations = [print], ["flip"], [Scale]
     time_transforms_of(rows)
     assert (rows.callbacks[0], rows.transforms, rows.augmentations) == (print, ["flip"], [Scale])
+
+
+def test_a_dictionary_may_change_while_it_is_searched():
+    tasks = {"first": [], "second": []}
+    parts = timed_transforms._parts("tasks", tasks)
+    next(parts)
+    tasks["third"] = []
+    assert [name for name, _ in parts] == ["second"]

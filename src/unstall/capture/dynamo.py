@@ -62,7 +62,7 @@ def is_backward_compiled() -> bool:
 
 
 def _our_code() -> Iterator[CodeType]:
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if name.startswith(_PACKAGES):
             members = [value for value in vars(module).values() if getattr(value, "__module__", None) == name]
             members += [value for owner in members if isinstance(owner, type) for value in vars(owner).values()]

@@ -73,7 +73,7 @@ class Making:
 
     def _write_tags(self, key: tuple[bool, int, int], tags: dict[int, float]) -> None:
         outer = self.outer_tags
-        for name, count in list(tags.items()):
+        for name, count in tags.copy().items():
             self.track.stream.add(TAGS, *key, name, count)
             if outer is not None:  # this batch is part of the making of that one
                 outer[name] = outer.get(name, 0) + count

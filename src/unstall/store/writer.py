@@ -63,7 +63,7 @@ class Stream:
         if marks := self.marks[:]:
             del self.marks[: len(marks)]
             payloads[fmt.MARKS] = marks.tobytes()
-        for kind, rows in list(self._rows.items()):
+        for kind, rows in self._rows.copy().items():  # `list` of the items could let another thread run midway
             if payload := bytes(rows):
                 del rows[: len(payload)]
                 payloads[kind] = payload
@@ -106,7 +106,7 @@ class Writer:
 
     def forget_threads(self, keeping: Collection[int]) -> None:
         """Call it on the thread that flushes. A stream that was made a moment ago may not be in `keeping` yet."""
-        for thread, stream in list(self._streams.items()):
+        for thread, stream in self._streams.copy().items():
             if thread and thread not in keeping and stream.is_idle:
                 self._streams.pop(thread).before_drain = bool  # or the two would wait for the job's collector
                 self._last_marks.pop(thread, None)

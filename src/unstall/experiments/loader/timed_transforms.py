@@ -92,10 +92,13 @@ def _members(value: Any, name: str) -> Any:
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Read from instance dictionaries and code objects, so that none of the user's code runs."""
+    """Read from instance dictionaries and code objects, so that none of the user's code runs.
+
+    Dictionaries are copied, since the loader's threads may change them meanwhile.
+    """
     if type(value) in (list, tuple, dict):
         if len(value) <= _MOST_ITEMS:
-            pairs = value.items() if type(value) is dict else enumerate(value)
+            pairs = value.copy().items() if type(value) is dict else enumerate(value)
             yield from ((key if type(key) is str else name, item) for key, item in pairs)
     elif isinstance(value, types.FunctionType):
         yield from _globals_used(value.__code__, value.__globals__)
@@ -103,15 +106,15 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             if cell != types.CellType():
                 yield variable, cell.cell_contents
     elif isinstance(value, types.GeneratorType):
-        if value.gi_frame is not None:
-            yield from value.gi_frame.f_locals.items()
-            yield from _globals_used(value.gi_code, value.gi_frame.f_globals)
+        if (frame := value.gi_frame) is not None:
+            yield from dict(frame.f_locals).items()
+            yield from _globals_used(value.gi_code, frame.f_globals)
     elif isinstance(value, types.MethodType):
         yield from ((name, value.__self__), (name, value.__func__))
     elif isinstance(value, functools.partial):
         yield from ((name, value.func), (name, value.args), (name, value.keywords))
     elif attributes := _attributes(value):
-        yield from list(attributes.items())
+        yield from attributes.copy().items()
         yield from ((name, getattr(type(value), method, None)) for method in _METHODS)
 
 
