@@ -35,6 +35,15 @@ class Launch(Note):
 class Exit(Note):
     code: int  # negative for a signal
     time: int
+    ended: list[str] = field(default_factory=list)  # the programs that a limit had to end
+
+
+@dataclass(frozen=True)
+class Crash(Note):
+    """An exception ended the script. Its message is left out, since it may hold the job's data."""
+
+    error: str  # its class
+    stack: int
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,7 @@ class Device(Note):
     model: str | None = None
     uuid: str | None = None
     memory: int | None = None
+    is_timed: bool = True  # False for a device whose progress unstall cannot follow
 
 
 @dataclass(frozen=True)
