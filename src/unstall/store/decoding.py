@@ -45,15 +45,15 @@ def decode_rows(table: Table, pieces: Sequence[Piece]) -> Columns:
     return Columns(**columns)
 
 
-def decode_marks(pieces: Sequence[Piece], origin: float) -> Columns:
+def decode_marks(pieces: Sequence[Piece], origin_ns: int) -> Columns:
+    """The origin is added before rounding, so that a mark and a row of the same instant get the same time."""
     count = sum(map(len, pieces)) // fmt.MARK_SIZE
     time, codes = np.empty(count), np.empty(count, dtype=np.uint8)
     for rows, raw in _chunks(pieces, np.dtype("<u8")):
         codes[rows] = raw
         part = time[rows]
-        part[:] = (raw >> np.uint64(fmt.MARK_SHIFT)).view(np.int64)
+        part[:] = (raw >> np.uint64(fmt.MARK_SHIFT)).view(np.int64) + origin_ns
         part *= NANOSECOND
-        part += origin
     return Columns(time=time, activity=codes & (fmt.BEGINS - 1), begins=codes >= fmt.BEGINS)
 
 

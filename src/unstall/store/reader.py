@@ -44,6 +44,7 @@ class ProcessLog:
     is_on_disk: bool = False  # its bulky tables are read from the file `name` each time
     _notes: dict[type, list[Any]] = field(default_factory=lambda: defaultdict(list))
     _pieces: dict[int, dict[int, list[Piece]]] = field(default_factory=dict)  # by kind and thread
+    _origin_ns: int = 0
     _taken: int = 0  # bytes of the file
     _unfinished: bytes = b""  # those that follow, and are not yet a whole block
 
@@ -83,7 +84,7 @@ class ProcessLog:
         return rows.replace(thread=np.repeat(threads, [_count(table, self._pieces_of(table.kind, n)) for n in threads]))
 
     def marks(self, thread: int) -> Columns:
-        return decoding.decode_marks(self._pieces_of(fmt.MARKS, thread), self.origin)
+        return decoding.decode_marks(self._pieces_of(fmt.MARKS, thread), self._origin_ns)
 
     def feed(self, new: bytes | memoryview) -> None:
         """Takes the file's next bytes, which may end anywhere."""
@@ -105,7 +106,7 @@ class ProcessLog:
                     f"{self.name} has format version {version}, and this unstall reads up to {fmt.VERSION}: "
                     "upgrade unstall."
                 )
-            self.origin, self._taken = origin * NANOSECOND, fmt.FILE_HEADER.size
+            self._origin_ns, self.origin, self._taken = origin, origin * NANOSECOND, fmt.FILE_HEADER.size
         return data[self._taken :]
 
     def _take_blocks(self, blocks: Blocks) -> int:
