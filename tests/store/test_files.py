@@ -26,14 +26,14 @@ def written(tmp_path, flushes=3, last=True):
 @given(st.lists(st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 2**52), st.integers(0, 2**52))), st.text())
 def test_what_is_written_is_read(rows, text):
     writer = Writer("", PROCESS, origin=0)
-    writer.note(notes.Problem("probe", text))
+    writer.note(notes.Gpu(0, text, "model"))
     for row in rows:
         writer.stream(1).add(tables.TEARDOWNS, *row)
     log = parse(fmt.file_header(0) + writer.drain(last=True), "file")
     read = log.rows(tables.TEARDOWNS)
     assert read.epoch.tolist() == [row[0] for row in rows]
     assert read.end.tolist() == pytest.approx([row[2] / 1e9 for row in rows])
-    assert (log.process, log.last(notes.Problem).message, log.ended) == (PROCESS, text, True)
+    assert (log.process, log.last(notes.Gpu).uuid, log.ended) == (PROCESS, text, True)
 
 
 def test_unknown_durations_stay_unknown():

@@ -9,7 +9,7 @@ import os
 import sys
 from types import FrameType
 
-from unstall.capture.secrets import mask_source
+from unstall.masking import mask_line
 from unstall.store import notes
 from unstall.store.writer import Writer
 
@@ -99,5 +99,5 @@ def _describe(number: int, file: str, line: int, function: str) -> notes.Frame:
     """The source goes into the recording, which may be read where the file is absent or has changed."""
     if not is_users(file):
         return notes.Frame(number, file, line, function, False)
-    source = mask_source(linecache.getline(file, line).strip())
+    source = mask_line(linecache.getlines(file), line)
     return notes.Frame(number, file, line, function, True, source[:MAX_SOURCE_LENGTH])

@@ -15,7 +15,6 @@ from pathlib import Path
 import psutil
 
 from unstall.capture.options import Options
-from unstall.capture.secrets import mask_command
 from unstall.errors import UnstallError
 from unstall.experiments.signals import SignalRelay
 from unstall.monitor.watch import Monitor
@@ -35,7 +34,7 @@ def launch(command: Sequence[str], options: Options, on_stall: Callable[[], obje
     The job shares our streams, terminal and process group. `on_stall` is called once, if a trainer on this host stalls.
     """
     options, monitor = dataclasses.replace(options, is_launched=True), Monitor(options.folder, options.max_disk)
-    monitor.writer.note(notes.Launch(mask_command(command), options.settings))
+    monitor.writer.note(notes.Launch(list(command), options.settings))
     environment = {**os.environ, **options.variables(os.environ)}
     with SignalRelay() as signals:
         try:

@@ -15,6 +15,7 @@ from unstall.store import format as fmt
 from unstall.store import notes, tables
 from unstall.store.blocks import CHUNK_BYTES, Damage, Piece
 from unstall.store.columns import Array, Columns
+from unstall.store.masked import masked
 from unstall.store.tables import Table
 
 NANOSECOND = 1e-9
@@ -85,8 +86,7 @@ def decode_note(line: bytes) -> notes.Note | None:
         for key in _COUNTS.intersection(known):
             if type(known[key]) is int and not 0 <= known[key] <= fmt.MAX_COUNT:
                 raise Damage(f"a note claims {known[key]} for {key}, outside the limits of 0 and {fmt.MAX_COUNT}")
-        note: notes.Note = kind(**known)
-        return note
+        return masked(kind(**known))
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise Damage("a note is malformed") from None
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 
 from unstall.store import format as fmt
 from unstall.store import notes
+from unstall.store.masked import masked
 from unstall.store.tables import Table
 from unstall.store.thinning import Thinner, last_mark
 
@@ -173,7 +174,7 @@ class Writer:
         with contextlib.suppress(IndexError):
             while True:
                 note = self._notes.popleft()
-                payload += (note() if callable(note) else note).encode()
+                payload += masked(note() if callable(note) else note).encode()
                 if len(payload) > BUFFER_BYTES:
                     blocks.append(fmt.block(fmt.NOTES, 0, bytes(payload)))
                     payload.clear()

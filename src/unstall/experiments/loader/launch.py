@@ -11,7 +11,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from unstall.capture.options import Options
-from unstall.capture.secrets import mask_command
 from unstall.errors import UnstallError
 from unstall.experiments.loader.profile import make_profile
 from unstall.experiments.loader.request import Pass, Pulled, Request
@@ -69,7 +68,7 @@ def _record(
 ) -> tuple[Pass, int]:
     monitor, pids = Monitor(options.folder), []
     command = ["python", target.script, *target.arguments] if target.script else []
-    monitor.writer.note(notes.Launch(mask_command(command), options.settings))
+    monitor.writer.note(notes.Launch(list(command), options.settings))
     env = {**os.environ, **options.variables(os.environ)}
     if request.seed is not None:
         env["PYTHONHASHSEED"] = str(request.seed)
