@@ -7,6 +7,7 @@ import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
+from unstall.masking import mask_text
 from unstall.store.notes import Setting
 
 Facts = dict[str, Setting]
@@ -37,7 +38,8 @@ def label_of(dataset: Any) -> str | None:
     if len(streams) != 1:
         return None
     path = urllib.parse.urlsplit(streams[0].remote).path if streams[0].remote else streams[0].local
-    return str(streams[0].split or os.path.basename(os.path.normpath(path))).strip("./") or None
+    label = str(streams[0].split or os.path.basename(os.path.normpath(path))).strip("./")
+    return label if label and mask_text(label) == label else None  # `--set` could not name a loader by a masked one
 
 
 def _streaming(dataset: Any) -> Facts:

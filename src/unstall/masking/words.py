@@ -56,7 +56,7 @@ def is_plain(word: str, *, in_path: bool = False) -> bool:
 
 def is_identifier_like(word: str) -> bool:
     """A looser test for what code is called, where `MNISTDataset` and `bf16bf16_128x64` are ordinary."""
-    if word.startswith("_Z"):  # a C++ symbol
+    if word.startswith(("_ZN", "triton_")):  # a C++ symbol, or a generated kernel
         return True
     return not (ISSUED.search(word) or _is_jumbled(word) or any(map(_is_random, _RUN.findall(word))))
 

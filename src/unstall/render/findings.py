@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
 from unstall.experiments.command import as_typed
+from unstall.masking import MASK
 from unstall.render.console import indented, plain, unbroken
 from unstall.render.lines import line_text, place_of
 from unstall.wording import duration, percent, ranks_named, speedup
@@ -57,13 +58,28 @@ def loss_of(finding: Finding, report: Report) -> str:
 
 
 def trial_command(finding: Finding, report: Report) -> str | None:
-    """The command that tries the fix with no edit."""
-    if not finding.settings or not report.command:
+    """The command that tries the fix with no edit. There is none if a part of the job's own was masked."""
+    if not finding.settings or not report.command or _is_masked(report.command):
         return None
+    return shlex.join(["unstall", "run", *_trial_options(finding, report), *as_typed(report.command)])
+
+
+def trial_hint(finding: Finding, report: Report) -> str | None:
+    """Stands in for that command. It is a sentence, since a job would run with any placeholder that was left in."""
+    if not finding.settings or not report.command or not _is_masked(report.command):
+        return None
+    options = shlex.join(_trial_options(finding, report))
+    return f"To try it with no edit, record again with {options}. The command is left out, as part of it is masked."
+
+
+def _is_masked(command: list[str]) -> bool:
+    return any(MASK in word for word in command)
+
+
+def _trial_options(finding: Finding, report: Report) -> list[str]:
     changed = {setting.partition("=")[0] for setting in finding.settings}
     kept = [setting for setting in report.overrides if setting.partition("=")[0] not in changed]
-    options = [word for setting in (*kept, *finding.settings) for word in ("--set", setting)]
-    return shlex.join(["unstall", "run", *options, *as_typed(report.command)])
+    return [word for setting in (*kept, *finding.settings) for word in ("--set", setting)]
 
 
 def _finding(finding: Finding, report: Report, in_full: bool) -> Iterator[RenderableType]:
@@ -80,3 +96,5 @@ def _finding(finding: Finding, report: Report, in_full: bool) -> Iterator[Render
         yield indented(f"Mind: {' '.join(finding.side_effects)}", 3, "dim")
     if command := trial_command(finding, report):
         yield unbroken(f"   Try it with no edit: {command}")
+    elif hint := trial_hint(finding, report):
+        yield indented(hint, 3)

@@ -13,7 +13,7 @@ from unstall.render.compare import comparison_text
 from unstall.render.console import plain
 from unstall.render.cost import Cost
 from unstall.render.details import details
-from unstall.render.findings import listed_hazards, loss_of, nothing_found, trial_command
+from unstall.render.findings import listed_hazards, loss_of, nothing_found, trial_command, trial_hint
 from unstall.render.hang import hang_text
 from unstall.render.lines import code_of, place_of
 from unstall.render.shares import shares_of, throughput
@@ -82,6 +82,8 @@ def _finding(finding: Finding, report: Report) -> Iterator[str]:
         yield f"**Mind:** {escaped(' '.join(finding.side_effects))}"
     if command := trial_command(finding, report):
         yield from ("Try it with no edit:", _fenced(command, "sh"))
+    elif hint := trial_hint(finding, report):
+        yield escaped(hint)
 
 
 def _block(block: Block, level: str = "####") -> str:

@@ -12,6 +12,7 @@ from unstall.capture import identity
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.session import Session
+from unstall.capture.trace_file import export_masked
 from unstall.capture.track import Track
 from unstall.store import notes
 from unstall.store.folders import TRACES
@@ -153,7 +154,7 @@ class _Tracer:
             name += f"-{os.getpid()}"
         path = os.path.join(folder, f"{name}.json.gz")
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        profile.export_chrome_trace(path)
+        export_masked(profile, path)
         writer.note(notes.Trace(f"{name}.json.gz", self._cycle, self._recorded))
         for operator in _top_operators(profile.key_averages(), self._torch.autograd.DeviceType.CPU):
             writer.note(operator)

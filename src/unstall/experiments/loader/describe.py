@@ -11,6 +11,7 @@ from unstall.errors import UnstallError
 from unstall.experiments.loader.prepare import manual
 from unstall.experiments.loader.request import Pulled
 from unstall.experiments.loader.tokens import sequences_in
+from unstall.masking import mask_message
 
 _COUNTS = {"samples": "samples", "bytes": "nbytes", "tokens": "tokens", "padding": "padding"}
 _KEYS = (*_COUNTS, "lengths", "tags")
@@ -37,7 +38,8 @@ def _ask(function: Callable[[Any], Any], batch: object) -> dict[str, Any]:
     try:
         told = function(batch)
     except Exception as error:
-        raise UnstallError(f"The --describe function failed on a batch: {type(error).__name__}: {error}") from error
+        cause = f"{type(error).__name__}: {mask_message(str(error))}"
+        raise UnstallError(f"The --describe function failed on a batch: {cause}") from error
     if told is not None and not (isinstance(told, Mapping) and set(told) <= set(_KEYS)):
         found = f"has {min(map(repr, set(told) - set(_KEYS)))}" if isinstance(told, Mapping) else "is not a dict"
         raise UnstallError(f"What the --describe function returned {found}: its keys may be {', '.join(_KEYS)}.")
@@ -51,7 +53,8 @@ def _explaining(key: str, value: object) -> Iterator[None]:
     except (TypeError, ValueError, RuntimeError):
         kinds = {"tags": "a list of names or a dict of counts", "lengths": "a list of whole numbers"}
         wanted = kinds.get(key, "a whole number from 0 up")
-        raise UnstallError(f"The --describe function gave {value!r:.60} as {key}, which must be {wanted}.") from None
+        given = mask_message(repr(value))[:60]
+        raise UnstallError(f"The --describe function gave {given} as {key}, which must be {wanted}.") from None
 
 
 def _count(value: Any) -> int:

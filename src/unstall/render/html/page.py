@@ -17,7 +17,7 @@ from unstall import wording
 from unstall.errors import UnstallError
 from unstall.render.blocks import Block
 from unstall.render.console import plain
-from unstall.render.findings import listed_hazards, loss_of, nothing_found, trial_command
+from unstall.render.findings import listed_hazards, loss_of, nothing_found, trial_command, trial_hint
 from unstall.render.html.figures import Section, colour_name
 from unstall.render.lines import code_of, place_of
 
@@ -63,7 +63,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (code_of, colour_name, listed_hazards, loss_of, nothing_found, place_of, trial_command)
+    helpers = (code_of, colour_name, listed_hazards, loss_of, nothing_found, place_of, trial_command, trial_hint)
     environment.globals.update({helper.__name__: helper for helper in helpers}, say=wording)
     return environment
 
