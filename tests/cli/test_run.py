@@ -134,6 +134,19 @@ def test_a_run_can_be_read_while_it_runs_and_after_a_kill(tmp_path):
     assert killed["steps"] >= running["steps"] > 0
 
 
+def test_a_kill_of_the_launcher_kills_the_job(tmp_path):
+    process = started(tmp_path, COUNTS_SIGNALS)
+    process.kill()
+    assert process.communicate(timeout=TIMEOUT_S)[0] == ""  # the job holds the pipe for as long as it lives
+
+
+def test_a_job_runs_although_its_folder_cannot_be_written(tmp_path):
+    (tmp_path / ".unstall").touch()
+    done = unstall("run", "--", "sh", "-c", "echo ran; exit 7", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (7, "ran\n")
+    assert "nothing is recorded" in done.stderr
+
+
 def test_steps_ends_the_job_and_the_shell_around_it(tmp_path):
     write_script(tmp_path, ENDLESS)
     write_script(tmp_path, f"{sys.executable} -c pass\n{sys.executable} -m train\necho uploaded", "job.sh")
@@ -192,7 +205,6 @@ def test_no_run_is_overwritten(tmp_path):
         (["run", "absent.py"], ["absent.py", "does not exist"]),
         (["run", "--", "absent-program"], ["absent-program", "not found"]),
         (["run", "bash", "job.sh"], ["after `--`"]),
-        (["run", "--out", "/proc/run", "train.py"], ["/proc/run", "writable"]),
         (["run", "--out", "train.py", "train.py"], ["it is a file"]),
         (["run", "--for", "soon", "train.py"], ["--for", "30s"]),
         (["run", "--max-disk", "1", "train.py"], ["--max-disk", "10 MB"]),

@@ -29,7 +29,7 @@ def steps_on_disk(folder):
     return sum(len(log.rows(tables.STEPS)) for log in read_run(folder).logs)
 
 
-def with_disk_fault(folder, cause, is_noticed=lambda recorder: not recorder.probe("disk").on):
+def with_disk_fault(folder, cause, mend=None):
     """The fault comes once five steps are on disk, and training goes on when the writer has met it."""
 
     def job(recorder):
@@ -37,25 +37,39 @@ def with_disk_fault(folder, cause, is_noticed=lambda recorder: not recorder.prob
             if step == 4:
                 wait_until(lambda: steps_on_disk(folder) == 5)
                 cause(Path(recorder.session.writer.path))
-                wait_until(lambda: is_noticed(recorder))
+                wait_until(lambda: recorder.session.writer._unwritten)
+                time.sleep(upkeep.FLUSH_INTERVAL_S)
+            if step == 8 and mend:
+                mend()
 
         return train(each_step, workers=0)
 
     return Forked(folder, job).finish()
 
 
-def test_a_full_disk(tmp_path):
-    def fill(path):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 20,) * 2)  # in the middle of a block
+def fill(path):
+    size = path.stat().st_size + 20  # in the middle of a block
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
+
+def test_a_full_disk(tmp_path):
     assert with_disk_fault(tmp_path, fill) == (0, expected(workers=0))
     report = unstall.load(tmp_path).report()
     assert (report.steps, report.complete) == (5, False)
 
 
+def test_a_disk_that_has_room_again_gets_every_step(tmp_path):
+    def free():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+
+    assert with_disk_fault(tmp_path, fill, free) == (0, expected(workers=0))
+    report = unstall.load(tmp_path).report()
+    assert (report.steps, report.complete, read_run(tmp_path).damage) == (STEPS, True, [])
+
+
 def test_a_deleted_folder(tmp_path, capfd):
     assert with_disk_fault(tmp_path / "run", lambda path: shutil.rmtree(path.parent)) == (0, expected(workers=0))
-    assert capfd.readouterr().err.count("the disk probe failed") == 1
+    assert capfd.readouterr().err.count("will be tried again") == 1
 
 
 def test_a_read_only_folder(tmp_path, capfd):
@@ -70,15 +84,34 @@ def test_a_read_only_folder(tmp_path, capfd):
     assert unstall.load(tmp_path).report().steps == 5
 
 
+def test_a_folder_that_cannot_be_made_leaves_the_block_unrecorded(tmp_path, capfd):
+    (tmp_path / "file").touch()
+    with unstall.record(tmp_path / "file" / "run") as run:
+        assert train(workers=0) == expected(workers=0)
+    assert "nothing is recorded" in capfd.readouterr().err
+    with pytest.raises(unstall.UnstallError, match="does not exist"):
+        run.report()
+
+
+def test_writing_goes_on_after_a_fork_with_no_further_step(tmp_path):
+    def job(_):
+        torch.nn.Linear(1, 1)(torch.ones(1)).backward()
+        if not (child := os.fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
+        wait_until(lambda: steps_on_disk(tmp_path) == 1)
+
+    assert Forked(tmp_path, job).finish() == (0, None)
+
+
 def test_writes_that_hang(tmp_path, monkeypatch):
     def hang(path):
         os.mkfifo(tmp_path / "pipe")  # opening it blocks in the kernel, as on a stuck mount
         os.link(path, tmp_path / "kept")
         os.replace(tmp_path / "pipe", path)
-        time.sleep(2 * upkeep.FLUSH_INTERVAL_S)
 
     monkeypatch.setattr(session, "TRAINER_CLOSE_S", 0.2)
-    assert with_disk_fault(tmp_path, hang, is_noticed=bool) == (0, expected(workers=0))
+    assert with_disk_fault(tmp_path, hang) == (0, expected(workers=0))
     os.replace(tmp_path / "kept", next(tmp_path.glob("*.rec")))
     assert unstall.load(tmp_path).report().steps == 5
 

@@ -15,7 +15,6 @@ from unstall.capture.guard import say
 from unstall.capture.install import install, install_from_environment, recording
 from unstall.capture.options import RUN_VARIABLE, Options
 from unstall.capture.probes.monitor import monitoring
-from unstall.errors import UnstallError
 from unstall.store import folders
 from unstall.store.format import SUFFIX
 
@@ -39,8 +38,8 @@ def start_from_environment() -> None:
     elif is_set(SWITCH) and not _is_our_own_program():
         try:
             _record_until_exit()
-        except UnstallError as error:
-            say(f"{SWITCH} is set, but nothing is recorded. {str(error).partition(':')[0]}.")
+        except folders.Unwritable as error:
+            say(f"{SWITCH} is set, but nothing is recorded. {error.cause}.")
 
 
 def _record_until_exit() -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set, monitored_recording
 from unstall.api.runs import Run
+from unstall.capture.guard import say
 from unstall.capture.options import RUN_VARIABLE, Options
 from unstall.capture.probes.monitor import MONITOR_VARIABLE
 from unstall.errors import UnstallError
@@ -47,8 +48,14 @@ def record(
         probes=dict(probes or {}),
         max_disk=_in_bytes(max_disk),
     )
-    folder = folders.claim(None if out is None else Path(out)).absolute()
-    with monitored_recording(dataclasses.replace(options, folder=str(folder))):
+    recorded: contextlib.AbstractContextManager[None]
+    try:
+        folder = folders.claim(None if out is None else Path(out)).absolute()
+        recorded = monitored_recording(dataclasses.replace(options, folder=str(folder)))
+    except folders.Unwritable as error:
+        say(f"{error.cause}, so nothing is recorded. Training goes on.")
+        folder, recorded = Path(out or folders.HOME / "unrecorded").absolute(), contextlib.nullcontext()
+    with recorded:
         yield Run(folder)
 
 

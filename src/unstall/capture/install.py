@@ -56,7 +56,8 @@ def install(options: Options) -> Recorder:
     atexit.register(close)
     lifecycle.on_removal(lambda: atexit.unregister(close))
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_weakly(recorder.before_fork), after_in_child=_weakly(recorder.after_fork_in_child))
+        os.register_at_fork(after_in_child=_weakly(recorder.after_fork_in_child))
+    recorder.pause_around_forks(lifecycle)
     lifecycle.guarded(processes.sample_from_the_start)(recorder)
     lifecycle.replace(switch, "manual", Manual(recorder))
     recorder.when_imported("torch", lifecycle, functools.partial(_install_probes, recorder))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import itertools
+import os
 import sys
 import threading
 import time
@@ -127,9 +128,17 @@ class Recorder:
         for probe in reversed(self.probes.values()):
             probe.remove()
 
-    def before_fork(self) -> None:
-        if sys.version_info >= (3, 12) and self._session is not None and not self._session.is_closed:
-            self._session.pause()
+    def pause_around_forks(self, probe: Probe) -> None:
+        """Python counts threads after it has run the fork handlers, so ours can start again only once fork returns."""
+
+        def pause(*_: object) -> Session | None:
+            if (session := self._session) is not None and not session.is_closed:
+                session.pause()
+            return session
+
+        for name in ("fork", "forkpty"):
+            if sys.version_info >= (3, 12) and hasattr(os, name):
+                probe.hook(os, name, pause, lambda session, *_: session.resume())
 
     def after_fork_in_child(self) -> None:
         inherited, self._session = self._session, None

@@ -58,7 +58,6 @@ class Session:
         self.is_worker = False
         self.is_open = False  # until then nothing is written
         self.is_closed = False
-        self.is_paused = False
         self.limit = Limit(options) if options.is_limited else None
         self.sampler = Sampler(probe("stacks"), self.writer, self.stacks, self._live_tracks)
         self.rank: notes.Rank | None = None
@@ -98,8 +97,6 @@ class Session:
         if count >= self._rank_due:  # ever more rarely
             self._rank_due = 2 * count
             self.note_rank()
-        if self.is_paused:
-            self.resume()
         is_observed = len(track.observers) > (track.device is not None)  # a device's own needs only the marks
         is_followed = self.options.acts_on_each_step or is_observed or meter.is_on or not self._recorder.has_shortcuts
         is_quick = count >= FOLLOWED_STEPS and track is self.trainer
@@ -160,16 +157,14 @@ class Session:
 
     def pause(self) -> None:
         """From Python 3.12 on, forking beside other threads gives a warning."""
-        self.is_paused = True
-        self.end_shortcuts()  # so that the next step resumes
         for ticker in (self.sampler.ticker, self._flusher):
             ticker.stop(PAUSE_FOR_FORK_S)
             ticker.wait_until_gone(PAUSE_FOR_FORK_S)
 
     def resume(self) -> None:
-        self.is_paused = False
         if not self.is_closed:
-            self.sampler.ticker.start()
+            if self.tracks:
+                self.sampler.ticker.start()
             if self.is_open:
                 self._flusher.start()
 

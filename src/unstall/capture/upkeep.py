@@ -34,7 +34,7 @@ def until_next_flush() -> float:
 class Upkeep:
     def __init__(self, session: Session, probe: Callable[[str], Probe]) -> None:
         self.ticker = Ticker(until_next_flush, self._tick)
-        self.flush = probe("disk").guarded(self._flush_within_cap)
+        self.flush = probe("disk").guarded(self._try_to_flush)
         self.note_usage = probe("usage").guarded(self._add_usage)
         self._session, self._options, self._writer = session, session.options, session.writer
         self._note_tallies = probe("tallies").guarded(session.tallies.write)
@@ -44,7 +44,7 @@ class Upkeep:
         self._note_reads = probe("storage").guarded(reading.write_totals)
         self._standstill = Standstill(session.stacks, session.options.hang_after)
         self._note_standstill = probe("hangs").guarded(self._check_standstill)
-        self._has_stalled = False
+        self._has_stalled = self._has_failed_to_write = False
         self._affinity: list[int] | None = None
 
     def finish(self) -> None:
@@ -63,7 +63,16 @@ class Upkeep:
         self._note_standstill()
         self.flush()
 
-    def _flush_within_cap(self, *, last: bool = False) -> None:
+    def _try_to_flush(self, *, last: bool = False) -> None:
+        try:
+            self._flush_within_cap(last=last)
+        except OSError as error:
+            if not self._session.is_worker and (last or not self._has_failed_to_write):
+                outcome = "its end is lost" if last else "training goes on, and the write will be tried again"
+                say(f"cannot write the recording to {self._options.folder} ({error.strerror}); {outcome}")
+            self._has_failed_to_write = True
+
+    def _flush_within_cap(self, *, last: bool) -> None:
         """The monitor counts all of this host's files. Without one, each process still counts its own."""
         writer, folder, cap = self._writer, self._options.folder, self._options.max_disk
         if not writer.is_thinning and (self._session.is_worker or writer.size >= LATECOMERS_SHARE * cap):

@@ -73,7 +73,7 @@ def run(
     from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set
     from unstall.capture.options import Options
     from unstall.experiments.command import check_command, script_command
-    from unstall.experiments.launch import launch
+    from unstall.experiments.launch import launch, launch_unrecorded
     from unstall.experiments.signals import exit_like
     from unstall.render.console import tell
     from unstall.render.files import check_writable
@@ -104,7 +104,11 @@ def run(
         raise UnstallError("--html and --no-html contradict each other: keep one.")
     if html and html.parent != out:  # the run's own folder is still to be made
         check_writable(html)
-    folder = folders.claim(out)
+    try:
+        folder = folders.claim(out)
+    except folders.Unwritable as error:
+        tell(f"{error.cause}, so nothing is recorded. The job runs all the same.")
+        exit_like(launch_unrecorded(command, options))
     tell(f"recording to {folder}")
     if not is_command and command[0] != sys.executable:
         tell(f"running the script under {command[0]}, the python on PATH")

@@ -7,9 +7,10 @@ import dataclasses
 import os
 import platform
 import subprocess
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -37,10 +38,7 @@ def launch(command: Sequence[str], options: Options, on_stall: Callable[[], obje
     monitor.writer.note(notes.Launch(list(command), options.settings))
     environment = {**os.environ, **options.variables(os.environ)}
     with SignalRelay() as signals:
-        try:
-            job = subprocess.Popen(command, env=environment, close_fds=False)
-        except OSError as error:
-            raise UnstallError(f"The command {command[0]} could not be started ({error.strerror}).") from None
+        job = _start(command, environment, signals)
         monitor.start(job.pid)
         threading.Thread(target=_watch_for_stall, args=(options.folder, job, on_stall), daemon=True).start()
         stop = Path(options.folder, folders.STOP)
@@ -53,6 +51,31 @@ def launch(command: Sequence[str], options: Options, on_stall: Callable[[], obje
     monitor.writer.note(notes.Exit(code, time.monotonic_ns()))
     monitor.stop()
     return code
+
+
+def launch_unrecorded(command: Sequence[str], options: Options) -> int:
+    """For a job whose run folder cannot be written. Limits and settings still hold, and they need a folder."""
+    if options.is_limited or options.settings:
+        try:
+            scratch = tempfile.TemporaryDirectory(prefix="unstall-", ignore_cleanup_errors=True)
+        except OSError:
+            raise UnstallError("--steps, --for and --set need a writable folder: name one with --out.") from None
+        with scratch as folder:
+            return launch(command, dataclasses.replace(options, folder=folder))
+    with SignalRelay() as signals:
+        job = _start(command, os.environ, signals)
+        while _is_running(job):
+            signals.relay(job.send_signal)
+    return job.returncode
+
+
+def _start(command: Sequence[str], environment: Mapping[str, str], signals: SignalRelay) -> subprocess.Popen[bytes]:
+    try:
+        job = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        raise UnstallError(f"The command {command[0]} could not be started ({error.strerror}).") from None
+    signals.tie(job.pid)
+    return job
 
 
 def _watch_for_stall(folder: str, job: subprocess.Popen[bytes], on_stall: Callable[[], object]) -> None:

@@ -11,18 +11,19 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _WITNESS_ANSWERS_IN_S = 0.15
-# It prints the number of each signal that it gets, and ends with its standard input.
+# It prints the number of each signal that it gets. Its standard input holds the job's pid, and ends only if we die.
 _WITNESS = """
 import os, signal, sys
 numbers = [int(number) for number in sys.argv[1:]]
 for number in numbers:
     signal.signal(number, lambda number, frame: os.write(1, bytes([number])))
 signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
-os.read(0, 1)
+if job := sys.stdin.read():
+    os.kill(int(job), signal.SIGKILL)
 """
 
 
@@ -30,6 +31,7 @@ class SignalRelay:
     """A terminal or a scheduler signals the whole process group, job included; `kill PID` signals only us.
 
     Nothing in the signal says which it was, so a witness process sits in the group. What it did not get, we pass on.
+    SIGKILL leaves us no time for that, so the witness passes it on.
     """
 
     def __init__(self) -> None:
@@ -61,6 +63,12 @@ class SignalRelay:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
+    def tie(self, pid: int) -> None:
+        """If this process is killed, so is that one."""
+        if self._witness is not None and self._witness.stdin is not None:
+            with contextlib.suppress(OSError):
+                self._witness.stdin.write(str(pid).encode())
+
     def relay(self, send: Callable[[int], object]) -> None:
         if not self._received:
             return
@@ -81,7 +89,7 @@ class SignalRelay:
         return seen
 
 
-def exit_like(code: int) -> None:
+def exit_like(code: int) -> NoReturn:
     """End this process as the job ended. A shell treats death by a signal differently from any exit code."""
     if code < 0:
         sys.stdout.flush()

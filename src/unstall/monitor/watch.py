@@ -34,7 +34,6 @@ class Monitor:
         self._disk = DiskUse(self.writer, max_disk)
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
-        self._can_write = True
 
     def start(self, root: int) -> None:
         self._thread = threading.Thread(target=self._run, args=(root,), daemon=True)
@@ -72,11 +71,5 @@ class Monitor:
             self._stopping.wait(max(SHORTEST_INTERVAL_S, by_age, by_cost))
 
     def _flush(self, *, last: bool = False) -> None:
-        """After a failed write the file may end in half a block, and nothing can follow that."""
-        could_write, self._can_write = self._can_write, False
-        with contextlib.suppress(OSError):
-            if could_write:
-                self.writer.flush(last=last)
-                self._can_write = True
-            else:
-                self.writer.drain()
+        with contextlib.suppress(OSError):  # the next flush tries again
+            self.writer.flush(last=last)

@@ -26,13 +26,21 @@ TRACES = "traces"
 _TRIES_TO_READ_A_CLAIM = 10
 
 
+class Unwritable(UnstallError):
+    """A job can train all the same. `cause` is the message without its advice."""
+
+    def __init__(self, folder: Path, error: OSError) -> None:
+        self.cause = f"Cannot write a run to {folder} ({error.strerror})"
+        super().__init__(f"{self.cause}: choose a writable folder with --out.")
+
+
 def claim(out: Path | None) -> Path:
     """A folder for a new run. Only the launchers of one scheduler's job ever share one."""
     task = task_in(os.environ)
     try:
         return _claim_default(task) if out is None else _claim_named(out, task)
     except OSError as error:
-        raise _unwritable(out or HOME, error) from None
+        raise Unwritable(out or HOME, error) from None
 
 
 def join(job: str) -> Path:
@@ -41,12 +49,8 @@ def join(job: str) -> Path:
         _make_home()
         _try_claim(HOME / job, None)
     except OSError as error:
-        raise _unwritable(HOME, error) from None
+        raise Unwritable(HOME, error) from None
     return HOME / job
-
-
-def _unwritable(folder: Path, error: OSError) -> UnstallError:
-    return UnstallError(f"Cannot write a run to {folder} ({error.strerror}): choose a writable folder with --out.")
 
 
 def is_thinned(folder: str) -> bool:
@@ -77,6 +81,8 @@ def check_is_run(folder: Path) -> None:
 
 
 def _claim_named(folder: Path, task: Task | None) -> Path:
+    if folder.is_file():
+        raise UnstallError(f"Cannot write a run to {folder} (it is a file): name a folder with --out.")
     if not _try_claim(folder, task):
         raise UnstallError(f"{folder} already holds another job's run: choose a new folder with --out.")
     return folder

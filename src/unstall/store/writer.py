@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import time
 from array import array
@@ -82,7 +83,9 @@ class Writer:
         self._streams: dict[int, Stream] = {}
         self._streams_made = 0
         self._notes: deque[notes.Note | Callable[[], notes.Note]] = deque([process])
-        self._started = False
+        self._is_created = False
+        self._written = 0  # bytes that are known to be in the file
+        self._unwritten = b""
         self._drained_at = origin
         self.size = 0  # of all that has been drained
         self._last_marks: dict[int, int] = {}
@@ -120,19 +123,30 @@ class Writer:
             self.stream(0).dropped += 1
 
     def flush(self, *, last: bool = False) -> None:
-        data = self.drain(last=last)
-        if not data:
+        """After an OSError it may be called again: it goes on from the byte at which the write failed."""
+        self._append()
+        if data := self.drain(last=last):
+            self._unwritten = data if self._written else fmt.file_header(self.origin) + data
+            self._append()
+
+    def _append(self) -> None:
+        if not self._unwritten:
             return
         # Opened each time: a kept descriptor could be closed or reused by the job, and bucket mounts publish on close.
-        creating = 0 if self._started else os.O_CREAT | os.O_EXCL
+        creating = 0 if self._is_created else os.O_CREAT | os.O_EXCL
         descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | creating | getattr(os, "O_BINARY", 0), 0o666)
+        self._is_created = True
         try:
-            pending = memoryview(data if self._started else fmt.file_header(self.origin) + data)
-            self._started = True
+            # A network file system may report a failure only on closing, so the file says how much of it arrived.
+            arrived = os.fstat(descriptor).st_size - self._written
+            if arrived < 0:
+                raise OSError(errno.EIO, "the file was cut short")
+            pending = memoryview(self._unwritten)[arrived:]
             while pending:
                 pending = pending[os.write(descriptor, pending) :]
         finally:
             os.close(descriptor)
+        self._written, self._unwritten = self._written + len(self._unwritten), b""
 
     def drain(self, *, last: bool = False) -> bytes:
         """Everything recorded since the last call, as blocks."""

@@ -47,9 +47,6 @@ class _Hooks:
         return LoaderCall(self._recorder.track(), Activity.ITER, args[0], Epoch(self._recorder))
 
     def after_iter(self, call: LoaderCall, iterator: Any, error: BaseException | None) -> None:
-        session = self._recorder.session
-        if session.is_paused:
-            session.resume()
         try:
             if error is None:
                 number = self.registry.number(call.subject)
