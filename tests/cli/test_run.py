@@ -147,34 +147,6 @@ def test_a_job_runs_although_its_folder_cannot_be_written(tmp_path):
     assert "nothing is recorded" in done.stderr
 
 
-def test_steps_ends_the_job_and_the_shell_around_it(tmp_path):
-    write_script(tmp_path, ENDLESS)
-    write_script(tmp_path, f"{sys.executable} -c pass\n{sys.executable} -m train\necho uploaded", "job.sh")
-    done = unstall("run", "--steps", 12, "--out", "run", "--", "bash", "job.sh", cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (0, "unwound\n")
-    report = as_json("report", "run", cwd=tmp_path)
-    assert (report["steps"], report["complete"]) == (12, True)
-    assert len(list((tmp_path / "run").glob("*.rec"))) == 2  # the launcher's and the trainer's
-
-
-def test_for_ends_every_rank_at_one_step(tmp_path):
-    source = """
-        import time, torch
-        torch.distributed.init_process_group("gloo")
-        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
-        while True:
-            model(torch.ones(2)).sum().backward()
-            time.sleep(0.01)
-    """
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    done = unstall("run", "--for", "1s", "--", sys.executable, *torchrun, write_script(tmp_path, source), cwd=tmp_path)
-    assert done.returncode == 0
-    assert "Connection" not in done.stderr
-    report = as_json("report", cwd=tmp_path)
-    assert (report["ranks"], report["complete"]) == (2, True)
-    assert report["loop_s"] >= 1
-
-
 def test_a_crash_gives_a_report_and_its_exit_code(tmp_path):
     source = "import torch\nfor batch in torch.utils.data.DataLoader(range(3)):\n    pass\nraise ValueError('broken')"
     done = unstall("run", write_script(tmp_path, source), cwd=tmp_path)

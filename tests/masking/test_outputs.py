@@ -46,7 +46,9 @@ for step, x in enumerate(torch.utils.data.DataLoader(Data())):
 
 def contents(folder):
     files = [path for path in folder.rglob("*") if path.is_file()]
-    return {path.name: gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in files}
+    return {
+        path.name: gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in files
+    }
 
 
 def test_nothing_secret_is_in_a_run_or_in_what_is_made_from_it(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -14,6 +15,9 @@ from unstall.store.thinning import DEFAULT_CAP, MB, SMALLEST_CAP
 NAMED_PROBES = ("embedding", "blocks", "head")
 RUN_VARIABLE = "UNSTALL_RUN"
 OPTIONS_VARIABLE = "UNSTALL_OPTIONS"
+STOP_VARIABLE = "UNSTALL_STOP_SIGNAL"
+# Under a limit, it tells a Python around the trainers to flush its files and exit. Programs rarely use this one.
+STOP_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else None
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 
@@ -25,7 +29,7 @@ class Options:
     settings: list[str] = field(default_factory=list)
     force: bool = False
     hang_after: float | None = None  # seconds
-    is_launched: bool = False  # by `unstall run`, which watches for hangs
+    launcher: str | None = None  # HOST:PID of `unstall run`, which watches for hangs and ends the job
     no_model: bool = False  # each pull is a step, even if the script has made an optimizer
     memory: bool = False  # at every step
     trace: bool = False
@@ -80,6 +84,7 @@ class Options:
         inherited = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry != BOOT_FOLDER]
         return {
             RUN_VARIABLE: self.folder,
+            **({STOP_VARIABLE: str(STOP_SIGNAL)} if self.is_limited and STOP_SIGNAL else {}),
             OPTIONS_VARIABLE: json.dumps({name: value for name, value in vars(self).items() if name != "folder"}),
             "PYTHONPATH": os.pathsep.join([BOOT_FOLDER, *inherited] if inherited != [""] else [BOOT_FOLDER]),
         }

@@ -10,13 +10,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from unstall.capture.guard import Function, Probe, say
 from unstall.capture.imports import ImportWatcher
 from unstall.capture.meter import Meter
 from unstall.capture.options import Options
 from unstall.capture.session import Session, StepWatcher
+from unstall.capture.stopping.halt import halt_trainer
 from unstall.capture.track import PerThread, Track
 from unstall.capture.upkeep import until_next_flush
 from unstall.store import notes
@@ -44,6 +45,7 @@ class Recorder:
         self._problems: list[notes.Problem] = []
         self._session: Session | None = None
         self._making_session = threading.RLock()
+        self._stopping = threading.Lock()
         atexit.register(self._switch_off)  # after `close`, which is registered later
 
     @property
@@ -98,27 +100,29 @@ class Recorder:
         session = self.session
         if not self.options.no_model and (self.has_optimizer or session.trainer):
             return
-        if session.limit and session.limit.is_reached(track.steps.pulls):
-            self.end_job()
+        self.stop_if_due(track, "pulls")
         if self.options.trace:
             session.watch_step(track)
 
-    def end_job(self) -> NoReturn:
+    def stop_if_due(self, track: Track, counter: str) -> None:
+        """Called between steps. If `--steps` or `--for` is reached, it never returns."""
         session = self.session
-        if session.limit is not None and not session.is_closed:
-            session.writer.note(notes.Stopped(session.limit.reason))
-            self.close()
-            session.limit.announce(session.limit.last_step or 0)
-        raise SystemExit(0)
+        if (limit := session.limit) is None or (session.is_closed and not self._stopping.locked()):
+            return
+        if reason := limit.reason_to_stop(track.steps, counter, self.has_optimizer):
+            if not self._stopping.acquire(blocking=False):
+                threading.Event().wait()  # another thread is stopping the process
+            session.writer.note(notes.Stopped(reason))
+            halt_trainer(limit, lambda: self.close(wait_for_workers=False))
 
-    def close(self) -> None:
+    def close(self, wait_for_workers: bool = True) -> None:
         session = self._session
         if session is None or session.is_closed:
             return
         if self.local.track is not None:
             self.local.track.collect_device_events()
         session.close()
-        if session.is_open and self.has_live_workers():
+        if wait_for_workers and session.is_open and self.has_live_workers():
             time.sleep(until_next_flush() + _FLUSH_TAKES_S)  # they are about to be killed, or read while they live
 
     def remove(self) -> None:

@@ -8,10 +8,10 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING, Any, Protocol
 
 from unstall.capture import identity
-from unstall.capture.limits import Limit
 from unstall.capture.names import NameTable
 from unstall.capture.sampler import Sampler
 from unstall.capture.stacks import StackTable
+from unstall.capture.stopping.limit import Limit
 from unstall.capture.tallies import Tallies
 from unstall.capture.totals import Totals
 from unstall.capture.track import Track
@@ -88,8 +88,8 @@ class Session:
     def begin_step(self, track: Track, evaluating: bool, model: Any = None) -> None:
         count, meter = track.steps.count, self._recorder.meter
         self.trainer = self.trainer or track
-        if not track.steps.marked:
-            self._end_job_if_due(track, count - 1)
+        if self.limit is not None and track is self.trainer and not track.steps.marked:
+            self._recorder.stop_if_due(track, "finished")
         track.journal.steps += monotonic_ns(), evaluating
         self.watch_step(track, evaluating, model)
         if count >= meter.due and track is self.trainer:
@@ -134,13 +134,10 @@ class Session:
         self.trainer = self.trainer or track
         if track.steps.marked.bit_count() == 1:
             self.note_rank()
-        self._end_job_if_due(track, track.steps.marked)
+        if track is self.trainer:
+            self._recorder.stop_if_due(track, "marked")
         if not track.steps.count:
             self.watch_step(track)
-
-    def _end_job_if_due(self, track: Track, steps_done: int) -> None:
-        if self.limit is not None and track is self.trainer and self.limit.is_reached(steps_done):
-            self._recorder.end_job()
 
     def note_rank(self) -> None:
         if self.is_worker:

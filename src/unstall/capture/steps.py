@@ -28,12 +28,13 @@ class StepCounter:
     """
 
     __slots__ = (
-        *("count", "marked", "pulls", "closure_calls", "awaits_backward", "has_fresh_batch", "_source"),
+        *("count", "trained", "marked", "pulls", "closure_calls", "awaits_backward", "has_fresh_batch", "_source"),
         *("_opener_trains", "_opener", "_evaluating", "_sites", "_fed", "_trained", "_updates"),
     )
 
     def __init__(self) -> None:
         self.count = 0
+        self.trained = 0  # the steps before the open one that had a backward pass or an update
         self.marked = 0  # by `unstall.step()`
         self.pulls = 0
         self.closure_calls = 0
@@ -52,6 +53,10 @@ class StepCounter:
     @property
     def so_far(self) -> int:
         return self.marked or self.count or self.pulls
+
+    @property
+    def finished(self) -> int:
+        return max(0, self.count - 1)
 
     def pulled(self, source: Source) -> None:
         source.unused += 1
@@ -89,6 +94,7 @@ class StepCounter:
             self._opener_trains.clear()
         self._opener_trains[self._opener] = self._trained
         self.count += 1
+        self.trained += self._trained
         self._opener, self._evaluating, self._sites = site, evaluating, {site}
         self.awaits_backward = True
         self.has_fresh_batch = self._fed = self._trained = False

@@ -51,6 +51,8 @@ class Upkeep:
         self.note_usage()
         self._note_tallies()
         self.flush(last=True)
+        if self._session.limit is not None:
+            self._session.limit.close()
 
     def _tick(self, _late_ns: int) -> None:
         if self._session.is_worker and os.path.exists(os.path.join(self._options.folder, CLOSED)):
@@ -92,7 +94,7 @@ class Upkeep:
     def _check_limit(self) -> None:
         session = self._session
         if session.limit is not None and (track := session.main_track()) is not None and not session.is_worker:
-            session.limit.poll(track.steps.so_far, session.rank.world_size if session.rank else 1)
+            session.limit.poll(track)
 
     def _check_standstill(self) -> None:
         track, folder = self._session.main_track(), self._options.folder
@@ -101,7 +103,7 @@ class Upkeep:
         self._writer.note(standing)
         if standing.is_stalled and not self._has_stalled:
             self._has_stalled = True
-            if not self._options.is_launched:
+            if self._options.launcher is None:
                 say(f"no step has finished for much longer than usual; see: unstall report {folder}")
             with contextlib.suppress(OSError):
                 open(os.path.join(folder, STALLED + platform.node()), "w").close()

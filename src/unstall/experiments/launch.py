@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 import platform
@@ -11,22 +10,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
-import psutil
-
+from unstall.capture.guard import say
 from unstall.capture.options import Options
 from unstall.errors import UnstallError
 from unstall.experiments.signals import SignalRelay
+from unstall.experiments.stopping import Stopper
 from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
 
 POLL_S = 0.05
 STALL_POLL_S = 1.0
-# After the limit, a job has this long to unwind; then it is terminated, and later killed.
-UNWIND_S = 30.0
-TERMINATE_S = 10.0
-_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish"})
 
 
 def launch(command: Sequence[str], options: Options, on_stall: Callable[[], object] = bool) -> int:
@@ -34,21 +28,25 @@ def launch(command: Sequence[str], options: Options, on_stall: Callable[[], obje
 
     The job shares our streams, terminal and process group. `on_stall` is called once, if a trainer on this host stalls.
     """
-    options, monitor = dataclasses.replace(options, is_launched=True), Monitor(options.folder, options.max_disk)
+    options = dataclasses.replace(options, launcher=f"{platform.node()}:{os.getpid()}")
+    monitor = Monitor(options.folder, options.max_disk)
     monitor.writer.note(notes.Launch(list(command), options.settings))
     environment = {**os.environ, **options.variables(os.environ)}
     with SignalRelay() as signals:
         job = _start(command, environment, signals)
         monitor.start(job.pid)
         threading.Thread(target=_watch_for_stall, args=(options.folder, job, on_stall), daemon=True).start()
-        stop = Path(options.folder, folders.STOP)
-        while _is_running(job) and not (options.is_limited and stop.exists()):
+        stopper, is_due = Stopper(job, options), False
+        while _is_running(job) and not (is_due := options.is_limited and stopper.is_due()):
             signals.relay(job.send_signal)
-        stopped_early = options.is_limited and stop.exists()
-        if stopped_early:
-            _see_out(job, signals)
-    code = 0 if stopped_early else job.wait()
-    monitor.writer.note(notes.Exit(code, time.monotonic_ns()))
+        if is_due:
+            code = stopper.end_job(is_interrupted=lambda: signals.relay(job.send_signal))
+        else:
+            code = job.returncode
+            stopper.release()
+    if stopper.ended:
+        say(f"stopping the job also ended: {', '.join(stopper.ended)}")
+    monitor.writer.note(notes.Exit(code, time.monotonic_ns(), stopper.ended))
     monitor.stop()
     return code
 
@@ -90,31 +88,3 @@ def _watch_for_stall(folder: str, job: subprocess.Popen[bytes], on_stall: Callab
 def _is_running(job: subprocess.Popen[bytes]) -> bool:
     time.sleep(POLL_S)
     return job.poll() is None
-
-
-def _see_out(job: subprocess.Popen[bytes], signals: SignalRelay) -> None:
-    """The trainers are leaving by themselves. A shell around them must not go on to its next command."""
-    members: list[psutil.Process] = []
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(job.pid)
-        members = [root, *root.children(recursive=True)]
-    for process in members:
-        with contextlib.suppress(psutil.Error):
-            if os.path.basename(process.exe()) in _SHELLS:
-                process.kill()
-    for patience, last_word in ((UNWIND_S, psutil.Process.terminate), (TERMINATE_S, psutil.Process.kill)):
-        deadline = time.monotonic() + patience
-        while (members := list(filter(_is_alive, members))) and time.monotonic() < deadline:
-            _is_running(job)
-            signals.relay(job.send_signal)
-        for process in members:
-            with contextlib.suppress(psutil.Error):
-                last_word(process)
-    job.wait()
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -69,13 +69,15 @@ class SignalRelay:
             with contextlib.suppress(OSError):
                 self._witness.stdin.write(str(pid).encode())
 
-    def relay(self, send: Callable[[int], object]) -> None:
+    def relay(self, send: Callable[[int], object]) -> bool:
+        """Whether there was any signal."""
         if not self._received:
-            return
+            return False
         numbers = [self._received.popleft() for _ in range(len(self._received))]
         for number in set(numbers) - self._witnessed(set(numbers)):
             with contextlib.suppress(OSError, ValueError):
                 send(number)
+        return True
 
     def _witnessed(self, awaited: set[int]) -> set[int]:
         if self._witness is None or self._witness.stdout is None:

@@ -14,7 +14,7 @@ from unstall.store.scheduler import Task, task_in
 
 HOME = Path(".unstall")
 CLAIM = "run.json"
-# Written by the first rank to reach `--steps` or `--for`; it holds the step at which every rank stops.
+# Written by the first rank to reach `--steps` or `--for`. For `--for`, it holds the step at which every rank stops.
 STOP = "stop"
 # Written when an in-process recording ends, for the workers that outlive it.
 CLOSED = "closed"

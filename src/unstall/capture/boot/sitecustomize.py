@@ -30,6 +30,15 @@ def _load_package() -> None:
         spec.loader.exec_module(package)  # type: ignore[union-attr]
 
 
+def _halt(_number: int, _frame: object) -> None:
+    """`--steps` or `--for` has stopped the trainers, and this Python must not go on to what comes after them."""
+    try:
+        _load_package()
+        import_module("unstall.capture.stopping.halt").halt_driver()
+    finally:
+        os._exit(0)
+
+
 def _run_the_sitecustomize_that_this_one_hides() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
     spec = machinery.PathFinder.find_spec("sitecustomize", sys.path)
@@ -41,4 +50,6 @@ def _run_the_sitecustomize_that_this_one_hides() -> None:
 if __name__ == "sitecustomize":
     if sys.version_info >= (3, 10) and os.environ.get("UNSTALL_RUN"):
         sys.meta_path.insert(0, _TorchWatcher())
+        if os.environ.get("UNSTALL_STOP_SIGNAL", "").isdecimal():
+            import_module("signal").signal(int(os.environ["UNSTALL_STOP_SIGNAL"]), _halt)
     _run_the_sitecustomize_that_this_one_hides()
