@@ -34,12 +34,15 @@ def monitored_recording(options: Options) -> Iterator[None]:
 def start_from_environment() -> None:
     """Called by `import unstall`, which must not fail because of it."""
     if os.environ.get(RUN_VARIABLE):
-        install_from_environment()
+        with contextlib.suppress(Exception):  # the bootstrap tries too, as torch is imported, and says what failed
+            install_from_environment()
     elif is_set(SWITCH) and not _is_our_own_program():
         try:
             _record_until_exit()
         except folders.Unwritable as error:
             say(f"{SWITCH} is set, but nothing is recorded. {error.cause}.")
+        except Exception as error:  # noqa: BLE001
+            say(f"{SWITCH} is set, but nothing is recorded ({type(error).__name__}: {error})")
 
 
 def _record_until_exit() -> None:

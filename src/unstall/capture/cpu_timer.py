@@ -6,6 +6,7 @@ A thread that is asleep uses no CPU, so this timer never fires in one.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import signal
@@ -82,15 +83,19 @@ class CpuTimer:
             signal.signal(signal.SIGURG, signal.SIG_DFL)
 
     def _handle(self, _: int, frame: FrameType | None) -> None:
-        if _has_wakeup_fd():
-            self.stop()
-        elif self._timer is not None:
-            self._on_slice(frame)
+        try:
+            if _has_wakeup_fd():
+                self.stop()
+            elif self._timer is not None:
+                self._on_slice(frame)
+        except RecursionError:  # the job is close to the limit, and this runs on top of its stack
+            pass
 
 
 def _has_wakeup_fd() -> bool:
     """An event loop that listens for signals would have its pipe filled by ours."""
     descriptor = signal.set_wakeup_fd(-1)
     if descriptor != -1:
-        signal.set_wakeup_fd(descriptor)
+        with contextlib.suppress(OSError, ValueError):  # the job has closed it
+            signal.set_wakeup_fd(descriptor)
     return descriptor != -1

@@ -28,7 +28,7 @@ class ImportWatcher:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self._waiting:
+        if name not in self._waiting or self not in sys.meta_path:  # the job may have wrapped its finders
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -39,8 +39,9 @@ class ImportWatcher:
         return None
 
     def _notify(self, name: str) -> None:
-        for callback in self._waiting.pop(name, ()):
-            callback(sys.modules[name])
+        if name in sys.modules:  # if not, the job has run a private copy of it
+            for callback in self._waiting.pop(name, ()):
+                callback(sys.modules[name])
 
 
 class _NotifyingLoader:
@@ -50,7 +51,7 @@ class _NotifyingLoader:
         self._notify = notify
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
+        return getattr(vars(self).get("_loader"), name)  # a copy is asked before it has one
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
