@@ -264,3 +264,53 @@ def test_a_run_too_short_says_so(recorded):
 def test_bad_options_are_refused(tmp_path):
     with pytest.raises(unstall.UnstallError, match="--probe takes"), unstall.record(tmp_path, probes={"tail": "x"}):
         pass
+
+
+def scripted_part(model):
+    model[1] = torch.jit.script(model[1])
+    return model
+
+
+def traced_part(model):
+    model[1] = torch.jit.trace(model[1], X)
+    return model
+
+
+def frozen_part(model):
+    model[1] = torch.jit.freeze(torch.jit.script(model[1].eval()))
+    return model
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("convert", "leaves"),
+    [
+        (torch.jit.script, 1),
+        (lambda model: torch.jit.trace(model, X), 1),
+        (scripted_part, 3),
+        (traced_part, 3),
+        (frozen_part, 3),
+    ],
+)
+def test_a_scripted_or_traced_module_is_one_layer(recorded, convert, leaves):
+    model = convert(nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4), nn.ReLU()), nn.Linear(4, 4)))
+    with recorded(layers=True) as run:
+        for _ in range(6):
+            model(X).sum().backward()
+    assert len(run.summary.layers) == leaves
+    assert [layer.type for layer in run.summary.layers if layer.compiled] == ["Sequential"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
+def test_tracing_and_exporting_in_a_probed_step_give_the_same_graphs(recorded):
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+
+    def graphs():
+        exported = torch.export.export(model, (X,), dynamic_shapes=[{0: torch.export.Dim("rows")}], strict=False)
+        return exported.graph_module.code, [node.kind() for node in torch.jit.trace(model, X).inlined_graph.nodes()]
+
+    without = graphs()
+    with recorded(layers=True):
+        for _ in range(4):  # every second step is probed, and each of these has three
+            model(X).sum().backward()
+            assert graphs() == without

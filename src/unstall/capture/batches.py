@@ -1,13 +1,13 @@
-"""What a batch holds, found in bounded time and without touching a device."""
+"""What a batch holds, found in bounded time and without touching a device or changing the batch."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
+from unstall.capture.inspection import host_array, is_array, is_dense, members, without_tensor_overrides
 from unstall.store.tables import UNKNOWN
 
 MAX_DEPTH = 4
@@ -15,6 +15,7 @@ MAX_DEPTH = 4
 MAX_ITEMS = 16
 FINGERPRINT_VALUES = 256
 _MAX_COUNT = 2**31 - 1
+_TEXTS, _NUMBERS = (str, bytes, bytearray), (int, float)
 
 
 class Contents:
@@ -28,68 +29,49 @@ class Contents:
 def describe(batch: Any, tensor: type) -> Contents:
     contents = Contents()
     if batch is not None:
-        _add(contents, batch, tensor, 1.0, MAX_DEPTH)
+        with without_tensor_overrides():
+            _add(contents, batch, tensor, 1.0, MAX_DEPTH)
         contents.rows = contents.rows or (len(batch) if type(batch) is list else 1)
     return contents
 
 
-def _add(contents: Contents, value: Any, tensor: type, copies: float, depth: int) -> None:
-    if (is_tensor := isinstance(value, tensor)) or (type(value) is not list and _is_array(value)):
-        contents.tensors += round(copies) if is_tensor else 0
-        if _is_dense(value):
-            contents.nbytes += round(copies * value.nbytes)
-            contents.rows = contents.rows or (value.shape[0] if value.ndim else 0)
-    elif isinstance(value, str | bytes | bytearray):
-        contents.nbytes += round(copies * len(value))
-    elif isinstance(value, int | float):
+def _add(contents: Contents, value: Any, tensor: Any, copies: float, depth: int) -> None:
+    kind = type(value)
+    if issubclass(kind, tensor):
+        contents.tensors += round(copies)
+        if is_dense(value):
+            contents.nbytes += round(copies * tensor.numel(value) * tensor.element_size(value))
+            contents.rows = contents.rows or (tensor.size(value, 0) if tensor.dim(value) else 0)
+    elif kind is not list and is_array(value):
+        contents.nbytes += round(copies * value.nbytes)
+        contents.rows = contents.rows or (value.shape[0] if value.ndim else 0)
+    elif issubclass(kind, _TEXTS):
+        contents.nbytes += round(copies * _built_in(kind, _TEXTS).__len__(value))
+    elif issubclass(kind, _NUMBERS):
         contents.nbytes += round(copies * 8)
-    elif depth and (items := _items(value)):
-        if contents.tokens == UNKNOWN and isinstance(value, Mapping) and "input_ids" in value:
+    elif depth:
+        if contents.tokens == UNKNOWN and issubclass(kind, dict):
             contents.tokens, contents.positions = _count_tokens(value, tensor)
-        copies *= max(1, len(items) / MAX_ITEMS)
-        for item in itertools.islice(items, MAX_ITEMS):
-            _add(contents, item, tensor, copies, depth - 1 if len(items) < MAX_ITEMS else min(depth - 1, 1))
+        items, count = members(value, MAX_ITEMS)
+        copies *= max(1, count / MAX_ITEMS)
+        for item in items:
+            _add(contents, item, tensor, copies, depth - 1 if count < MAX_ITEMS else min(depth - 1, 1))
 
 
-def _items(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return value
-    if not isinstance(value, dict):
-        value = getattr(value, "__dict__", {})  # a dataclass, or a UserDict such as a tokenizer's output
-    return value.values()
+def _built_in(kind: type, choices: tuple[type, ...]) -> Any:
+    return kind if kind in choices else next(choice for choice in choices if issubclass(kind, choice))
 
 
-def _is_array(value: Any) -> bool:
-    return type(value).__module__ == "numpy" and hasattr(value, "shape")
-
-
-def _is_dense(value: Any) -> bool:
-    layout = getattr(value, "layout", None)
-    return layout is None or (_is_strided(layout) and not value.is_nested)
-
-
-@functools.cache
-def _is_strided(layout: object) -> bool:
-    return str(layout) == "torch.strided"
-
-
-def _host_array(value: Any, tensor: type) -> Any:
-    """A numpy view of a tensor or array, or None if getting one would copy, synchronise or fail."""
-    if type(value) is tensor:
-        try:
-            return value.detach().numpy() if value.is_cpu else None  # type: ignore[attr-defined]
-        except (TypeError, RuntimeError):
-            return None
-    return value if _is_array(value) and not value.dtype.hasobject else None
-
-
-def _count_tokens(batch: Mapping[str, Any], tensor: type) -> tuple[int, int]:
+def _count_tokens(batch: dict[str, Any], tensor: Any) -> tuple[int, int]:
     """Real tokens, and all positions. With no mask, every position is taken for a token."""
-    ids = batch["input_ids"]
-    if not (isinstance(ids, tensor) or _is_array(ids)) or not _is_dense(ids):
+    ids: Any = dict.get(batch, "input_ids")
+    if issubclass(type(ids), tensor) and is_dense(ids):
+        positions = min(tensor.numel(ids), _MAX_COUNT)
+    elif is_array(ids):
+        positions = min(ids.size, _MAX_COUNT)
+    else:
         return UNKNOWN, UNKNOWN
-    positions = min(ids.nbytes // ids.itemsize, _MAX_COUNT)
-    mask = _host_array(batch.get("attention_mask"), tensor)
+    mask = host_array(dict.get(batch, "attention_mask"), tensor)
     is_padded = mask is not None and mask.size == positions
     return int((mask != 0).sum()) if is_padded else positions, positions
 
@@ -97,18 +79,20 @@ def _count_tokens(batch: Mapping[str, Any], tensor: type) -> tuple[int, int]:
 def fingerprint(value: Any, tensor: type) -> int:
     """Equal for equal batches, in any process. Never 0, except where nothing in it can be read."""
     checksum = 0
-    for piece in itertools.islice(_pieces(value, tensor, MAX_DEPTH), MAX_ITEMS * MAX_DEPTH):
-        checksum = zlib.crc32(piece, checksum) or 1
+    with without_tensor_overrides():
+        for piece in itertools.islice(_pieces(value, tensor, MAX_DEPTH), MAX_ITEMS * MAX_DEPTH):
+            checksum = zlib.crc32(piece, checksum) or 1
     return checksum
 
 
 def _pieces(value: Any, tensor: type, depth: int) -> Iterator[bytes]:
-    if (array := _host_array(value, tensor)) is not None:
+    kind = type(value)
+    if (array := host_array(value, tensor)) is not None:
         yield array.flat[:: array.size // FINGERPRINT_VALUES | 1].tobytes()
-    elif isinstance(value, str | bytes):
-        yield repr(value[:FINGERPRINT_VALUES]).encode()
-    elif isinstance(value, int | float):
-        yield repr(value).encode()
-    elif depth and not isinstance(value, tensor):
-        for item in itertools.islice(_items(value), MAX_ITEMS):
+    elif issubclass(kind, _TEXTS):
+        yield repr(_built_in(kind, _TEXTS).__getitem__(value, slice(FINGERPRINT_VALUES))).encode()
+    elif issubclass(kind, _NUMBERS):
+        yield _built_in(kind, _NUMBERS).__repr__(value).encode()
+    elif depth and not issubclass(kind, tensor):
+        for item in members(value, MAX_ITEMS)[0]:
             yield from _pieces(item, tensor, depth - 1)

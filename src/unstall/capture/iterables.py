@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from time import monotonic_ns
@@ -35,6 +37,13 @@ class RecordedIterator:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("source"), name)
+
+    def __copy__(self) -> Any:
+        return copy.copy(self.source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy is that of the job's own iterator."""
+        return operator.getitem, ((self.source,), 0)
 
     def __del__(self) -> None:
         if self.epoch is not None:

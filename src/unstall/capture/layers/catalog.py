@@ -78,10 +78,11 @@ class Catalog:
         classes = frozenset(kind.__name__ for kind in type(module).__mro__)
         is_compiled = bool(classes & _COMPILED_CLASSES) or module._compiled_call_impl is not None
         inner = module._modules.get("_orig_mod") if "OptimizedModule" in classes else module
-        name = module.original_name if "RecursiveScriptModule" in classes else type(inner).__name__
+        is_scripted = not classes.isdisjoint({"RecursiveScriptModule", "TopLevelTracedModule"})
+        name = module.original_name if is_scripted else type(inner).__name__
         self.unmatched_leaves -= classes
         parameter_bytes = sum(map(size_of, module.parameters()))
         layer = Layer(len(self._layers), *key, name, classes, is_compiled, parameter_bytes)
-        layer.is_parametrized_leaf = list(module._modules) == ["parametrizations"]
-        layer.has_modules = bool(module._modules) and not layer.is_parametrized_leaf
+        layer.is_parametrized_leaf = list(module._modules.keys()) == ["parametrizations"]
+        layer.has_modules = len(module._modules) > 0 and not layer.is_parametrized_leaf
         return self._layers.setdefault(key, layer)

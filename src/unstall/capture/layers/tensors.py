@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from unstall.capture.inspection import members
 
 MAX_DEPTH = 4
 MAX_ITEMS = 1024
@@ -13,25 +13,21 @@ MAX_ITEMS = 1024
 
 def tensors_in(value: Any, tensor: type) -> list[Any]:
     """Each once, in order."""
-    if isinstance(value, tensor):
+    if issubclass(type(value), tensor):
         return [value]
     return list({id(each): each for each in _walk(value, tensor, MAX_DEPTH)}.values())
 
 
 def _walk(value: Any, tensor: type, depth: int) -> Iterator[Any]:
-    if isinstance(value, tensor):
+    if issubclass(type(value), tensor):
         yield value
-    elif depth:
-        for item in itertools.islice(_items(value), MAX_ITEMS):
+    elif depth and _is_container(type(value)):
+        for item in members(value, MAX_ITEMS)[0]:
             yield from _walk(item, tensor, depth - 1)
 
 
-def _items(value: Any) -> Iterable[Any]:
-    if isinstance(value, tuple | list):
-        return value
-    if isinstance(value, Mapping):
-        return value.values()
-    return getattr(value, "__dict__", {}).values() if dataclasses.is_dataclass(value) else ()
+def _is_container(kind: type) -> bool:
+    return issubclass(kind, tuple | list | Mapping) or hasattr(kind, "__dataclass_fields__")
 
 
 def size_of(tensor: Any) -> int:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
 from unstall.capture import quick_pulls
 from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.inspection import is_array
 from unstall.capture.making import Making
 from unstall.capture.pace import Pace
 from unstall.capture.recorder import Recorder
@@ -33,7 +35,7 @@ class _Fetch(Making):
     def sample_count(self, rows: int) -> int:
         if not self.fetcher.auto_collation:
             return rows
-        return len(self.stamps) - 1 or (len(self.indices) if hasattr(self.indices, "__len__") else rows)
+        return len(self.stamps) - 1 or (len(self.indices) if _is_plain_sequence(self.indices) else rows)
 
     def index_at(self, position: int) -> int:
         return _index_at(self.indices, position, self.fetcher.auto_collation) if self.by_index else position
@@ -133,11 +135,21 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     probe.hook(fetchers._IterableDatasetFetcher, "fetch", hooks.before_iterable, hooks.after_iterable)
 
 
+def _is_plain_sequence(indices: Any) -> bool:
+    """A batch sampler may yield anything, and its `__len__` or `__getitem__` may do anything."""
+    return type(indices) in (list, tuple, range) or (_is_on_host(indices) and indices.ndim > 0)
+
+
+def _is_on_host(value: Any) -> bool:
+    return is_array(value) or (type(value) is sys.modules["torch"].Tensor and value.is_cpu)
+
+
 def _index_at(indices: Any, position: int, is_batched: bool) -> int:
-    if is_batched and (position == UNKNOWN or not hasattr(indices, "__getitem__")):
+    if is_batched and (position == UNKNOWN or not _is_plain_sequence(indices)):
         return UNKNOWN
     try:
-        index = operator.index(indices[position] if is_batched else indices)
+        index = indices[position] if is_batched else indices
+        number = operator.index(index) if type(index) is int or _is_on_host(index) else UNKNOWN
     except (TypeError, LookupError):
         return UNKNOWN
-    return index if 0 <= index < _LARGEST_INDEX else UNKNOWN
+    return number if 0 <= number < _LARGEST_INDEX else UNKNOWN

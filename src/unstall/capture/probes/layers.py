@@ -6,6 +6,7 @@ import itertools
 from typing import Any
 
 from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.inspection import without_tensor_overrides
 from unstall.capture.layers.catalog import Catalog
 from unstall.capture.layers.dataflow import Dataflow
 from unstall.capture.layers.hooks import Finish, StepHooks
@@ -36,20 +37,29 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         watcher = watchers.get(recorder.open_session)
         return watcher.hooks if watcher else None
 
+    def is_being_captured() -> bool:
+        """Reading a size then would put it into the job's graph, or fix a dimension that is meant to vary."""
+        fake_mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+        return fake_mode is not None or torch._C._get_tracing_state() is not None
+
     def before_module(args: Arguments, kwargs: Keywords) -> Finish | None:
-        hooks = current()
-        return hooks.module_begins(args, kwargs, recorder.local.track is hooks.track) if hooks else None
+        if (hooks := current()) is None or is_being_captured():
+            return None
+        with without_tensor_overrides():
+            return hooks.module_begins(args, kwargs, recorder.local.track is hooks.track)
 
     def before_backward(args: Arguments, _: Keywords) -> Finish | None:
         hooks, is_reentrant = current(), torch._C._current_graph_task_id() != -1
         if hooks is None or hooks.track.activity in LOADING:
             return None
         is_ours = hooks.track.activity == Activity.BACKWARD if is_reentrant else recorder.local.track is hooks.track
-        return hooks.backward_begins(args[0], is_reentrant) if is_ours else None
+        with without_tensor_overrides():
+            return hooks.backward_begins(args[0], is_reentrant) if is_ours else None
 
     def after(finish: Finish, result: object, _error: object) -> None:
         if probe.on:
-            finish(result)
+            with without_tensor_overrides():
+                finish(result)
 
     recorder.watch_steps(probe, make)
     recorder.around_modules = lambda call: probe.around(call, before_module, after)
