@@ -1,5 +1,7 @@
 """The CUDA path, against the strict stand-in. Its fixture fails a test in which any rule was broken."""
 
+import gc
+import os
 import time
 
 import pytest
@@ -212,3 +214,16 @@ def test_the_clock_follows_drift_with_no_sync(drift):
         for queued, done in ((idle, idle + 5_000), (idle + 1_000_000, idle + 20_000_000)):
             errors.append(clock.place(done * (1 + drift) + 123e9, queued, idle + 50_000_000) - done)
     assert max(map(abs, errors)) < 20_000
+
+
+def test_a_forked_child_never_destroys_our_events(cuda, recorded):
+    """Destroying one there aborts the process."""
+    parent = os.getpid()
+    torch.cuda.Event.__del__ = lambda _: os.getpid() == parent or os._exit(134)
+    with recorded():
+        train(batches(3), OnGpu(cuda))
+        assert cuda.events
+        if (child := os.fork()) == 0:
+            gc.collect()
+            os._exit(0)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import signal
 import traceback
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any, ParamSpec, TypeVar
 
+from unstall.capture import patching
 from unstall.capture.meter import Meter
 from unstall.capture.track import PerThread, Track
 from unstall.store.format import BEGINS
@@ -28,8 +28,6 @@ Rewrite = Callable[[Arguments, Keywords], tuple[Arguments, Keywords]]
 # `begin` gets the thread's track, if it has one, and returns the call's activity, or None to leave no mark.
 Begin = Callable[[Track | None, Arguments, Keywords], int | None]
 End = Callable[[Track], None]
-
-_ABSENT = object()
 
 
 def say(message: str) -> None:
@@ -147,23 +145,12 @@ class Probe:
         self.wrap(owner, name, lambda original: self.marking(original, begin, end))
 
     def wrap(self, owner: Any, name: str, make: Callable[[Function], Function]) -> None:
-        original = getattr(owner, name)
-        hooked = functools.wraps(original)(make(original))
-        self.replace(owner, name, staticmethod(hooked) if isinstance(vars(owner).get(name), staticmethod) else hooked)
+        """The one way to hook a function. `make` takes the original, and returns what is called in its place."""
+        self.on_removal(patching.wrap(owner, name, make))
 
     def replace(self, owner: Any, name: str, replacement: object) -> None:
-        original = vars(owner).get(name, _ABSENT)
-        setattr(owner, name, replacement)
-
-        def restore() -> None:
-            if vars(owner).get(name) is not replacement:
-                return  # someone has wrapped ours, which stays in place and does nothing
-            if original is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
-
-        self.on_removal(restore)
+        """For an attribute that is no function."""
+        self.on_removal(patching.replace(owner, name, replacement))
 
     def on_removal(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
@@ -180,6 +167,6 @@ def _raised_by_signal_handler(error: Exception) -> bool:
     for number in signal.valid_signals():
         handler: Any = signal.getsignal(number)
         handler = getattr(handler, "func", handler)
-        if callable(handler) and not getattr(handler, "__module__", "").startswith("unstall."):
+        if callable(handler) and not str(getattr(handler, "__module__", "")).startswith("unstall."):
             codes.add(getattr(handler, "__code__", None) or getattr(handler.__call__, "__code__", None))
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -9,6 +9,7 @@ import os
 import sys
 from types import FrameType
 
+from unstall.capture.patching import REDIRECT_NAME
 from unstall.masking import mask_line
 from unstall.store import notes
 from unstall.store.writer import Writer
@@ -33,7 +34,7 @@ def lines_of(frame: FrameType | None) -> Lines:
         file = code.co_filename
         if code.co_name == "_bootstrap" and file.endswith(_PROCESS_START):
             break
-        if not file.startswith(_OURS):
+        if not file.startswith(_OURS) and code.co_name != REDIRECT_NAME:
             lines.append((file, frame.f_lineno or 0, code.co_name))
         frame = frame.f_back
     return tuple(lines)
@@ -68,7 +69,7 @@ class StackTable:
         while caller is not None:
             code = caller.f_code
             site += (code.co_filename, code.co_firstlineno, caller.f_lasti)
-            caller = None if is_users(code.co_filename) else caller.f_back
+            caller = None if is_users(code.co_filename) and code.co_name != REDIRECT_NAME else caller.f_back
         number = self._call_sites.get(key := tuple(site))
         if number is None:
             if len(self._call_sites) >= MAX_REMEMBERED:

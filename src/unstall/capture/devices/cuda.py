@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
 from typing import Any
@@ -14,6 +16,7 @@ from unstall.store.tables import UNKNOWN
 # More than the host's and the device's clocks drift apart.
 MAX_DRIFT = 2e-4
 _NS_IN_MS = 1e6
+_keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class HostClock:
@@ -35,11 +38,18 @@ class HostClock:
 
 
 class _Event:
-    __slots__ = ("handle", "not_before")
+    __slots__ = ("handle", "not_before", "pid")
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self.not_before = 0
+        self.pid = os.getpid()
+
+    # The defaults are still there when the interpreter, on its way out, has cleared this module.
+    def __del__(self, getpid: Callable[[], int] = os.getpid, keep: Callable[[Any], None] = _keep_for_ever) -> None:
+        """A forked child must not destroy its parent's event: that calls CUDA, which aborts the process."""
+        if getpid() != self.pid:
+            keep(self.handle)
 
 
 class CudaDevice:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 from unstall.capture.devices import traffic
-from unstall.capture.guard import Arguments, Before, Function, Keywords, Probe
+from unstall.capture.devices.tensor_methods import TensorMethod, hook_tensor_methods
+from unstall.capture.guard import Arguments, Before, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import site_of
 from unstall.capture.track import Track
@@ -16,21 +16,6 @@ from unstall.store.tables import Activity
 
 # On a CUDA tensor, each of these returns only when the device has caught up.
 READS = ("item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__repr__", "nonzero", "masked_select")
-
-
-class TensorMethod:
-    """Stands in for a method of Tensor, but only when it is looked up on a plain tensor.
-
-    `Tensor.to` stays torch's own object, which `__torch_function__` handlers and torch.compile know it by.
-    """
-
-    def __init__(self, original: Any, hooked: Function, plain: tuple[type, ...], only_on_cuda: bool) -> None:
-        self._original, self._hooked, self._plain, self._only_on_cuda = original, hooked, plain, only_on_cuda
-
-    def __get__(self, tensor: Any, owner: type | None = None) -> Any:
-        if type(tensor) in self._plain and (not self._only_on_cuda or tensor.is_cuda):
-            return MethodType(self._hooked, tensor)
-        return self._original if tensor is None else self._original.__get__(tensor, owner)
 
 
 class CudaHooks:
@@ -63,10 +48,12 @@ class CudaHooks:
         torch = self._torch
         befores: dict[str, Before] = dict.fromkeys(READS, self._before_sync)
         befores.update(cpu=self._before_sync, cuda=self._before_cuda, to=self._before_to, copy_=self._before_copy)
+        methods = {}
         for name, before in befores.items():
             original = getattr(torch.Tensor, name)
             hooked = probe.around(original, before, traffic.end)
-            probe.replace(torch.Tensor, name, TensorMethod(original, hooked, self._plain, before == self._before_sync))
+            methods[name] = TensorMethod(original, hooked, self._plain, only_on_cuda=before == self._before_sync)
+        hook_tensor_methods(self._recorder, probe, torch.Tensor, methods)
         for owner in (torch.cuda, torch.cuda.Stream, torch.cuda.Event):
             probe.hook(owner, "synchronize", self._before_sync, traffic.end)
         if hasattr(torch, "accelerator"):

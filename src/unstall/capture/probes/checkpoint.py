@@ -32,4 +32,3 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
 
     for module, names in SAVERS.items():
         recorder.when_imported(module, probe, functools.partial(hook_savers, names))
-    probe.replace(torch.serialization, "save", torch.save)  # pickle finds a function by its defining module

@@ -39,9 +39,9 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
 
     queues: Any = multiprocessing.queues
     pickler = queues._ForkingPickler
-
-    class TimedPickler(pickler):  # type: ignore[misc, valid-type]
-        dumps = staticmethod(probe.around(pickler.dumps, before_send, after_send))
-        loads = staticmethod(probe.around(pickler.loads, before_receive, after_receive))
-
-    probe.replace(queues, "_ForkingPickler", TimedPickler)
+    # A subclass, so that only queues are timed. It is named for where it is put, which is where pickle looks for it.
+    methods = {name: staticmethod(getattr(pickler, name)) for name in ("dumps", "loads")}
+    timed = type("_ForkingPickler", (pickler,), {"__module__": queues.__name__, **methods})
+    probe.replace(queues, "_ForkingPickler", timed)
+    probe.hook(timed, "dumps", before_send, after_send)
+    probe.hook(timed, "loads", before_receive, after_receive)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from sys import _getframe
 from time import monotonic_ns
 from typing import Any
@@ -86,7 +85,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             if len(models) + len(losses) >= _MAX_REMEMBERED:
                 models.clear()
                 losses.clear()
-            has_any = next(module.parameters(), None) is not None
+            has_any = next(torch.nn.Module.parameters(module), None) is not None
             (models if has_any else losses)[key] = kind
             (losses if has_any else models).pop(key, None)
         return key in models
@@ -107,7 +106,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             return None  # there is no batch and no step that the call could belong to
         caller = _getframe(3).f_back
         site = (id(module), id(caller.f_code), caller.f_lasti) if caller else None
-        evaluating = not (is_grad_enabled() and module.training)
+        evaluating = not (is_grad_enabled() and getattr(module, "training", False))  # a frozen module has none
         if steps.model_called(site, evaluating) if is_model else steps.loss_called(site, evaluating):
             session.begin_step(track, evaluating, module)
         if track is session.trainer:
@@ -121,4 +120,4 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     when_first_used(recorder, probe, expect_tracing)
     probe.on_removal(expect_tracing)
     full = probe.marking(recorder.around_modules(original), begin, end)
-    probe.replace(torch.nn.Module, "__call__", functools.wraps(original)(call_module))
+    probe.wrap(torch.nn.Module, "__call__", lambda _: call_module)

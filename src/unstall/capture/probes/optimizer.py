@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
 
 from unstall.capture.guard import Arguments, Function, Keywords, Probe
+from unstall.capture.patching import picklable_by_value, stand_in
 from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import with_shortcut
 from unstall.capture.steps import StepCounter
@@ -35,8 +37,6 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     ):
         for name in names:
             probe.wrap(owner, name, hooking)
-    for name in _CLIPPERS:  # one function under both names, or pickle would refuse it
-        probe.replace(torch.nn.utils, name, getattr(torch.nn.utils.clip_grad, name))
 
 
 def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:
@@ -66,23 +66,28 @@ def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:
         track.steps.closure_calls += 1
         return Activity.OTHER
 
+    def timed_closure(closure: Function) -> Function:
+        hooked = probe.marking(closure, begin_closure)
+        is_plain = type(closure) is FunctionType and not vars(closure)
+        return hooked if is_plain else stand_in(closure, hooked)  # the optimizer may read its attributes
+
     def time_closure(args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords]:
         if len(args) == 2 and callable(args[1]):
-            return (args[0], probe.marking(args[1], begin_closure)), kwargs
+            return (args[0], timed_closure(args[1])), kwargs
         if kwargs and callable(kwargs.get("closure")):
-            return args, {**kwargs, "closure": probe.marking(kwargs["closure"], begin_closure)}
+            return args, {**kwargs, "closure": timed_closure(kwargs["closure"])}
         return args, kwargs
 
-    def timed(step: Function) -> Function:
+    def timed(owner: type, step: Function) -> Function:
         full = probe.around(step, before, after, time_closure)
         hooked = with_shortcut(recorder, probe, step, full, Activity.UPDATE, has_no_closure, StepCounter.update_ended)
-        return functools.wraps(step)(hooked)
+        return hooked if owner.__module__.startswith("torch.") else picklable_by_value(step, hooked, probe.is_tracing)
 
     def hook_class(owner: type) -> None:
         step = vars(owner).get("step")
         if getattr(step, "hooked", False) and step not in ours:  # torch's mark on a class that it has instantiated
-            ours.add(replacement := timed(step))  # type: ignore[arg-type]
-            probe.replace(owner, "step", replacement)
+            probe.wrap(owner, "step", functools.partial(timed, owner))
+            ours.add(vars(owner)["step"])
             recorder.has_optimizer = True
 
     ours: set[Function] = set()

@@ -42,8 +42,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
 
     for name in ("execv", "execve"):  # the others call these
         probe.hook(os, name, before_exec)
-        if (original := getattr(os, name).__wrapped__) in os.supports_fd:
-            probe.replace(os, "supports_fd", os.supports_fd - {original} | {getattr(os, name)})
+        if getattr(os, name).__wrapped__ in os.supports_fd:
+            probe.replace(os, "supports_fd", os.supports_fd | {getattr(os, name)})
     process = multiprocessing.process.BaseProcess
     probe.hook(process, "_bootstrap", on_start, lambda *_: recorder.close())
     probe.hook(process, "run", lambda *_: True, on_loop_end)

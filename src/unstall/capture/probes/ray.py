@@ -41,7 +41,6 @@ def _hook_batches(recorder: Recorder, probe: Probe, module: Any) -> None:
 
     original = module._IterableFromIterator.__iter__
 
-    @functools.wraps(original)
     def iterate(iterable: Any) -> Any:
         asked, track = asked_for.get(iterable), recorder.local.track
         if asked is None or not probe.on or (track is not None and track.activity in LOADING):
@@ -49,7 +48,7 @@ def _hook_batches(recorder: Recorder, probe: Probe, module: Any) -> None:
         return iterables.iterate(original(iterable), "RayData", asked[0], started=True, **asked[1])
 
     probe.hook(module.DataIterator, "_iter_batches", before, after)
-    probe.replace(module._IterableFromIterator, "__iter__", iterate)
+    probe.wrap(module._IterableFromIterator, "__iter__", lambda _: iterate)
 
 
 def _count(value: object) -> int | None:

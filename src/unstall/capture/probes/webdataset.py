@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,11 +29,10 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     def hook(module: Any) -> None:
         original = module.WebLoader.__iter__
 
-        @functools.wraps(original)
         def iterate(loader: Any) -> Any:
             has_stages = len(getattr(loader, "pipeline", ())) > 1
             return noting_each(original(loader)) if has_stages and probe.on else original(loader)
 
-        probe.replace(module.WebLoader, "__iter__", iterate)
+        probe.wrap(module.WebLoader, "__iter__", lambda _: iterate)
 
     recorder.when_imported("webdataset.compat", probe, hook)
