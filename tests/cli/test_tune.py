@@ -24,24 +24,27 @@ SCRIPT = """
             time.sleep(float(sys.argv[1]))
             return torch.ones(1)
 
-    print("started", file=open("log", "a"))
+    print("started")
     model = torch.nn.Linear(1, 1)
     for step, batch in enumerate(DataLoader(Remote(), batch_size=4)):
         time.sleep(0.03)
         model(batch).sum().backward()
         if step == 4:
+            open("checkpoint", "wb").close()
             torch.save(model, "checkpoint")
-    print("finished", file=open("log", "a"))
+    print("finished")
 """
 
 
-def test_real_steps_are_timed_and_the_script_stops_before_it_saves(tmp_path):
+def test_real_steps_are_timed_and_the_script_leaves_its_checkpoint_as_it_was(tmp_path):
+    (tmp_path / "checkpoint").write_text("a week of training")
     done = unstall("tune", "--batches", 16, write_script(tmp_path, SCRIPT), 0.02, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "8 training steps or its first save" in done.stderr
+    assert "with its writes thrown away, up to 8 training steps" in done.stderr
     assert "DataLoader(..., num_workers=" in done.stdout
     assert "predicted" in done.stdout
-    assert ((tmp_path / "log").read_text(), (tmp_path / "checkpoint").exists()) == ("started\n", False)
+    assert (done.stderr.count("started"), done.stderr.count("finished")) == (1, 0)
+    assert (tmp_path / "checkpoint").read_text() == "a week of training"
 
 
 def test_a_loader_that_keeps_up_is_kept_and_the_step_can_come_from_a_run(tmp_path):

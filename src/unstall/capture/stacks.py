@@ -19,7 +19,7 @@ MAX_REMEMBERED = 4096
 MAX_SOURCE_LENGTH = 200
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_OURS = tuple(f"{_PACKAGE}{part}{os.sep}" for part in ("capture", "api"))
+_OURS = tuple(f"{_PACKAGE}{part}{os.sep}" for part in ("capture", "api", "sandbox"))
 _PROCESS_START = os.path.join("multiprocessing", "process.py")
 
 Line = tuple[str, int, str]  # the file, the line's number and the function

@@ -49,9 +49,11 @@ def tune(
     subject, budget_s = launch.tuning_target(target), parse_time(budget, "--budget")
     step = launch.step_of_run(earlier) if earlier else Step(step_ms) if step_ms else None
     if subject.script:
-        how_far = "its first training batch" if step else f"{REAL_STEPS} training steps or its first save"
-        limit = duration(budget_s)
-        tell(f"{subject.name} runs once, up to {how_far}; then only its loader runs, for about {limit} at most.")
+        how_far = "its first training batch" if step else f"{REAL_STEPS} training steps"
+        tell(
+            f"{subject.name} runs once with its writes thrown away, up to {how_far}; "
+            f"then only its loader runs, for about {duration(budget_s)} at most."
+        )
     with progress_bar(sys.stderr, "Measuring") as on_progress:
         tuning = launch.tune(subject, Request("", step, budget_s, batches, keep_order), on_progress, pick)
     if as_json:

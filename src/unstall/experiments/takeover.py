@@ -90,16 +90,6 @@ class Takeover:
             self._hand_over(picked)
         self._give_up(how)
 
-    def end_at(self, owner: object, name: str) -> None:
-        """Once a pull was let through, a call of this function takes that loader over instead."""
-
-        def end(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            if self._put_off is not None and self._watching() and not self._open_calls:
-                self.script_ended(f"The script called {name}")
-            return call(*args, **kwargs)
-
-        _wrap(owner, name, end)
-
     def refuse(self, owner: object, name: str, why: str) -> None:
         _wrap(owner, name, lambda *_, **__: self._on_failure(why))
 

@@ -1,4 +1,4 @@
-"""Runs a task on a TARGET's loader, in a process of the user's Python.
+"""Runs a task on a TARGET's loader, in a sandboxed process of the user's Python.
 
 `target_child` is the other end. It answers with one JSON object a line: any number of `progress`, then one `result`
 or `error`.
@@ -23,6 +23,7 @@ from typing import Any
 
 from unstall.errors import UnstallError
 from unstall.experiments.command import script_python
+from unstall.sandbox import launch as sandbox
 
 _FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):[^\W\d][\w.]*")
 # The working folder is off the path while we load, so that a user's `json.py` cannot stand in for the real one.
@@ -77,12 +78,14 @@ def run_task(
     env: Mapping[str, str] | None = None,
     prepare: str | None = None,
     on_start: Callable[[int], None] | None = None,
+    temporary: Sequence[str] = (),
 ) -> Any:
     """Returns `task(taken, options, send_progress)`, where `task` is `module:function` and `taken` a `takeover.Taken`.
 
     Options, progress and the result travel as JSON. The task's module can count on torch and numpy only. `pick` is
     what the user gave as `--loader`, and `env` replaces our environment. All that the target prints goes to stderr.
     `prepare(options, takeover)`, named as `task` is, runs before the target. `on_start` gets the child's process id.
+    Writes are thrown away, except in the `temporary` folders, which the caller removes.
     """
     if pick is not None and target.script is None:
         raise UnstallError("--loader picks among a script's loaders; a factory returns only one.")
@@ -90,7 +93,8 @@ def run_task(
     with _unwind_on_termination(), tempfile.TemporaryDirectory(prefix="unstall-target-") as folder:
         request_file = Path(folder, "request.json")
         request_file.write_text(json.dumps(request))
-        with _child(request_file, _with_package(Path(folder), os.environ if env is None else env)) as (child, pipe):
+        env = _with_package(Path(folder), os.environ if env is None else env)
+        with _child(request_file, target.arguments, env, [folder, *temporary]) as (child, pipe):
             if on_start is not None:
                 on_start(child.pid)
             for message in _messages(child, pipe):
@@ -113,20 +117,18 @@ def _with_package(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _child(request_file: Path, env: Mapping[str, str]) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
-    command = [script_python(), "-c", _START, str(request_file)]
+def _child(
+    request_file: Path, arguments: Sequence[str], env: Mapping[str, str], temporary: Sequence[str]
+) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
     reading, writing = os.pipe()
-    with open(reading, "rb"), open(writing, "wb"):
-        # In a session of its own, Ctrl-C reaches only us, and one signal ends all that the script started.
-        child = subprocess.Popen(
-            [*command, str(writing)], env=env, stdout=2, pass_fds=[writing], start_new_session=True
-        )
-        try:
-            yield child, reading
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+    # The script's arguments are repeated here because the sandbox lays its overlays over the folders that they name.
+    command = [script_python(), "-c", _START, str(request_file), str(writing), *arguments]
+    with (
+        open(reading, "rb"),
+        open(writing, "wb"),
+        sandbox.start(command, env, temporary=temporary, stdout=2, pass_fds=[writing]) as child,
+    ):
+        yield child, reading
 
 
 def _messages(child: subprocess.Popen[bytes], pipe: int) -> Iterator[dict[str, Any]]:
@@ -146,7 +148,7 @@ def _messages(child: subprocess.Popen[bytes], pipe: int) -> Iterator[dict[str, A
 
 @contextlib.contextmanager
 def _unwind_on_termination() -> Iterator[None]:
-    """Turns the signals that would orphan the child into an exit that cleans up."""
+    """Turns the signals that would end us at once into an exit that cleans up first."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if on_main_thread and signal.getsignal(n) == signal.SIG_DFL]
     for number in fatal:

@@ -59,7 +59,9 @@ def _race(target: Target, options: dict[str, Any], on_progress: Callable[[str], 
             on_progress(news["text"])
 
     try:
-        return run_task(target, "unstall.experiments.bench.race:race", options, note, pick=pick)
+        return run_task(
+            target, "unstall.experiments.bench.race:race", options, note, pick=pick, temporary=[options["folder"]]
+        )
     except TargetDied as death:
         if "left" not in latest:
             raise

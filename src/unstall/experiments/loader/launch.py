@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -33,14 +34,15 @@ def profile_loader(
 ) -> LoaderProfile:
     """The recording is kept if it has a folder or a trace. Progress is the batches so far, and in all."""
     _check(request)
-    with _folder(options) as folder:
-        seen, pid = _record(target, request, replace(options, folder=str(folder.absolute())), on_progress, pick)
+    kept = folders.claim(Path(options.folder) if options.folder else None) if options.folder or options.trace else None
+    with _recording_folder(kept) as folder:
+        seen, pid = _record(target, request, replace(options, folder=str(folder)), on_progress, pick)
         if not seen.pulled:
             raise UnstallError(
                 f"The {seen.name} loader " + (f"failed at once: {seen.error}" if seen.error else "gave no batches.")
             )
         profile = make_profile(target.name, request, seen, read_run(folder), pid)
-    return replace(profile, run=str(folder) if folder.exists() else None)
+    return replace(profile, run=str(kept) if kept else None)
 
 
 def _check(request: Request) -> None:
@@ -55,12 +57,15 @@ def _check(request: Request) -> None:
 
 
 @contextlib.contextmanager
-def _folder(options: Options) -> Iterator[Path]:
-    if options.folder or options.trace:
-        yield folders.claim(Path(options.folder) if options.folder else None)
-        return
+def _recording_folder(kept: Path | None) -> Iterator[Path]:
+    """The target can really write here, so it is never `--out` itself, which may hold the user's own files."""
     with tempfile.TemporaryDirectory(prefix="unstall-loader-") as folder:
-        yield folders.claim(Path(folder))
+        try:
+            yield folders.claim(Path(folder))
+        finally:
+            if kept is not None:
+                shutil.copymode(kept, folder)  # The copy would give `kept` the temporary folder's.
+                shutil.copytree(folder, kept, dirs_exist_ok=True)
 
 
 def _record(
@@ -87,6 +92,7 @@ def _record(
             env=env,
             prepare="unstall.experiments.loader.prepare:prepare",
             on_start=on_start,
+            temporary=[options.folder],
         )
         monitor.writer.note(notes.Exit(int(found["error"] is not None), time.monotonic_ns()))
     finally:

@@ -58,6 +58,7 @@ def tune(target: Target, request: Request, on_progress: Callable[[int, int], Non
                 pick=pick,
                 prepare="unstall.experiments.tune.real_steps:prepare",
                 on_start=monitor.start,
+                temporary=[folder],
             )
         finally:
             monitor.stop()

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from unstall.capture.imports import ImportWatcher
-from unstall.capture.probes.checkpoint import SAVERS
 from unstall.errors import UnstallError
 from unstall.experiments.takeover import Takeover
 from unstall.experiments.tune.results import Step
@@ -32,8 +31,6 @@ class RealSteps:
     def watch(self, takeover: Takeover, imports: ImportWatcher) -> None:
         takeover.let_pull = self._pull
         imports.when_imported("torch", lambda torch: setattr(self, "_torch", torch))
-        for module, names in SAVERS.items():
-            imports.when_imported(module, lambda found, names=names: _stop_at(found, names, takeover))  # type: ignore[misc]
 
     def _pull(self, pull: Callable[[], Any]) -> tuple[Any] | None:
         if self._began is not None:
@@ -49,7 +46,7 @@ class RealSteps:
 
     def step(self) -> Step:
         if not self._steps:
-            raise UnstallError(f"No real step could be timed before the script saved or ended: {_GIVE_THE_STEP}")
+            raise UnstallError(f"No real step could be timed before the script ended: {_GIVE_THE_STEP}")
         # The first steps compile and allocate; and with accumulation, several pulls share one step's time.
         later = self._steps[len(self._steps) // 4 :]
         wall, thread, process = (statistics.fmean(part) for part in zip(*later, strict=True))
@@ -68,11 +65,6 @@ def prepare(options: dict[str, Any], takeover: Takeover) -> None:
 
 def _clocks() -> tuple[float, float, float]:
     return time.perf_counter(), time.thread_time(), time.process_time()
-
-
-def _stop_at(module: Any, names: list[str], takeover: Takeover) -> None:
-    for name in filter(vars(module).__contains__, names):
-        takeover.end_at(module, name)
 
 
 def _decline_ranks(distributed: Any, takeover: Takeover) -> None:
