@@ -2,6 +2,7 @@ import json
 
 import pytest
 from support.cli import as_json, assert_one_sentence, unstall, write_script
+from torch.utils.data import DataLoader
 
 SCRIPT = """
     import json, torch
@@ -32,6 +33,48 @@ def test_force_overrides_that_and_the_repeated_data_is_a_hazard(tmp_path):
     done = unstall("run", "--force", "--set", "Unsharded:num_workers=2", write_script(tmp_path, SCRIPT), cwd=tmp_path)
     assert json.loads(done.stdout) == [[8, 0], [8, 0], [16, 2]]
     assert "Hazard: Every worker of the Unsharded loader gives the same data" in done.stderr
+
+
+CHANGING = """
+    import json, torch
+    from torch.utils.data import DataLoader
+
+    class Rows:
+        epoch = step = 0
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return self.epoch + self.step
+
+    class Ramp(Rows):
+        pass
+
+    def epochs_of(dataset):
+        for epoch in range(3):
+            vars(dataset)["epoch"] = epoch  # which reading the source does not tell
+            yield epoch
+
+    loader = DataLoader(Rows(), shuffle=True)
+    seen = [[int(row) for row in loader] for _ in epochs_of(loader.dataset)]
+    ramp, steps = DataLoader(Ramp(), shuffle=True), []
+    for row in ramp:
+        steps.append(int(row))
+        ramp.dataset.step += 1
+    in_order = DataLoader(range(3))
+    list(in_order)
+    print(json.dumps([seen, steps, [(each.num_workers, each.in_order) for each in (loader, ramp, in_order)]]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(DataLoader([]), "in_order"), reason="This torch has no in_order.")
+def test_each_loader_takes_only_the_settings_that_leave_its_data_as_it_is(tmp_path):
+    flags = ["--set", "num_workers=1", "--set", "persistent_workers=True", "--set", "in_order=False"]
+    done = unstall("run", "--no-html", *flags, write_script(tmp_path, CHANGING), cwd=tmp_path)
+    assert json.loads(done.stdout) == [[[0] * 3, [1] * 3, [2] * 3], [0, 1, 2], [[1, False], [0, True], [1, True]]]
+    assert "the Rows loader does not take persistent_workers=True" in done.stderr
+    assert "during an epoch through Ramp.step" in done.stderr
 
 
 @pytest.mark.parametrize(

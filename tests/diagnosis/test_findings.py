@@ -81,10 +81,10 @@ def test_the_threshold_divides_findings_from_minor_ones():
 
 @pytest.mark.parametrize(("python", "shown"), [(sys.executable, ""), ("/other/python", "-- /other/python ")])
 def test_a_fix_says_what_it_changes_and_how_to_try_it(python, shown):
-    trainer = Loading([1] * 20, epochs=5, boot_ms=500, settings={"dataset_has_set_epoch": True}).build()
+    trainer = Loading([1] * 20, epochs=5, boot_ms=500, settings={"is_inspected": True}).build()
     add_monitor(trainer).writer.note(notes.Launch([python, "my train.py"], ["num_workers=2"]))
     text = report_text(report_of(trainer), in_full=False)
-    assert "set_epoch() no longer reaches" in text
+    assert "seeded only once" in text
     assert f"unstall run --set num_workers=2 --set persistent_workers=True {shown}'my train.py'" in text
 
 

@@ -28,6 +28,7 @@ from unstall.capture.probes import (
     modules,
     monitor,
     optimizer,
+    parallelism,
     processes,
     ray,
     stateful,
@@ -42,7 +43,7 @@ PROBES = (
     *(processes, loader, fetch, handoff),
     trace,  # before `layers`, which skips the steps that are traced
     *(backward, layers, modules),  # in this order, since each wraps what the one before has made
-    *(optimizer, collectives, checkpoint, collector, compiler),
+    *(optimizer, collectives, parallelism, checkpoint, collector, compiler),
     *(device, memory, monitor),
     *(stateful, webdataset, ray),
 )

@@ -16,13 +16,14 @@ from unstall.store.tables import EPOCHS, LOADING, UNKNOWN, Activity, Outcome
 class Epoch(Source):
     def __init__(self, recorder: Recorder) -> None:
         self.id = next(recorder.epoch_ids)
-        self.generation = 0
+        self.generation = self.loader = 0
         self.delivered: dict[int, int] = {}  # by worker
         self.dealt: dict[int, int] = {}  # the worker of each open task, where torch does not say
         self.pace = Pace()
         self.quick_pull: Any = None
 
     def write(self, recorder: Recorder, loader: int, start: int, workers: int = 0, sampler: int = 0) -> None:
+        self.loader = loader
         recorder.session.note_rank()
         recorder.hook_cuda()  # before the first batch is copied
         stack = recorder.session.stacks.here()

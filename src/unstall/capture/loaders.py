@@ -11,8 +11,8 @@ from types import FrameType
 from typing import Any
 
 from unstall.capture import libraries, overrides
+from unstall.capture.inspection.facts import Inspector
 from unstall.capture.recorder import Recorder
-from unstall.capture.sharding import shards_itself
 from unstall.capture.stacks import Lines, is_users, lines_of
 from unstall.store import notes
 from unstall.store.writer import Writer
@@ -35,6 +35,7 @@ class _Identity:
     is_rebuilt: bool = False
     is_dispatched: bool = False
     facts: libraries.Facts = dataclasses.field(default_factory=dict)
+    inspector: Inspector = dataclasses.field(default_factory=Inspector)
     noted: tuple[Writer, notes.Loader] | None = None
 
 
@@ -48,6 +49,12 @@ class LoaderRegistry:
         self._by_loader: dict[int, _Identity] = {}
         self._overrides = overrides.Overrides(recorder.options)
         self._facts_of = recorder.probe("libraries").guarded(libraries.facts_of)
+        inspection = recorder.probe("inspection")
+        self._epoch_begins, self._epoch_goes_on = (
+            inspection.guarded(Inspector.epoch_begins),
+            inspection.guarded(Inspector.epoch_goes_on),
+        )
+        self._by_number: dict[int, _Identity] = {}
 
     def created(self, loader: Any, _result: object = None, error: BaseException | None = None) -> None:
         if error is not None or id(loader) in self._by_loader:
@@ -65,13 +72,23 @@ class LoaderRegistry:
         """Called before each iter(loader). Frameworks copy and rebuild loaders, so settings are applied this late."""
         if id(loader) not in self._by_loader:
             self._identify(loader, loader.dataset, ())
-        self._overrides.apply(loader, dataset_name(loader.dataset))
+        identity = self._by_loader[id(loader)]
+        if identity.used is None or identity.used() is not loader:
+            identity.facts = self._facts_of(libraries.unwrapped(loader.dataset)) or {}
+        has_settings = bool(self._overrides.wanted_for(dataset_name(loader.dataset)))
+        self._epoch_begins(identity.inspector, loader, has_settings)
+        if has_settings:
+            self._overrides.apply(loader, self._describe(identity, loader))
+
+    def look_for_changes(self, number: int, iterator: Any, is_over: bool = False) -> None:
+        identity = self._by_number[number]
+        if self._epoch_goes_on(identity.inspector, iterator, is_over) and identity.noted is not None:
+            self._note(identity, dataclasses.replace(identity.noted[1], **identity.inspector.facts))
 
     def number(self, loader: Any) -> int:
         identity = self._by_loader[id(loader)]
         if identity.used is None or identity.used() is not loader:
             identity.is_rebuilt |= identity.was_made_after_use
-            identity.facts = self._facts_of(libraries.unwrapped(loader.dataset)) or {}
         identity.holder, identity.used = None, weakref.ref(loader)
         self._note(identity, self._describe(identity, loader))
         return identity.number
@@ -97,6 +114,7 @@ class LoaderRegistry:
         identity = next((each for each in known if each.holder is None or each.holder() is None), None)
         if identity is None:
             known.append(identity := _Identity(next(self._recorder.loader_ids), lines))
+            self._by_number[identity.number] = identity
         self._bind(loader, identity)
         return identity
 
@@ -135,12 +153,14 @@ class LoaderRegistry:
             default_collate=loader.collate_fn in (data.default_collate, data.default_convert),
             sampler=None if iterable else type(sampler).__name__,
             dataset_has_set_epoch=hasattr(type(dataset), "set_epoch"),
-            shards_itself=iterable and shards_itself(loader.dataset),
             is_rebuilt=identity.is_rebuilt,
             overrides=self._overrides.applied_to(loader),
             library=libraries.library_of(dataset),
             library_facts=identity.facts,
             accelerate="dispatch" if identity.is_dispatched else "shard" if dataset is not loader.dataset else None,
+            has_worker_init=loader.worker_init_fn is not None,
+            is_resumable=overrides.is_resumable(loader),
+            **identity.inspector.facts,
         )
 
 

@@ -1,56 +1,90 @@
-"""Applies `--set` to the job's loaders. A loader that cannot take a setting is left as it is."""
+"""Applies `--set` to the job's loaders. A setting that a loader cannot take is left as it is."""
 
 from __future__ import annotations
 
+import dataclasses
 import multiprocessing
+import sys
 import weakref
 from typing import Any
 
 from unstall.capture.guard import say
 from unstall.capture.identity import this_rank
-from unstall.capture.libraries import facts_of, is_from, library_of, unwrapped
+from unstall.capture.libraries import is_from
 from unstall.capture.options import Options
-from unstall.capture.sharding import shards_itself
+from unstall.obstacles import obstacles_to
 from unstall.settings import NAMES, needs_workers, parse_settings, settings_for
-from unstall.store.notes import Setting
+from unstall.store import notes
 
 DEFAULT_PREFETCH_FACTOR = 2
-_ITERABLE = 1  # torch's _DatasetKind
 _CHANGEABLE = (*NAMES, "timeout", "_DataLoader__multiprocessing_context")
+Values = dict[str, int | bool]
+
+
+@dataclasses.dataclass
+class _Override:
+    own: dict[str, Any]  # the job's values
+    applied: Values = dataclasses.field(default_factory=dict)
 
 
 class Overrides:
     def __init__(self, options: Options) -> None:
         self._settings = parse_settings(options.settings)
         self._force = options.force
-        self._applied: weakref.WeakKeyDictionary[Any, dict[str, Setting]] = weakref.WeakKeyDictionary()
-        self._before: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self._overrides: weakref.WeakKeyDictionary[Any, _Override] = weakref.WeakKeyDictionary()
         self._said: set[str] = set()
 
-    def applied_to(self, loader: Any) -> dict[str, Setting]:
-        return self._applied.get(loader, {}) if self._settings else {}
+    def wanted_for(self, dataset: str) -> Values:
+        return settings_for(self._settings, dataset)
 
-    def apply(self, loader: Any, dataset: str) -> None:
-        values = settings_for(self._settings, dataset)
-        if not values:
-            return
-        if loader in self._before and _workers_of_loaded_state(loader) not in (None, loader.num_workers):
-            # Accelerate makes a first iterator before the job loads its checkpoint.
-            vars(loader).update(self._before.pop(loader))
-            del self._applied[loader]
-        if loader in self._applied:
-            return
-        reason = obstacle(loader, values, self._force)
-        self._applied[loader] = {} if reason else dict(values)
-        if reason is not None:
-            self._say(f"the {dataset} loader is left unchanged: {reason}")
-            return
-        if _is_stateful(loader) and values.get("num_workers", loader.num_workers) != loader.num_workers:
-            self._before[loader] = {name: vars(loader)[name] for name in _CHANGEABLE if name in vars(loader)}
-            self._say(
-                f"a state saved from the {dataset} loader will load only with num_workers={values['num_workers']}."
+    def applied_to(self, loader: Any) -> dict[str, notes.Setting]:
+        return dict(self._overrides[loader].applied) if self._settings and loader in self._overrides else {}
+
+    def apply(self, loader: Any, facts: notes.Loader) -> None:
+        """Called before every epoch, since what the job has done by then may rule a setting out."""
+        wanted = self.wanted_for(facts.dataset)
+        if loader not in self._overrides:
+            if getattr(loader, "_iterator", None) is not None:
+                self._say(f"the {facts.dataset} loader is left unchanged: its persistent workers are already running.")
+                return
+            self._overrides[loader] = _Override(
+                {name: vars(loader)[name] for name in _CHANGEABLE if name in vars(loader)}
             )
-        change(loader, values)
+        if vars(loader).get("_initial_iter_for_state_dict"):
+            return  # a StatefulDataLoader has made this epoch's iterator already
+        override = self._overrides[loader]
+        facts = dataclasses.replace(facts, **{name: override.own[name] for name in NAMES if name in override.own})
+        values, reason = self._allowed(loader, facts, wanted)
+        if reason is not None:
+            left = ", ".join(f"{name}={value}" for name, value in wanted.items() if name not in values)
+            outcome = f"does not take {left}" if values or override.applied else "is left unchanged"
+            self._say(f"the {facts.dataset} loader {outcome}: {reason}")
+        if values == override.applied:
+            return
+        if facts.is_resumable and values.get("num_workers", facts.num_workers) != facts.num_workers:
+            workers = values["num_workers"]
+            self._say(f"a state saved from the {facts.dataset} loader will load only with num_workers={workers}.")
+        if getattr(loader, "_iterator", None) is not None:
+            loader._iterator = None  # its workers end once the job has let go of it too
+        vars(loader).update(override.own)
+        override.applied = values
+        if values:
+            change(loader, values)
+
+    def _allowed(self, loader: Any, facts: notes.Loader, wanted: Values) -> tuple[Values, str | None]:
+        """The settings that can be applied, and the first reason for leaving one out."""
+        if reason := why_impossible(loader, facts.num_workers, wanted):
+            return {}, reason
+        rank, values = this_rank(), dict(wanted)
+        trains = None if sys.modules["torch"].is_grad_enabled() else False
+        while not self._force and (
+            found := obstacles_to(facts, values, ranks=rank.world_size if rank else 1, trains_alone=trains)
+        ):
+            reason = reason or f"{found[0].reason} (see --force). {found[0].edit}."
+            del values[found[0].setting]
+            if not values.get("num_workers", facts.num_workers):
+                values = {name: value for name, value in values.items() if not needs_workers(name, value)}
+        return values, reason
 
     def _say(self, message: str) -> None:
         if message not in self._said and not multiprocessing.current_process().daemon:
@@ -58,55 +92,31 @@ class Overrides:
             say(message)
 
 
-def obstacle(loader: Any, values: dict[str, int | bool], force: bool = False) -> str | None:
-    """Why the loader cannot take these settings, if it cannot."""
-    workers = values.get("num_workers", loader.num_workers)
+def why_impossible(loader: Any, own_workers: int, values: Values) -> str | None:
+    """What `--force` cannot overrule."""
+    workers = values.get("num_workers", own_workers)
     for name, value in values.items():
         if not hasattr(loader, name):
             return f"this torch has no {name}."
         if not workers and needs_workers(name, value):
             return f"{name}={value} needs workers, and it has none."
-    if getattr(loader, "_iterator", None) is not None:
-        return "its persistent workers are already running."
-    if workers and not loader.num_workers and multiprocessing.current_process().daemon:
+    if workers and not own_workers and multiprocessing.current_process().daemon:
         return "it runs in a daemon process, which may not start workers."
     if (saved := _workers_of_loaded_state(loader)) not in (None, workers):
         return f"the state that it resumes from was saved with num_workers={saved}."
-    if force:
-        return None
-    if _is_stateful(loader) and values.get("in_order") is False:
-        return "with in_order=False a StatefulDataLoader cannot resume where it stopped (see --force)."
-    if workers != loader.num_workers and (reason := _bound_to_worker_count(unwrapped(loader.dataset), workers)):
-        return f"{reason} (see --force)."
-    if loader._dataset_kind == _ITERABLE and workers > max(1, loader.num_workers) and not shards_itself(loader.dataset):
-        return "its iterable dataset is not known to shard itself, so more workers could repeat data (see --force)."
-    if loader.num_workers and not workers and loader.worker_init_fn is not None:
-        return "with no workers its worker_init_fn would never run (see --force)."
     return None
 
 
-def _is_stateful(loader: Any) -> bool:
+def is_resumable(loader: Any) -> bool:
     return is_from(loader, "torchdata", "StatefulDataLoader")
 
 
 def _workers_of_loaded_state(loader: Any) -> int | None:
-    state = vars(loader).get("next_iter_state") if _is_stateful(loader) else None
+    state = vars(loader).get("next_iter_state") if is_resumable(loader) else None
     return len(state.get("_snapshot", {}).get("_worker_snapshots", ())) if state else None
 
 
-def _bound_to_worker_count(dataset: Any, workers: int) -> str | None:
-    if library_of(dataset) != "webdataset":
-        return None
-    facts, rank = facts_of(dataset), this_rank()
-    if facts["with_epoch"]:
-        return "with_epoch() counts for each worker, so the epoch's length would change"
-    ranks = rank.world_size if rank and facts["split_by_node"] else 1
-    if facts["shards"] is not None and workers > (shards := facts["shards"] // ranks):
-        return f"WebDataset fails in a worker that gets no shard, and this rank has {shards}"
-    return None
-
-
-def change(loader: Any, values: dict[str, int | bool]) -> None:
+def change(loader: Any, values: Values) -> None:
     """Written past `__setattr__`, which refuses some of these once the loader is made."""
     state = vars(loader)
     state.update(values)

@@ -38,6 +38,7 @@ class Recorder:
         self.has_shortcuts = True  # they do not ask whether their probe is on, so all go when any probe fails
         self.hook_cuda: Callable[[], object] = bool
         self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
+        self.see_model: Callable[[Any], object] = lambda _model: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
         self.step_watchers: list[tuple[Probe, Callable[[Session], StepWatcher]]] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()

@@ -113,6 +113,7 @@ class Session:
         return token
 
     def watch_step(self, track: Track, evaluating: bool = False, model: Any = None) -> None:
+        self._recorder.see_model(model)
         if track.device is not None:
             track.collect_device_events()
         else:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from unstall.analysis.arrays import mean
+from unstall.analysis.loaders import Loader
+from unstall.analysis.trainer import Trainer
+from unstall.diagnosis.finding import Fix
 from unstall.diagnosis.replay.costs import Costs
 from unstall.diagnosis.replay.scenario import Setup
+from unstall.obstacles import Obstacle, obstacles_to
 from unstall.settings import Setting
 from unstall.wording import size
 
@@ -26,17 +30,38 @@ def changed_settings(costs: Costs, setup: Setup) -> list[Setting]:
     ]
 
 
+def obstacle_to(trainer: Trainer, loader: Loader, **values: int | bool) -> Obstacle | None:
+    """As `--set` would decide, so that what is advised can be applied."""
+    if not loader.settings.is_dataloader:
+        return None
+    trains = None if trainer.trains_on(loader) else False
+    return next(iter(obstacles_to(loader.settings, values, ranks=trainer.world_size, trains_alone=trains)), None)
+
+
+def obstacle_to_setup(trainer: Trainer, costs: Costs, setup: Setup) -> Obstacle | None:
+    return obstacle_to(trainer, costs.loader, **{each.name: each.value for each in changed_settings(costs, setup)})
+
+
+def edit_first(obstacle: Obstacle) -> Fix:
+    """In place of a setting that would change the data."""
+    return Fix(f"{obstacle.edit}. Then record again. {why_not(obstacle)}", obstacle=obstacle)
+
+
+def why_not(obstacle: Obstacle) -> str:
+    what = "Fetching across epochs" if obstacle.setting == "across_epochs" else f"Changing {obstacle.setting}"
+    return f"{what} is not safe as it is: {obstacle.reason}."
+
+
 def side_effects(costs: Costs, setup: Setup) -> list[str]:
     now, settings, effects = costs.recorded, costs.loader.settings, []
     if setup.workers != now.workers and not settings.iterable:
-        effects.append("The order stays, but random augmentation draws other numbers: each worker has its own stream.")
+        effects.append("The samples and their order stay, but random augmentation draws other numbers.")
     if setup.workers != now.workers and settings.iterable:
-        effects.append(
-            "Batches of an iterable dataset come in another order, and each worker needs a shard of its own."
-        )
+        effects.append("The samples of an iterable dataset come in another order.")
     if setup.keeps_workers and not now.keeps_workers and setup.workers:
-        unreached = "set_epoch() no longer reaches" if settings.dataset_has_set_epoch else "Later changes do not reach"
-        effects.append(f"{unreached} the workers' copies of the dataset, and workers are seeded only once.")
+        effects.append("Workers are seeded only once, so random augmentation draws other numbers.")
+    if effects and settings.is_inspected is None:
+        effects.append("This run does not show whether the dataset allows that: `unstall run --set` checks it.")
     if now.in_order and not setup.in_order and setup.workers:
         effects.append("Batches come in the order in which they finish, so two runs no longer match.")
     queued = (setup.workers * setup.prefetch - now.workers * now.prefetch) * batch_bytes(costs)

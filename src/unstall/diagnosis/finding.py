@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from unstall.analysis.stacks import Line, Profile
+from unstall.obstacles import Obstacle
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Fix:
     gain: Gain | None = None
     settings: list[str] = field(default_factory=list)  # for `--set`, where the fix needs no edit
     side_effects: list[str] = field(default_factory=list)  # on what is trained on, or on memory
+    obstacle: Obstacle | None = None  # why the setting that would help is not advised
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ import numpy as np
 from unstall.analysis.ledger import LOADING, Bucket
 from unstall.analysis.lines import wait_profile
 from unstall.analysis.stacks import Profile, where
-from unstall.diagnosis.effects import changed_settings, side_effects
+from unstall.diagnosis.effects import changed_settings, edit_first, obstacle_to, obstacle_to_setup, side_effects
 from unstall.diagnosis.finding import Claim, Fix, Gain
 from unstall.diagnosis.inquiry import Inquiry
 from unstall.diagnosis.replay.gain import gain_of
 from unstall.diagnosis.replay.model import Replay, segments_after_pulls
 from unstall.diagnosis.replay.scenario import Scenario, Setup
+from unstall.obstacles import Obstacle
 from unstall.store.columns import Array
 
 # A loader that loses less of the loop than this is not worth a replay.
@@ -93,8 +94,14 @@ class Suspect:
         gain = gain_of(self.replay, scenario)
         return gain and gain.and_saving(and_saving_s / self.trainer.loop_s)
 
+    def obstacle_to(self, **values: int | bool) -> Obstacle | None:
+        return obstacle_to(self.trainer, self.loader, **values)
+
     def fix_by_settings(self, scenario: Scenario, more: str = "") -> Fix:
+        """Where the settings would change the data, the fix is the edit that makes them safe."""
         setup = scenario.setups[self.number]
+        if obstacle := obstacle_to_setup(self.trainer, self.costs, setup):
+            return edit_first(obstacle)
         settings = changed_settings(self.costs, setup)
         text = ", ".join(map(str, settings))
         if len(self.trainer.loaders) > 1:

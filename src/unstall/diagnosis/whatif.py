@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from unstall.analysis.job import Job
 from unstall.analysis.machine import NOTICEABLE_STEAL
 from unstall.analysis.storage import waits_for_storage
-from unstall.diagnosis.effects import SETTING_OF, side_effects
+from unstall.diagnosis.effects import SETTING_OF, obstacle_to, side_effects
 from unstall.diagnosis.replay.costs import Costs
 from unstall.diagnosis.replay.gain import seconds_range, why_unreliable
 from unstall.diagnosis.replay.model import Replay
 from unstall.diagnosis.replay.scenario import Scenario, Setup
 from unstall.errors import UnstallError
+from unstall.obstacles import obstacles_to
 from unstall.settings import Setting, needs_workers, settings_for
 from unstall.wording import figure, percent
 
@@ -93,7 +94,7 @@ def scenario_of(replay: Replay, change: Change, notes: list[str]) -> Scenario:
     """Adds to `notes` what the user should know about it."""
     if (change.settings or change.free_loading) and not replay.costs:
         raise Declined("No loader of this run was recorded in enough detail to replay it.")
-    setups = [_setup_of(costs, change.settings, notes) for costs in replay.costs]
+    setups = [_setup_of(replay, costs, change.settings, notes) for costs in replay.costs]
     if change.free_loading:
         setups = [dataclasses.replace(setup.free(), start=0) for setup in setups]
     cores = replay.recorded.cores
@@ -113,7 +114,7 @@ def scenario_of(replay: Replay, change: Change, notes: list[str]) -> Scenario:
     return Scenario(tuple(setups), cores, change.device_speed)
 
 
-def _setup_of(costs: Costs, settings: list[Setting], notes: list[str]) -> Setup:
+def _setup_of(replay: Replay, costs: Costs, settings: list[Setting], notes: list[str]) -> Setup:
     loader, now = costs.loader, costs.recorded
     values = settings_for(settings, loader.name) if loader.settings.is_dataloader else {}
     if "pin_memory" in values:
@@ -122,11 +123,16 @@ def _setup_of(costs: Costs, settings: list[Setting], notes: list[str]) -> Setup:
     if not workers and any(needs_workers(name, value) for name, value in values.items()):
         notes.append(f"The {loader.name} loader has no workers, and is left unchanged.")
         return now
-    if loader.settings.iterable and not loader.settings.shards_itself and workers > max(1, now.workers):
-        raise Declined(
-            f"{loader.name} is an iterable dataset that is not known to shard itself, so more workers could repeat "
-            "its data: split it by torch.utils.data.get_worker_info() first."
-        )
+    trainer = replay.trainer
+    for obstacle in obstacles_to(
+        loader.settings, values, ranks=trainer.world_size, trains_alone=_trains_alone(replay, costs)
+    ):
+        why = f"The {loader.name} loader cannot take {obstacle.setting}={values[obstacle.setting]}: {obstacle.reason}."
+        others = [each for each in replay.costs if settings_for(settings, each.loader.name)]
+        if costs is max(others, key=lambda each: each.loader.lost_s):
+            raise Declined(f"{why} {obstacle.edit}.")
+        notes.append(f"{why} It is left unchanged.")
+        return now
     setup: Setup = dataclasses.replace(now, **{_FIELD_OF[name]: value for name, value in values.items()})  # type: ignore[arg-type]
     if setup.keeps_workers and costs.is_rebuilt:
         notes.append(f"The {loader.name} loader is made anew for each epoch, so its workers cannot persist.")
@@ -140,7 +146,16 @@ def _setup_of(costs: Costs, settings: list[Setting], notes: list[str]) -> Setup:
             else "The store is saturated: more workers only share its speed."
         )
     notes += side_effects(costs, setup)
+    if obstacle_to(trainer, loader, **values):  # what the recording shows, a job that is starting does not
+        notes.append(f"The {loader.name} loader is not shuffled, so `--set` gives up its order only with --force.")
     return setup
+
+
+def _trains_alone(replay: Replay, costs: Costs) -> bool | None:
+    """Batches of two loaders that are read side by side may be paired by position."""
+    if not replay.trainer.trains_on(costs.loader):
+        return False
+    return sum(map(replay.trainer.trains_on, replay.trainer.loaders)) == 1 or None
 
 
 def _check_names(replays: list[Replay], change: Change) -> None:

@@ -79,6 +79,13 @@ class Rank(Note):
 
 
 @dataclass(frozen=True)
+class DataParallelGroup(Note):
+    """Ranks with the same number hold the same part of the model, so each should train on other data."""
+
+    number: int
+
+
+@dataclass(frozen=True)
 class Environment(Note):
     launcher: str | None
     variables: dict[str, str]  # only those on the allow-list
@@ -221,6 +228,17 @@ class Loader(Note):
     library: str | None = None  # the package that streams its data: streaming, datasets, webdataset, litdata or ray
     library_facts: dict[str, Setting] = field(default_factory=dict)  # in that package's terms
     accelerate: str | None = None  # how Accelerate deals an iterable out to several ranks: "dispatch" or "shard"
+    # What `unstall.obstacles` decides by. Each text names the attribute or function that was found.
+    is_inspected: bool | None = None  # False if that failed; None if it was not tried, and the rest is unknown
+    shuffles: bool = False
+    has_worker_init: bool = False
+    is_resumable: bool = False
+    own_generator: str | None = None
+    own_state: str | None = None
+    uses_device: str | None = None
+    uses_worker_seed: str | None = None
+    changed_in_epochs: str | None = None  # by the job, from one epoch to the next
+    changed_in_steps: str | None = None
 
 
 @dataclass(frozen=True)

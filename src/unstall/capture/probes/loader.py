@@ -22,7 +22,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     base, parallel = loaders._BaseDataLoaderIter, loaders._MultiProcessingDataLoaderIter
     probe.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], hooks.registry.created)
     probe.hook(loaders.DataLoader, "__iter__", hooks.before_iter, hooks.after_iter)
-    probe.hook(base, "__next__", hooks.before_next, end_pull)
+    probe.hook(base, "__next__", hooks.before_next, hooks.after_next)
     for name in ("__init__", "_reset", "_next_index"):
         probe.hook(base, name, hooks.before_sampler, hooks.after_sampler)
     probe.hook(parallel, "_process_data", hooks.on_delivery)
@@ -78,7 +78,15 @@ class _Hooks:
         if epoch is None:  # made before recording began, or by a loader with its own __iter__
             track, epoch = self._recorder.track(), Epoch(self._recorder)
             self._begin_epoch(track, epoch, iterator, self.registry.number_by_dataset(iterator), monotonic_ns(), 0)
-        return begin_pull(self._recorder, epoch)
+        self.registry.look_for_changes(epoch.loader, iterator)
+        call = begin_pull(self._recorder, epoch)
+        call.subject = iterator
+        return call
+
+    def after_next(self, call: LoaderCall, batch: object, error: BaseException | None) -> None:
+        end_pull(call, batch, error)
+        if type(error) is StopIteration:
+            self.registry.look_for_changes(call.epoch.loader, call.subject, is_over=True)
 
     def before_sampler(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int, int] | None:
         track = self._local.track

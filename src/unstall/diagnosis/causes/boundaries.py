@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from unstall.analysis.arrays import sum_by, take
 from unstall.analysis.lines import starting_profile, teardown_profile
 from unstall.analysis.stacks import Profile
+from unstall.diagnosis.effects import edit_first
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.suspect import Suspect
 from unstall.wording import counted, duration, figure
@@ -61,7 +62,10 @@ def epoch_tail(suspect: Suspect) -> Iterator[Claim]:
         by_epoch += sum_by(loader.teardowns.epoch, loader.teardowns.lost, len(loader.epochs))
         profile = teardown_profile(suspect.trainer, loader, by_epoch)
         evidence = f"Workers take {duration(linger)} longer to exit than a process needs."
-        fix = "Make the workers' threads daemons or stop them sooner; persistent_workers=True also avoids the exit."
+        fix = "Make the workers' threads daemons or stop them sooner"
+        fix += (
+            "." if suspect.obstacle_to(persistent_workers=True) else "; persistent_workers=True also avoids the exit."
+        )
     yield suspect.claim(
         "epoch_tail",
         f"Each epoch of the {suspect.label} is slow to end",
@@ -92,12 +96,12 @@ def worker_startup(suspect: Suspect) -> Iterator[Claim]:
     )
     evidence = [f"New workers were started {counted(restarts, 'time')} after the first; each takes {each}."]
     fix = suspect.fix_by_settings(kept)
-    if opens_once:
+    if opens_once and not fix.obstacle:
         evidence.append("No worker outlived an epoch, so this may be done for each epoch: persistence may not help.")
         hoped, feared = suspect.gain(suspect.alone(keeps_workers=True, head_is_kept=True)), fix.gain
         gain = hoped and feared and dataclasses.replace(hoped, low=feared.low)
         fix = dataclasses.replace(fix, text=f"{fix.text}, and keep what this line makes between epochs.", gain=gain)
-    if costs.is_rebuilt:
+    if costs.is_rebuilt and not fix.obstacle:
         evidence.append("The DataLoader itself is made anew each time, so persistent_workers alone cannot help.")
         fix = Fix(
             "Make the DataLoader once, before the epochs, with persistent_workers=True.", fix.gain, [], fix.side_effects
@@ -144,6 +148,7 @@ def epoch_refill(suspect: Suspect) -> Iterator[Claim]:
         return
     head = costs.head_s
     prefetch = "unstall.pipeline.Prefetch(loader, across_epochs=True)"
+    obstacle = suspect.obstacle_to(across_epochs=True)
     if head > costs.typical_s and not suspect.setup.head_is_kept:
         evidence = [
             f"The first batch of an epoch takes {duration(head)} longer than the others, which take "
@@ -151,16 +156,18 @@ def epoch_refill(suspect: Suspect) -> Iterator[Claim]:
         ]
         if costs.recorded.workers and not costs.recorded.keeps_workers:
             evidence.append("No worker outlived an epoch, so this may be start-up; but persistence may not help.")
-        text = f"Yield while a shuffle buffer fills, keep what is opened between epochs, or wrap it: {prefetch}"
+        text = "Yield while a shuffle buffer fills, or keep what is opened between epochs"
+        text += "." if obstacle else f"; or wrap it: {prefetch}"
         fix = Fix(text, suspect.gain(suspect.alone(head=0)), side_effects=["Early batches are then less well mixed."])
     else:
         batches = figure(float(loader.epochs.batches.mean()))
         evidence = [
             f"Each epoch of {batches} batches begins with none ready, and one takes {duration(costs.typical_s)}."
         ]
-        effect = "The next epoch is drawn before this one ends, so set_epoch() comes an epoch late."
+        effect = "The next epoch's order is drawn before this one ends, so a seeded run gets other shuffles."
         gain = suspect.gain(suspect.alone(across_epochs=True))
         fix = Fix(f"{prefetch}, or a sampler that runs over several epochs.", gain, side_effects=[effect])
+        fix = edit_first(obstacle) if obstacle else fix
     profile = suspect.waits_in("sampling", "collating", "starting", pulls=loader.pulls.at_boundary)
     if not costs.recorded.workers:
         profile = Profile(

@@ -93,7 +93,7 @@ def slow_outliers(suspect: Suspect) -> Iterator[Claim]:
     if not suspect.is_worth_saying(lost):
         return
     fixes = [suspect.alone(prefetch=depth)]  # first, since it changes nothing that is trained on
-    if loader.settings.in_order and setup.workers > 1:
+    if loader.settings.in_order and setup.workers > 1 and not suspect.obstacle_to(in_order=False):
         fixes += [suspect.alone(in_order=False), suspect.alone(in_order=False, prefetch=depth)]
     times = [suspect.replay.play(fix).seconds for fix in fixes]
     fix = next(fix for fix, time in zip(fixes, times, strict=True) if time <= 1.05 * min(times))
@@ -138,7 +138,7 @@ def handoff(suspect: Suspect) -> Iterator[Claim]:
     lost = suspect.take(suspect.then(handoff=left if is_ordinary and not is_better_without else 0))
     freeing = suspect.take_freeing(crossing.unmapping)
     fix = Fix(text, suspect.gain(suspect.alone(handoff=left), freeing * (1 - left)))
-    if is_better_without:
+    if is_better_without and not suspect.obstacle_to(num_workers=0):
         fix = suspect.fix_by_settings(suspect.alone(workers=0), f"; or: {text}")
     yield suspect.claim(
         "handoff",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from unstall.analysis.crossings import Crossings, crossings
 from unstall.analysis.ledger import Bucket, by_bucket
+from unstall.diagnosis.effects import obstacle_to
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.inquiry import Inquiry
 from unstall.store.columns import Columns
@@ -58,7 +59,8 @@ def _transfer(inquiry: Inquiry, copies: Crossings, claimed: Columns) -> Claim:
         *_what_follows(inquiry, copies),
     ]
     changes = []
-    can_pin = any(loader.settings.is_dataloader and not loader.settings.pin_memory for loader in trainer.loaders)
+    unpinned = [each for each in trainer.loaders if each.settings.is_dataloader and not each.settings.pin_memory]
+    can_pin = any(obstacle_to(trainer, loader, pin_memory=True) is None for loader in unpinned)
     if is_pageable:
         changes.append("pin_memory=True" if can_pin else "Copy from pinned memory (tensor.pin_memory())")
     if is_blocking:

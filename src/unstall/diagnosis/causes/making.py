@@ -11,6 +11,7 @@ from unstall.analysis.stacks import Profile
 from unstall.analysis.storage import storage_of
 from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.tags import tag_costs
+from unstall.diagnosis.effects import why_not
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.replay.gain import with_best_workers
 from unstall.diagnosis.storage import storage_evidence
@@ -62,7 +63,8 @@ def no_workers(suspect: Suspect) -> Iterator[Claim]:
     loader, replay = suspect.loader, suspect.replay
     if suspect.setup.workers or not suspect.trainer.has_model:
         return
-    overlapped = with_best_workers(replay, suspect.then(across_epochs=False), suspect.number)
+    only_safe = suspect.obstacle_to(num_workers=1) is None  # if not, the time is lost all the same
+    overlapped = with_best_workers(replay, suspect.then(across_epochs=False), suspect.number, only_safe)
     if not overlapped.setups[suspect.number].workers:
         return
     lost = suspect.take(overlapped)
@@ -177,7 +179,11 @@ def _about_workers(suspect: Suspect, needs_cores: bool = True) -> Iterator[str]:
     replay, was_offered = suspect.replay, suspect.setup.workers != suspect.costs.recorded.workers
     best = with_best_workers(replay, replay.recorded, suspect.number)
     if best == replay.recorded:
-        if needs_cores:
+        wished = with_best_workers(replay, replay.recorded, suspect.number, only_safe=False).setups[suspect.number]
+        if obstacle := suspect.obstacle_to(num_workers=wished.workers):
+            if not was_offered or suspect.obstacle_to(num_workers=1) is None:
+                yield f"{why_not(obstacle)} To allow more workers: {obstacle.edit}."
+        elif needs_cores:
             yield f"More workers would not help on {counted(replay.recorded.cores.for_workers, 'core')}."
     elif not was_offered and (gain := suspect.gain(best)):
         yield f"The most that workers can give here is {gain.speedup:.2f}x, with {best.setups[suspect.number].workers}."

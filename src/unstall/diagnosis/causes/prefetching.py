@@ -13,6 +13,7 @@ from unstall.analysis.lines import wait_profile
 from unstall.analysis.loaders import Loader
 from unstall.analysis.stacks import Profile, StackBook
 from unstall.analysis.trainer import Trainer
+from unstall.diagnosis.effects import edit_first, obstacle_to
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.inquiry import Inquiry
 from unstall.store.columns import Array
@@ -26,10 +27,11 @@ _CAUSES = {
     "epoch_tail": (("tail",), "is slow to end each epoch", "Do not wait at this line."),
     "sampler": (("sampler",), "has a slow sampler", "Work the order out once, before training."),
     "handoff": (("handoff",), "is slow to hand batches over", "Pack each batch into a few small tensors."),
-    "collate": (("collating",), "is slow to collate", "Vectorise it, or add workers if cores are free."),
-    "sample_io": (("sampling",), "waits for I/O", "Add workers, or copy the data to a local disk."),
-    "sample_cpu": (("sampling",), "spends too much CPU on samples", "Make this line cheaper, or add workers."),
+    "collate": (("collating",), "is slow to collate", "Vectorise it."),
+    "sample_io": (("sampling",), "waits for I/O", "Copy the data to a local disk."),
+    "sample_cpu": (("sampling",), "spends too much CPU on samples", "Make this line cheaper."),
 }
+_HELPED_BY_WORKERS = {"collate": ", if cores are free", "sample_cpu": ", if cores are free", "sample_io": ""}
 
 
 def behind_a_thread(inquiry: Inquiry) -> Iterator[Claim]:
@@ -57,6 +59,15 @@ def _waits_for(trainer: Trainer, loader: Loader) -> tuple[Array, Array]:
     return segment, (pulls.end - np.maximum(pulls.start, rows.start)).clip(min=0) * is_wait
 
 
+def _safe(trainer: Trainer, loader: Loader, cause: str, fix: Fix) -> Fix:
+    workers = loader.settings.num_workers
+    if cause == "worker_startup" and (obstacle := obstacle_to(trainer, loader, persistent_workers=True)):
+        return edit_first(obstacle)
+    if cause in _HELPED_BY_WORKERS and not obstacle_to(trainer, loader, num_workers=workers + 1):
+        return dataclasses.replace(fix, text=f"{fix.text} Or add workers{_HELPED_BY_WORKERS[cause]}.")
+    return fix
+
+
 def _claims(inquiry: Inquiry, loader: Loader) -> Iterator[Claim]:
     made, trainer = loader.made, inquiry.trainer
     pulling = dataclasses.replace(trainer, stacks=StackBook(trainer.logs, int(loader.pulls.thread[-1])))
@@ -72,7 +83,7 @@ def _claims(inquiry: Inquiry, loader: Loader) -> Iterator[Claim]:
                 lost,
                 Profile(wait_profile(pulling, loader, part, loader.lost_in(part)) for part in parts),
                 [f"A batch takes {duration(making / len(made))} to make, and the thread's queue runs dry."],
-                Fix(fix, inquiry.gain_from_removing(lost, 0.3)),
+                _safe(trainer, loader, cause, Fix(fix, inquiry.gain_from_removing(lost, 0.3))),
                 loader.name,
                 loader.settings.id,
             )

@@ -23,6 +23,8 @@ def reworded(claim: Claim, trainer: Trainer) -> Claim:
     loader = next((loader for loader in trainer.loaders if loader.settings.id == claim.loader_id), None)
     if loader is None:
         return for_saving(claim) if claim.cause == "checkpoint" else claim
+    if claim.fix.obstacle is not None:
+        return claim  # a framework's name for the setting is no safer
     if (library := _LIBRARIES.get(loader.settings.library)) is not None:
         claim = library(claim, loader, trainer)
     return for_training_frameworks(claim, loader, trainer)

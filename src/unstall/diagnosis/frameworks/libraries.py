@@ -25,9 +25,9 @@ def for_datasets(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
 def for_webdataset(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
     if claim.cause == "idle_workers":
         text = f"Write a multiple of {loader.settings.num_workers * trainer.world_size} shards of like size"
-        return with_fix(claim, f"{text}, or use resampled=True with with_epoch().", *_about_shards(loader))
+        return with_fix(claim, f"{text}.", *_about_shards(loader))
     if claim.cause == "epoch_refill":
-        return with_fix(claim, "Lower shuffle(initial=...), or keep one iterator over resampled=True for all epochs.")
+        return with_fix(claim, "Lower shuffle(initial=...), so that samples come while the buffer fills.")
     if claim.cause == "sample_io":
         return with_fix(claim, re.sub(r"unstall\.pipeline\.\w+\(.*?\)", "WebDataset(cache_dir=...)", claim.fix.text))
     return claim

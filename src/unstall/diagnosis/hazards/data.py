@@ -9,7 +9,10 @@ import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.analysis.loaders import Loader
+from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Hazard
+from unstall.store import notes
+from unstall.store.tables import Activity
 from unstall.wording import counted, percent
 
 FEWEST_MATCHING_BATCHES = 2
@@ -24,8 +27,9 @@ _SPLITTERS: dict[tuple[str | None, str], str] = {
 
 def duplicate_data(job: Job) -> Iterator[Hazard]:
     """Each stream's first batches have a fingerprint: of their indices or, with none, of their contents."""
-    holders: dict[tuple[str, bool, tuple[int, ...]], set[tuple[int, int]]] = defaultdict(set)
+    holders: dict[tuple[str, bool, int, tuple[int, ...]], set[tuple[int, int]]] = defaultdict(set)
     for trainer in job.ranks_in_detail:
+        group = _data_parallel_group(trainer)
         for loader in trainer.loaders:
             if loader.settings.accelerate == "dispatch" and trainer.rank:
                 continue  # its workers read ahead, but only rank 0's batches are used
@@ -33,10 +37,10 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
                 if len(set(prints)) >= FEWEST_MATCHING_BATCHES:
                     # Every rank may well evaluate on all the data.
                     rank = trainer.rank if trainer.trains_on(loader) else job.trainers[0].rank
-                    holders[loader.name, loader.settings.iterable, prints].add((rank, worker))
+                    holders[loader.name, loader.settings.iterable, group, prints].add((rank, worker))
     libraries = {each.name: each.settings.library for trainer in job.ranks_in_detail for each in trainer.loaders}
     said = set()
-    for (name, is_iterable, _), same in holders.items():
+    for (name, is_iterable, _, _), same in holders.items():
         ranks = sorted({rank for rank, _ in same})
         for who, count in (("rank", len(ranks)), ("worker", len({worker for _, worker in same}) * is_iterable)):
             if count > 1 and (name, who) not in said:
@@ -56,6 +60,16 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
                     name,
                     ranks,
                 )
+
+
+def _data_parallel_group(trainer: Trainer) -> int:
+    """Ranks that hold different parts of one model must read the same batches, and have different numbers."""
+    if note := trainer.log.last(notes.DataParallelGroup):
+        return note.number
+    # With no wrapper to say so, ranks that exchange tensors inside most forward passes have split the model by hand.
+    activity = trainer.timeline.activity
+    exchanges = np.sum((activity[:-1] == Activity.FORWARD) & (activity[1:] == Activity.PEERS))
+    return trainer.rank if exchanges > len(trainer.steps) / 2 else 0
 
 
 def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]:

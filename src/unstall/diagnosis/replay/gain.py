@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
+from unstall.diagnosis.effects import obstacle_to
 from unstall.diagnosis.finding import Gain
-from unstall.diagnosis.replay.costs import Costs
 from unstall.diagnosis.replay.model import Replay
 from unstall.diagnosis.replay.scenario import Cores, Scenario
 from unstall.wording import counted, duration, percent
@@ -80,20 +80,23 @@ def _guesses(replay: Replay, scenario: Scenario) -> float:
     return max(0.0, guesses) + (scenario.device_speed != 1) + (scenario.cores.count != processors.cores.count)
 
 
-def most_workers(costs: Costs, cores: Cores) -> int:
-    if costs.loader.settings.iterable and not costs.loader.settings.shards_itself:
-        return max(1, costs.recorded.workers)
+def most_workers(cores: Cores) -> int:
     return min(MOST_WORKERS, MOST_WORKERS_A_CORE * max(1, round(cores.for_workers)))
 
 
-def with_best_workers(replay: Replay, scenario: Scenario, loader: int) -> Scenario:
+def with_best_workers(replay: Replay, scenario: Scenario, loader: int, only_safe: bool = True) -> Scenario:
     """The fewest workers, no fewer than now, that do about as well as any number."""
     costs, setup = replay.costs[loader], scenario.setups[loader]
-    most = most_workers(costs, scenario.cores)
+    most = most_workers(scenario.cores)
+    if not costs.loader.settings.is_dataloader:
+        most = 1  # a thread that fetches ahead
     if not setup.workers and len(costs.loader.epochs) > 1:
-        setup = dataclasses.replace(setup, keeps_workers=not costs.is_rebuilt)
+        is_unsafe = obstacle_to(replay.trainer, costs.loader, num_workers=1, persistent_workers=True) is not None
+        setup = dataclasses.replace(setup, keeps_workers=not costs.is_rebuilt and not (is_unsafe and only_safe))
     best = scenario
     for count in (count for count in (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64) if setup.workers < count <= most):
+        if only_safe and obstacle_to(replay.trainer, costs.loader, num_workers=count):
+            break
         candidate = scenario.with_setup(loader, setup, workers=count)
         if replay.play(candidate).seconds < replay.play(best).seconds * (1 - AS_GOOD):
             best = candidate

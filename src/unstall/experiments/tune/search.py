@@ -15,18 +15,23 @@ from torch.utils.data import DataLoader
 from unstall.analysis.job import analyse
 from unstall.capture.install import recording
 from unstall.capture.options import Options
-from unstall.capture.overrides import obstacle
+from unstall.capture.overrides import why_impossible
 from unstall.diagnosis.effects import side_effects
 from unstall.diagnosis.replay.model import Replay
 from unstall.errors import UnstallError
 from unstall.experiments.takeover import Taken
 from unstall.experiments.tune.real_steps import real_steps
-from unstall.experiments.tune.results import Request, Step, Trial, as_code
+from unstall.experiments.tune.results import Request, Settings, Step, Trial, as_code
 from unstall.experiments.tune.shortlist import Shortlist
 from unstall.experiments.tune.trial import SimulatedStep, time_loader
 from unstall.store.reader import read_run
 
 MOST_TRIALS = 4
+
+
+def _is_possible(loader: Any, settings: Settings) -> bool:
+    changed = {name: value for name, value in settings.items() if getattr(loader, name, True) is not value}
+    return why_impossible(loader, loader.num_workers, changed) is None
 
 
 def search(taken: Taken, options: dict[str, Any], progress: Callable[[Any], None]) -> dict[str, Any]:
@@ -46,13 +51,11 @@ def search(taken: Taken, options: dict[str, Any], progress: Callable[[Any], None
     if not replay.costs:
         raise UnstallError(f"The workers of the {taken.name} loader left no record, so there is nothing to tune by.")
     shortlist = Shortlist(job, replay, now.epoch_batches)
-    candidates = shortlist.worth_measuring(lambda settings: obstacle(loader, settings) is None, request.keep_order)
+    candidates = shortlist.worth_measuring(functools.partial(_is_possible, loader), request.keep_order)
     if loader.persistent_workers and now.epoch_batches:
         now = timed({})  # the recording holds the workers' first start, which later epochs lack
     trials = [Trial(shortlist.now.settings, shortlist.now.predicted_ms, now.ms, now.batches, [])]
     notes = shortlist.notes
-    if replay.costs[0].loader.settings.iterable and not replay.costs[0].loader.settings.shards_itself:
-        notes.append("No workers were added: the dataset is not known to shard itself, so they could repeat data.")
     for candidate in candidates:
         if time.monotonic() > deadline:
             notes.append(f"The time budget ended before {as_code(candidate.settings)} was measured.")

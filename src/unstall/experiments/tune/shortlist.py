@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from unstall.analysis.job import Job
 from unstall.analysis.machine import process_use
-from unstall.diagnosis.effects import SETTING_OF, batch_bytes
+from unstall.diagnosis.effects import SETTING_OF, batch_bytes, why_not
 from unstall.diagnosis.replay.gain import most_workers
 from unstall.diagnosis.replay.model import Replay
 from unstall.diagnosis.replay.scenario import Setup
 from unstall.experiments.tune.results import NOISE, Settings, cost_of
+from unstall.obstacles import obstacles_to
 from unstall.wording import size
 
 WORKERS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -62,7 +63,7 @@ class Shortlist:
     def worth_measuring(self, can_apply: Callable[[Settings], bool], keep_order: bool) -> list[Candidate]:
         """The most promising first."""
         setups = [setup for setup in self._setups(keep_order) if can_apply(settings_of(setup)) and self._fits(setup)]
-        candidates = sorted(map(self.predict, setups), key=lambda each: cost_of(each.settings))
+        candidates = self._safe(sorted(map(self.predict, setups), key=lambda each: cost_of(each.settings)))
         if not candidates:
             return []
         fastest = min(each.predicted_ms for each in candidates)
@@ -77,9 +78,21 @@ class Shortlist:
         chosen = [likely, *cheapest(3 * NOISE, workers + 1), *cheapest(NOISE, 2 * workers), *cheapest(3 * NOISE)]
         return [each for each in dict.fromkeys(chosen) if each.settings != self.now.settings]
 
+    def _safe(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Those that leave the data as it is. A note names the edit that would allow a faster one."""
+        found = {each: obstacles_to(self._costs.loader.settings, each.settings) for each in candidates}
+        safe = [each for each in candidates if not found[each]]
+        fastest = min(each.predicted_ms for each in (self.now, *safe))
+        for candidate in candidates:
+            if candidate.predicted_ms < fastest * (1 - NOISE):
+                obstacle = found[candidate][0]
+                self.notes.append(f"{why_not(obstacle)} {obstacle.edit}.")
+                break
+        return safe
+
     def _setups(self, keep_order: bool) -> list[Setup]:
         now, batches = self._costs.recorded, len(self._costs.loader.delivered)
-        most = min(most_workers(self._costs, self._replay.recorded.cores), max(2, batches // _BATCHES_A_WORKER))
+        most = min(most_workers(self._replay.recorded.cores), max(2, batches // _BATCHES_A_WORKER))
         orders = {now.in_order} if keep_order or self._costs.loader.settings.in_order is None else {True, False}
         return [
             Setup(workers, prefetch, keeps, in_order)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from unstall.analysis.job import Job
+from unstall.diagnosis.effects import obstacle_to
 from unstall.diagnosis.replay.gain import AS_GOOD, most_workers
 from unstall.diagnosis.replay.model import Replay
 from unstall.diagnosis.report import Report
@@ -25,9 +26,13 @@ def worker_curve(job: Job, report: Report) -> Section | None:
     if not candidates:
         return None
     costs = max(candidates, key=lambda costs: costs.loader.lost_s)
-    loader, most = costs.loader, most_workers(costs, replay.recorded.cores)
+    loader, most = costs.loader, most_workers(replay.recorded.cores)
     now, points, best = loader.settings.num_workers, {}, 0
+    left_out = ""
     for count in sorted({now, *(count for count in COUNTS if count <= most)}):
+        if obstacle := obstacle_to(replay.trainer, loader, num_workers=count):
+            left_out = f" Other numbers are left out: {obstacle.reason}."
+            continue
         found = predict_with([replay], Change([Setting("num_workers", count, loader.name)]))
         if found.speedup and found.low and found.high:
             points[count] = (1.0, 1.0, 1.0) if count == now else (found.speedup, found.low, found.high)
@@ -42,7 +47,7 @@ def worker_curve(job: Job, report: Report) -> Section | None:
     else:
         caption = f"{loader.name}: {counted(best, 'worker')} would give {speedup(*points[best])}."
     lead = "Predicted by replaying this run with only num_workers changed."
-    chart = Chart("", _curve(points, now, rate, unit), caption)
+    chart = Chart("", _curve(points, now, rate, unit), caption + left_out)
     return Section("workers", "Number of workers", lead, [chart], is_wide=False)
 
 

@@ -1,0 +1,80 @@
+"""What the loops around `iter(loader)` say that they change, which is known before they have done so."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from unstall.capture.inspection.source import MUTATORS, calls_in, is_store, last_name, module_of
+
+
+class Writes(NamedTuple):
+    """Attributes as `.name`, calls of methods as `name()`, and variables as `name`."""
+
+    in_epochs: frozenset[str]
+    in_steps: frozenset[str]
+
+
+@functools.lru_cache(maxsize=64)
+def writes_around(file: str, line: int, is_innermost: bool) -> Writes:
+    """For one frame of the user's. Only the innermost holds the loop over batches."""
+    nodes = list(ast.walk(module_of(file)))
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    scopes = [node for node in functions if _holds(node, line)]
+    scope: ast.AST = max(scopes, key=lambda node: node.lineno) if scopes else module_of(file)
+    loops = [node for node in ast.walk(scope) if isinstance(node, ast.For | ast.While)]
+    of_epochs: list[ast.AST] = [loop for loop in loops if _holds(loop, line)]
+    of_steps: list[ast.AST] = [loop for loop in loops if is_innermost and _takes_batches(loop, line)]
+    for callback in (node for node in functions if node.name.startswith("on_") or node.name == "training_step"):
+        (of_steps if "step" in callback.name or "batch" in callback.name else of_epochs).append(callback)
+    return Writes(*(frozenset(_writes(each, functions)) for each in (of_epochs + of_steps, of_steps)))
+
+
+def _holds(node: ast.stmt, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or line)
+
+
+def _takes_batches(loop: ast.For | ast.While, line: int) -> bool:
+    if loop.lineno <= line < loop.body[0].lineno:
+        return True
+    return loop.lineno > line and any(last_name(call.func) == "next" for call in calls_in(loop))
+
+
+def _writes(blocks: Iterable[ast.AST], functions: list[ast.FunctionDef]) -> Iterator[str]:
+    for block in blocks:
+        called = {last_name(call.func) for call in calls_in(block) if _is_own(call.func)}
+        for part in (block, *(function for function in functions if function.name in called)):
+            is_function = isinstance(part, ast.FunctionDef)
+            for node in ast.walk(part):
+                yield from _written_by(node, is_function)
+
+
+def _is_own(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and last_name(node.value) == "self")
+
+
+def _written_by(node: ast.AST, is_in_function: bool) -> Iterator[str]:
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        yield from node.names
+    elif isinstance(node, ast.Call):
+        called = last_name(node.func)
+        yield f"{called}()"
+        if isinstance(node.func, ast.Attribute) and called in MUTATORS:
+            yield from _target(node.func.value)
+        elif called == "shuffle" and node.args:
+            yield from _target(node.args[0])
+        elif called == "setattr" and len(node.args) > 1 and isinstance(node.args[1], ast.Constant):
+            yield f".{node.args[1].value!s}"
+    elif is_store(node) and not (is_in_function and isinstance(node, ast.Name)):
+        yield from _target(node)
+
+
+def _target(node: ast.AST) -> Iterator[str]:
+    while isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in ("loc", "iloc")):
+        node = node.value
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif isinstance(node, ast.Attribute) and not _is_own(node):  # `self` there is the trainer
+        yield f".{node.attr}"
