@@ -296,6 +296,35 @@ def test_a_change_that_the_loop_will_make_is_known_at_its_first_epoch():
     assert found == [Kind.CHANGED_IN_EPOCHS]
 
 
+def test_a_name_that_the_dataset_shares_with_something_else_is_no_change():
+    class Table(Rows):
+        def __getitem__(self, index):
+            return self.data[index], self.MODULE_GENERATOR
+
+    loader, model = DataLoader(Table(data=[1], MODULE_GENERATOR=0)), torch.nn.Linear(1, 1)
+    for _ in range(1):
+        found = at_first_sight(loader, num_workers=2, persistent_workers=True)
+        for parameter in model.parameters():
+            parameter.data.mul_(0.5)
+    assert found == []
+
+
+def test_a_model_counts_only_where_loading_calls_it():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = torch.nn.Linear(1, 1)
+
+        def forward(self, rows):
+            return self.head(rows)
+
+        def collate(self, rows):
+            return rows
+
+    assert at_first_sight(DataLoader(Rows(), collate_fn=Model().collate), num_workers=2) == []
+    assert at_first_sight(DataLoader(Rows(Model())), num_workers=2) == [Kind.CHANGED_IN_STEPS]
+
+
 def test_none_of_the_jobs_code_is_run():
     class Wary(Rows):
         calls = []  # noqa: RUF012

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unstall.capture.inspection.source import MUTATORS, calls_in, is_store, last_name, module_of
+
+_NAMES_DATA = re.compile(r"dataset|loader|transform|collat|(^|_)(ds|dl)($|_)|(train|val|_)set$")
 
 
 class Writes(NamedTuple):
@@ -47,34 +50,39 @@ def _writes(blocks: Iterable[ast.AST], functions: list[ast.FunctionDef]) -> Iter
         called = {last_name(call.func) for call in calls_in(block) if _is_own(call.func)}
         for part in (block, *(function for function in functions if function.name in called)):
             is_function = isinstance(part, ast.FunctionDef)
-            for node in ast.walk(part):
-                yield from _written_by(node, is_function)
+            nodes = list(ast.walk(part))
+            own = {node.id for node in nodes if isinstance(node, ast.Name) and is_store(node)}
+            for node in nodes:
+                yield from _written_by(node, is_function, own)
 
 
 def _is_own(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and last_name(node.value) == "self")
 
 
-def _written_by(node: ast.AST, is_in_function: bool) -> Iterator[str]:
+def _written_by(node: ast.AST, is_in_function: bool, own: set[str]) -> Iterator[str]:
     if isinstance(node, ast.Global | ast.Nonlocal):
         yield from node.names
     elif isinstance(node, ast.Call):
         called = last_name(node.func)
         yield f"{called}()"
         if isinstance(node.func, ast.Attribute) and called in MUTATORS:
-            yield from _target(node.func.value)
+            yield from _target(node.func.value, own)
         elif called == "shuffle" and node.args:
-            yield from _target(node.args[0])
+            yield from _target(node.args[0], own)
         elif called == "setattr" and len(node.args) > 1 and isinstance(node.args[1], ast.Constant):
             yield f".{node.args[1].value!s}"
     elif is_store(node) and not (is_in_function and isinstance(node, ast.Name)):
-        yield from _target(node)
+        yield from _target(node, own)
 
 
-def _target(node: ast.AST) -> Iterator[str]:
+def _target(node: ast.AST, own: set[str]) -> Iterator[str]:
+    """`own` are the variables that the loop itself sets, such as a batch or a parameter."""
     while isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in ("loc", "iloc")):
         node = node.value
     if isinstance(node, ast.Name):
         yield node.id
     elif isinstance(node, ast.Attribute) and not _is_own(node):  # `self` there is the trainer
-        yield f".{node.attr}"
+        holders = {last_name(each) for each in ast.walk(node.value)}
+        if any(map(_NAMES_DATA.search, holders)) or (holders.isdisjoint(own) and node.attr != "data"):
+            yield f".{node.attr}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import itertools
 import sys
@@ -49,6 +50,7 @@ class Reach:
         self._unnamed: dict[str, list[Held]] = defaultdict(list)
         self._queue = deque(Held("", name, value, (name,)) for name, value in roots.items())
         self._seen: dict[int, Any] = {}
+        self._not_called: set[int] = set()
         while self._queue and len(self.values) < _MOST_VALUES:
             self._visit(self._queue.popleft())
 
@@ -65,8 +67,10 @@ class Reach:
         self._seen[id(value)] = value
         if kind is FunctionType:
             self._function(held)
-        elif kind in (MethodType, BuiltinMethodType):
-            self._inside(held, [value.__self__, getattr(value, "__func__", None)])
+        elif kind is BuiltinMethodType:
+            self._inside(held, [value.__self__])
+        elif kind is MethodType:
+            self._method(held)
         elif issubclass(kind, functools.partial):
             self._inside(held, [value.func, value.args, value.keywords])
         elif issubclass(kind, ModuleType):
@@ -88,6 +92,14 @@ class Reach:
         for held in candidates:
             (self._queue if held.name in self.names else self._unnamed[held.name]).append(held)
 
+    def _method(self, held: Held) -> None:
+        instance, function = held.value.__self__, held.value.__func__
+        if type(function) is FunctionType and "Module" in class_names(type(instance)):
+            self._not_called.add(id(instance))  # as when a model has the collate function as a method
+        name = getattr(function, "__name__", held.name) if type(function) is FunctionType else held.name
+        self._queue.append(Held(type(instance).__name__, name, function, (*held.path, name), held.is_librarys))
+        self._inside(held, [instance])
+
     def _function(self, held: Held) -> None:
         function = held.value
         code, space = function.__code__, function.__globals__
@@ -101,13 +113,13 @@ class Reach:
             self._queue += self._unnamed.pop(name, ())
         self.names |= names
         variables = [(name, value) for name, value in cells if name != "__class__"]
-        if is_users(code.co_filename):
-            variables += [(name, space[name]) for name in sorted(names) if name in space]
-        else:
-            variables += [(name, space[name]) for name in sorted(names) if type(space.get(name)) is FunctionType]
-        defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))  # noqa: B905
-        variables += [*defaults, *(function.__kwdefaults__ or {}).items()]
+        for name in _globals_in(code):
+            if name in space and (is_users(code.co_filename) or type(space[name]) is FunctionType):
+                variables.append((name, space[name]))
         self._queue += (Held("", name, value, (*held.path, name)) for name, value in variables)
+        defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))  # noqa: B905
+        for name, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
+            self._queue.append(Held(code.co_name, name, value, (*held.path, name)))
 
     def _object(self, held: Held) -> None:
         kind = type(held.value)
@@ -118,9 +130,16 @@ class Reach:
             attributes = {name: attributes.get(name) for name in ("dataset", "collate_fn")}
         is_aware = not packages.isdisjoint(_WORKER_AWARE) or "IterDataPipe" in class_names(kind)
         follows_all = is_aware or not _STOCK.isdisjoint(_package(each) for each in kind.__mro__ if _fetches(each))
+        if "Module" in class_names(kind):
+            for part in _OF_A_MODULE:
+                attributes |= attributes.pop(part, None) or {}
+        is_users_class = not _package(kind)
         for name, value in attributes.items():
-            each = Held(kind.__name__, name, value, (*held.path, name), is_aware and name not in self.names)
-            if not follows_all and name not in _OF_A_MODULE:
+            if name == "model" and not is_users_class:
+                continue  # a library's collator asks it only how to pad
+            is_librarys = is_aware and not (is_users_class and name in self.names)
+            each = Held(kind.__name__, name, value, (*held.path, name), is_librarys)
+            if not follows_all:
                 self._once_named([each])
             elif "_hooks" not in name:
                 self._queue.append(each)
@@ -132,7 +151,7 @@ class Reach:
                 self._once_named(
                     Held(owner, name, _function_of(member), (*held.path, depth, name))
                     for name, member in vars(base).items()
-                    if name in FETCHING or not name.startswith("__")
+                    if (id(held.value) not in self._not_called if name in FETCHING else not name.startswith("__"))
                 )
 
 
@@ -165,6 +184,12 @@ def names_in(code: CodeType) -> frozenset[str]:
     words = (each for each in code.co_consts if type(each) is str and each.isidentifier())
     inner = (names_in(each) for each in code.co_consts if type(each) is CodeType)
     return frozenset(code.co_names).union(words, *inner)
+
+
+@functools.lru_cache(maxsize=1024)
+def _globals_in(code: CodeType) -> list[str]:
+    own = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
+    return sorted(own.union(*(_globals_in(each) for each in code.co_consts if type(each) is CodeType)))
 
 
 def class_names(kind: type) -> set[str]:
