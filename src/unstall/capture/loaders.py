@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from unstall.capture import libraries, overrides
-from unstall.capture.inspection.facts import Inspector
+from unstall.capture.datasets.facts import Inspector
 from unstall.capture.recorder import Recorder
 from unstall.capture.stacks import Lines, is_users, lines_of
 from unstall.store import notes

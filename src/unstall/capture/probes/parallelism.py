@@ -6,8 +6,8 @@ import os
 import sys
 from typing import Any
 
+from unstall.capture.datasets.reach import class_names
 from unstall.capture.guard import Probe
-from unstall.capture.inspection.reach import class_names
 from unstall.capture.recorder import Recorder
 from unstall.capture.stacks import lines_of
 from unstall.store import notes

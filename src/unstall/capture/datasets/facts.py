@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from time import monotonic_ns
 from typing import Any
 
-from unstall.capture.inspection import values
-from unstall.capture.inspection.loops import writes_around
-from unstall.capture.inspection.reach import Held, Reach, attributes_of, class_names, names_in
-from unstall.capture.inspection.sharding import shards_itself
-from unstall.capture.inspection.source import Effects, definition_of, effects_of
+from unstall.capture.datasets import values
+from unstall.capture.datasets.loops import writes_around
+from unstall.capture.datasets.reach import Held, Reach, attributes_of, class_names, names_in
+from unstall.capture.datasets.sharding import shards_itself
+from unstall.capture.datasets.source import Effects, definition_of, effects_of
 from unstall.capture.stacks import is_users, lines_of
 
 _FIRST_EPOCHS, _FIRST_PULLS = 4, (2, 8)

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, IterableDataset, Subset, TensorDataset
 from torch.utils.data import get_worker_info as worker_info
 
-from unstall.capture.inspection.facts import Inspector
+from unstall.capture.datasets.facts import Inspector
 from unstall.obstacles import Kind, obstacles_to
 from unstall.store import notes
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from unstall.capture.inspection.source import MUTATORS, calls_in, is_store, last_name, module_of
+from unstall.capture.datasets.source import MUTATORS, calls_in, is_store, last_name, module_of
 
 _NAMES_DATA = re.compile(r"dataset|loader|transform|collat|(^|_)(ds|dl)($|_)|(train|val|_)set$")
 

@@ -12,7 +12,7 @@ import zlib
 from types import FunctionType
 from typing import Any
 
-from unstall.capture.inspection.reach import CONTAINERS, MOST_ITEMS, SCALARS, class_names, items_of, packages_of
+from unstall.capture.datasets.reach import CONTAINERS, MOST_ITEMS, SCALARS, class_names, items_of, packages_of
 
 # Of a longer container or array, this many items are compared, evenly spaced.
 MOST_COMPARED = 16_384
