@@ -40,7 +40,7 @@ def scale(x, text):
 model = Model(4, 1)
 for step, x in enumerate(torch.utils.data.DataLoader(Data())):
     with unstall.span("get https://me:walrus6@store.invalid"), torch.profiler.record_function('{"token": "walrus7"}'):
-        model(scale(x, f"walrus sample {step // 8}")).sum().backward()
+        model(scale(x, "wal" + f"rus sample {step // 8}")).sum().backward()
 '''
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from unstall.capture.guard import Function, Probe
 from unstall.capture.recorder import Recorder
 
-_PACKAGES = ("unstall.capture", "unstall.store")
+_PACKAGES = ("unstall.capture", "unstall.store", "unstall.masking")
 # These call the job's code, which dynamo must still see. It is kept out of all that the others call, too.
 _PASS_THROUGH = frozenset({"hooked", "call_module", "switch_evaluation", "shortcut", "pull", "draw", "fetch"})
 _MADE_WHEN_USED = (("torch._dynamo.eval_frame", "OptimizeContext"), ("torch._dynamo.output_graph", "OutputGraph"))

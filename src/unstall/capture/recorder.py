@@ -20,6 +20,7 @@ from unstall.capture.session import Session, StepWatcher
 from unstall.capture.stopping.halt import halt_trainer
 from unstall.capture.track import PerThread, Track
 from unstall.capture.upkeep import until_next_flush
+from unstall.masking import mask_message
 from unstall.store import notes
 
 _FLUSH_TAKES_S = 0.05
@@ -175,4 +176,4 @@ class Recorder:
     def _announce(self, problem: notes.Problem) -> None:
         self.session.writer.note(problem)
         if not self.session.is_worker:  # every epoch's workers would repeat it; the report lists theirs
-            say(f"the {problem.probe} probe failed and is off; training goes on ({problem.message})")
+            say(f"the {problem.probe} probe failed and is off; training goes on ({mask_message(problem.message)})")

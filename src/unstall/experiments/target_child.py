@@ -24,6 +24,7 @@ from unstall.capture import switch
 from unstall.errors import UnstallError
 from unstall.experiments.loaders import loader_name
 from unstall.experiments.takeover import Taken, Takeover
+from unstall.masking import mask_traceback
 
 _FEEDER_EXIT_S = 0.5
 _STARTED_IN = os.getcwd()  # The script may move.
@@ -58,8 +59,8 @@ class _Session:
                 raise
             if isinstance(error, UnstallError):
                 self.fail(str(error))
-            _print_users_traceback(error)
-            self.fail(f"{what_failed}: {type(error).__name__}: {error}")
+            print_traceback(error)
+            self.fail(f"{what_failed}: {type(error).__name__}: {mask_traceback(str(error))}")
 
     def _send(self, **message: Any) -> None:
         try:
@@ -165,7 +166,7 @@ def _import(module: str) -> types.ModuleType:
 def error_in_a_line(error: Exception) -> str:
     if isinstance(error, UnstallError):
         return str(error)
-    lines = str(error).strip().splitlines() or [""]
+    lines = mask_traceback(str(error)).strip().splitlines() or [""]
     # An error from a worker or from Ray holds a whole traceback, which ends with the cause.
     if any("Traceback" in line or "ray::" in line for line in lines):
         return lines[-1]
@@ -182,8 +183,8 @@ def _drop_signal_handlers() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _print_users_traceback(error: BaseException) -> None:
+def print_traceback(error: BaseException) -> None:
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
         frames = frames.tb_next
-    traceback.print_exception(type(error), error, frames)
+    sys.stderr.write(mask_traceback("".join(traceback.format_exception(type(error), error, frames))))

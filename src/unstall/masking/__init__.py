@@ -4,7 +4,7 @@ A value is kept only if it is plainly harmless and is under no secret-like name.
 Every layer may import this package, so it uses only the standard library.
 """
 
-from unstall.masking.source import mask_guard, mask_line, mask_source
+from unstall.masking.source import mask_guard, mask_line, mask_source, mask_traceback
 from unstall.masking.text import mask_command, mask_file, mask_message, mask_name, mask_text
 from unstall.masking.words import MASK
 
@@ -18,4 +18,5 @@ __all__ = [
     "mask_name",
     "mask_source",
     "mask_text",
+    "mask_traceback",
 ]

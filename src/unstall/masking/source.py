@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import bisect
 import functools
+import keyword
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unstall.masking.text import mask_name, mask_secret, mask_text
+from unstall.masking.text import mask_file, mask_message, mask_name, mask_secret, mask_text
 from unstall.masking.words import MASK, is_identifier_like, is_plain, is_secret_name
 
 _STRING = (
@@ -23,6 +24,7 @@ _STRUCTURE = re.compile(rf"{_STRING}|#.*|\\\n|[\n()\[\]{{}}]")
 _LITERAL = re.compile(rf"(?<!\w){_STRING}")
 _ENDS_A_STRING = re.compile(r"(?:(?!\"{3}|'{3}).)*(?:\"{3}|'{3})(?=\s*(?:[),.%\]}]|$))")
 _OPENS_A_STRING = re.compile(r"(?:^|[=(,\[{+]|\breturn)\s*[rRbBfF]{0,2}(?:\"{3}|'{3})")
+_PLACE = re.compile(r'[ |]+File ".*", line \d+')
 _NAME = re.compile(r"-{0,2}[A-Za-z_][\w.-]*")
 _WORKS_ON_DATA = re.compile(r"(?:token|key).|signature", re.IGNORECASE)  # TokenStream(...), but not set_token(...)
 _LOOKUPS = frozenset({"get", "getenv", "pop", "setdefault"})
@@ -77,6 +79,16 @@ def mask_guard(guard: str) -> str:
     return _mask_code(_LITERAL.sub(mask_literal, guard))
 
 
+def mask_traceback(text: str) -> str:
+    """Also for a message that may hold a traceback, as those from a loader's workers do."""
+    masked, is_code = [], False
+    for line in text.split("\n"):
+        is_place = bool(_PLACE.match(line))
+        is_code = is_place or (is_code and line.lstrip(" |") != line)
+        masked.append((mask_file if is_place else mask_source if is_code else mask_message)(line))
+    return "\n".join(masked)
+
+
 @functools.lru_cache(maxsize=16)
 def _statement_starts(lines: tuple[str, ...]) -> list[int]:
     starts, line, depth = [0], 0, 0
@@ -115,7 +127,9 @@ def _follow(mark: str, before: str, scopes: list[_Scope]) -> None:
     if mark in "([{":
         is_call = mark == "(" and before.isidentifier() and not _WORKS_ON_DATA.search(before)
         called = before if is_call and is_secret_name(before) else ""
-        is_lookup = before in _LOOKUPS if mark == "(" else mark == "[" and follows_a_value and before != "in"
+        is_lookup = (
+            before in _LOOKUPS if mark == "(" else mark == "[" and follows_a_value and not keyword.iskeyword(before)
+        )
         scopes.append(_Scope(scope.under or scope.inherited or called, is_lookup))
     elif mark in ")]}" and len(scopes) > 1:
         if scopes.pop().is_lookup and mark == "]" and before.endswith(("'", '"')):  # environ["HF_TOKEN"] = ...
@@ -125,7 +139,7 @@ def _follow(mark: str, before: str, scopes: list[_Scope]) -> None:
     elif mark in ("=", ":", "==", "!="):
         scope.under = scope.under or scope.named
     elif mark == "," and len(scopes) > 1:  # setdefault("HF_TOKEN", ...) and ["--password", ...]
-        is_pair = before.endswith(("'", '"')) and not scope.under and scope.named.lower() not in _EVERYDAY
+        is_pair = before.endswith(("'", '"')) and not scope.under and scope.named != "key"
         scope.named, scope.under = "", scope.named if is_pair else ""
     elif mark == ";" or (mark == "\n" and len(scopes) == 1):
         scope.named = scope.under = ""
@@ -134,7 +148,7 @@ def _follow(mark: str, before: str, scopes: list[_Scope]) -> None:
 def _mask_word(word: str, scope: _Scope) -> str:
     if word.isdecimal() and (name := scope.under or scope.inherited):
         return word if name.lower() in _EVERYDAY and len(word) < 6 else mask_secret(name, word)
-    if word == "lambda" and scope.under == "key":  # of a sort
+    if (word == "lambda" and scope.under == "key") or (word == "in" and not scope.under):  # a sort, a loop
         scope.named = scope.under = ""
     elif is_secret_name(word):
         scope.named = word
@@ -153,12 +167,8 @@ def _mask_string(text: str, scope: _Scope, is_key: bool) -> str:
 
 
 def _mask_comment(comment: str) -> str:
-    """People write a secret down in any words, so nothing is kept after a mention of one."""
-    for word in re.finditer(r"[\w-]+", comment):
-        rest = comment[word.end() :]
-        is_prose = (
-            word[0].lower() in _EVERYDAY and re.fullmatch(r"(?:[,.]? [a-z ,.']*)?\.?", rest) and " is " not in rest
-        )
-        if is_secret_name(word[0]) and re.search(r"\w", rest) and not is_prose:
-            return f"{mask_text(comment[: word.end()])} {MASK}"
-    return mask_text(comment)
+    """People write a secret down in any words, so a comment that mentions one is not kept."""
+    words = re.findall(r"[\w-]+", comment)
+    mentions = {word.lower() for word in words if is_secret_name(word)}
+    is_prose = len(words) > 2 and "is" not in words and re.fullmatch(r"#+ ?[A-Z]?[a-z ,.']*", comment)
+    return f"# {MASK}" if mentions and not (is_prose and mentions <= _EVERYDAY) else mask_text(comment)

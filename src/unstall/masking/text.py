@@ -17,7 +17,7 @@ _USER_AND_PASSWORD = re.compile(r"(?<![^\s\"'=(,])([\w.-]+:)(?!//)[^\s\"'@]+(?=@
 _QUERY_VALUE = re.compile(r"(?<=[?&#;])([\w.-]+=)?([^&#;]+)")
 _NAMED = re.compile(
     r"(?<![\w.-])(?:(?P<name>[\w.-]+)(?:\\?[\"'])?\]?[ \t]*(?P<sign>=(?!=)|:(?!:|//))[ \t]*"
-    r"|(?P<flag>--[\w.-]+)[ \t]+(?!--))"
+    r"|(?P<flag>--[\w.-]+|\w+_\w+(?= [^ ]{6}))[ \t]+(?!--))"
 )
 _QUOTED = r"\"(?:\\.|[^\"\\])*\"?|'(?:\\.|[^'\\])*'?"
 _VALUE_AFTER = {
@@ -26,7 +26,8 @@ _VALUE_AFTER = {
 }
 _IN_PROSE = re.compile(
     r"(?i)\b((?:bearer|password|passwd|passphrase|secret|login|api key|sshpass -p)[ \t]+(?:is[ \t]+)?"
-    r"|(?:basic|token|key)[ \t]+(?:is[ \t]+)?(?=[\"']?[a-z]+\d)|(?:(?<=-)u|user)[ \t]+[\"']?[\w.@-]+:)"
+    r"|(?:basic|token|key)[ \t]+(?:is[ \t]+)?(?=[\"']?[a-z]+\d)|(?:(?<=-)u|user)[ \t]+[\"']?[\w.@-]+:"
+    r"|^(?:basic|token) (?=\S+$)|login\((?=[\"'])|(?<= -)p(?=[a-z]+\d))"
     r"([\"']?)[^\s\"'{=:(][^\s\"']*"
 )
 _WORD = re.compile(r"[^\s\"'`=,;:&?|()\[\]{}<>]+")
@@ -93,7 +94,7 @@ def _is_secret_argument(name: str, word: str, is_first_value: bool) -> bool:
         return is_first_value and ":" in word
     if name in ("-p", "-P", "-k"):  # as often a port, a path or a count
         return not is_file and not re.fullmatch(r"[\d.]{1,5}", word)
-    if not is_first_value and (is_file or "=" in word):
+    if word.endswith(".py") or (not is_first_value and (is_file or "=" in word)):
         return False
     return is_secret_name(name) and not re.fullmatch("-[A-Za-z]", word) and mask_secret(name, word) == MASK
 

@@ -22,8 +22,8 @@ _UNLIKE_A_WORD = re.compile(r"(?=[A-Z]{0,2}[AEIOU])[A-Z]{4}[a-z]{2}|(?i:.secret|
 _PASSWORD_MARKS = re.compile(r"[A-Za-z](?!![rsa]$)[!@#$^]+[A-Za-z]|[A-Za-z]\d+[!#$^]|[A-Za-z][!#$^]\d|[A-Za-z]@\d{4}")
 # Some services issue tokens whose parts could each pass for a word or a number.
 ISSUED = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?:hf|gh[opsur]|dapi|npm|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{16}|(?:AKIA|ASIA)[A-Z0-9]{12}"
-    r"|(?:github_pat_|glpat-|xox[a-z]-|sk-|pypi-|AIza|ya29\.|eyJ)[\w-]{16})[\w.-]*"
+    r"(?<![A-Za-z0-9])(?:(?:gh[opsur]_|github_pat_|glpat-|xox[a-z]-|[sr]k_live_|[sr]k_test_|AKIA|ya29\.)\w{4}"
+    r"|(?:hf_|npm_|sk-(?:\w+-)?)(?=[a-z]*[A-Z]{2}|[A-Za-z0-9]{16})\w{6}|(?:ASIA|AIza|eyJ|pypi-Ag)[\w-]{16})[\w.-]*"
 )
 
 _SECRET_PART = re.compile(r"passw|passphrase|passcode|secret|credential|authoriz|(?:api|access|private)key|cookie")
@@ -33,15 +33,20 @@ _SECRET_WORDS = frozenset(
 )
 # In machine learning most tokens and keys are no secret. These words beside them tell which kind is meant.
 _OF_A_SERVICE = frozenset({"api", "access", "private", "hf", "hub", "wandb", "aws", "refresh", "session", "ssh"})
-_OF_THE_DATA = frozenset(
+_KINDS_OF_TOKEN = frozenset(
     {"eos", "bos", "eot", "pad", "padding", "unk", "sep", "cls", "mask", "special", "stop", "start", "end", "blank"}
     | {"instance", "class", "placeholder", "initializer", "modifier", "trigger", "prefix", "suffix", "abstraction"}
-    | {"next", "last", "first", "new", "per", "max", "min", "num", "n", "ids", "idx", "index", "type", "types"}
-    | {"text", "label", "image", "img", "audio", "video", "caption", "prompt", "input", "output", "target", "source"}
-    | {"sort", "group", "metric", "monitor", "loss", "column", "field", "feature", "cache", "state", "states", "split"}
-    | {"dim", "len", "length", "size", "count", "level", "dropout", "embedding", "embeddings", "layer", "proj"}
-    | {"query", "heads", "logits", "weight", "weights", "forward", "backward", "content", "past", "dataloader"}
-    | {"dataset", "loader", "sampler", "collator", "batch", "budget", "limit", "classification"}
+    | {"next", "last", "first", "per", "max", "min", "num", "n", "image", "audio", "video", "think", "fim"}
+)
+_KINDS_OF_KEY = frozenset(
+    {"text", "label", "image", "img", "audio", "video", "caption", "prompt", "input", "output", "target", "content"}
+    | {"sort", "group", "metric", "monitor", "loss", "column", "field", "feature", "state", "split", "query", "mask"}
+)
+# Where token or key is not the last word, as in `key_padding_mask`.
+_OF_THE_DATA = (_KINDS_OF_TOKEN | _KINDS_OF_KEY).union(
+    {"ids", "idx", "index", "type", "types", "dim", "len", "length", "size", "count", "level", "budget", "limit"},
+    {"dropout", "embedding", "embeddings", "layer", "proj", "heads", "logits", "weight", "weights", "states", "past"},
+    {"dataset", "loader", "sampler", "collator", "batch", "cache", "classification"},
 )
 # A name that ends so is about a secret, and does not hold it.
 _ENDINGS = frozenset({"file", "path", "dir", "folder", "env", "name", "error", "columns"})
@@ -70,9 +75,11 @@ def is_secret_name(name: str) -> bool:
         return True
     if not _OF_A_SERVICE.isdisjoint(words) and not {"token", "tokens", "key", "keys"}.isdisjoint(words):
         return True
-    if not _OF_THE_DATA.isdisjoint(words) or words[-2:] == ["token", "id"]:
-        return False
-    return any(word in _SECRET_WORDS or word.endswith(("token", "key")) for word in words)
+    if not _SECRET_WORDS.isdisjoint(words) or words[-1] == "pin":
+        return {"forward", "backward", "at"}.isdisjoint(words)  # forward_pass, pass_at_k
+    if words[-1].endswith(("token", "key")):
+        return (_KINDS_OF_KEY if words[-1].endswith("key") else _KINDS_OF_TOKEN).isdisjoint(words)
+    return ("token" in words or "key" in words) and _OF_THE_DATA.isdisjoint(words) and words[-2:] != ["token", "id"]
 
 
 def _is_plain_run(run: str) -> bool:

@@ -8,7 +8,6 @@ import multiprocessing
 import operator
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -25,7 +24,7 @@ from unstall.experiments.loader.timed_transforms import time_transforms_of
 from unstall.experiments.loaders import seed_loader
 from unstall.experiments.simulated_step import oversleep_s
 from unstall.experiments.takeover import Taken
-from unstall.experiments.target_child import error_in_a_line, find_function
+from unstall.experiments.target_child import error_in_a_line, find_function, print_traceback
 from unstall.store.tables import Activity, Stage
 
 _BATCHES = 100
@@ -84,7 +83,7 @@ def pull(taken: Taken, options: dict[str, Any], progress: Callable[[Any], None])
         except StopIteration:
             break
         except Exception as error:  # noqa: BLE001 - what was measured before it is still reported
-            traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+            print_traceback(error)
             result.error = error_in_a_line(error)
             break
         result.pulled.append(pulled := Pulled(asked, time.monotonic(), overhead.seconds))
