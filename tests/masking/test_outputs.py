@@ -35,7 +35,7 @@ class Model(torch.nn.Linear):
 
 @torch.compile(backend="eager")
 def scale(x, text):
-    return x * 2 if text == "a" else x
+    return x * 2 if text == "a" else x * 3
 
 model = Model(4, 1)
 for step, x in enumerate(torch.utils.data.DataLoader(Data())):
