@@ -117,3 +117,19 @@ def test_compiling_is_no_stall():
     job.steps(30, 0.5)
     job.track.activity = Activity.COMPILE
     assert not job.steps(1, 600)
+
+
+def test_a_save_may_take_minutes():
+    job = Job()
+    job.steps(30, 0.5)
+    job.track.activity = Activity.CHECKPOINT
+    assert (job.steps(1, 300), job.steps(1, 30_000)) == (False, True)
+
+
+def test_skipping_batches_is_no_stall():
+    job = Job()
+    job.steps(30, 0.5)
+    for _ in range(600):
+        job.now += 0.5
+        job.track.steps.pulls += 1
+        assert job.watch.check(job.track) is None

@@ -1,6 +1,8 @@
 import multiprocessing
+import os
 import socket
 import socketserver
+import subprocess
 import threading
 import time
 
@@ -77,3 +79,45 @@ def test_a_store_that_serves_one_at_a_time_is_saturated(tmp_path):
     run, storage, found = record(tmp_path, read, samples=48, epochs=3)
     assert (storage.limit, found.settings) == ("bandwidth", [])
     assert run.whatif("num_workers=8").speedup < 1.3
+
+
+def only_waits(_):
+    time.sleep(0.01)
+
+
+def imports(_):
+    __import__("pydoc_data.topics")  # half a megabyte
+    time.sleep(0.01)
+
+
+def reads_a_pipe(_):
+    subprocess.run(["head", "-c", "500000", "/dev/zero"], capture_output=True, check=True)
+    time.sleep(0.01)
+
+
+def reads_a_socket(_):
+    near, far = socket.socketpair()
+    with near, far:
+        far.sendall(bytes(50_000))
+        os.read(near.fileno(), 50_000)
+    time.sleep(0.01)
+
+
+@pytest.mark.parametrize("read", [only_waits, imports, reads_a_pipe, reads_a_socket])
+def test_a_dataset_that_opens_no_file_reads_nothing_from_files(tmp_path, read):
+    with unstall.record(tmp_path / "run") as run:
+        train(DataLoader(Samples(64, read), batch_size=4, num_workers=2), step_ms=2)
+    report = run.report()
+    assert (report.storage[0].read_bytes_per_s, report.storage[0].opens_per_sample or 0) == (None, 0)
+    assert "from files" not in str(report)
+
+
+def test_a_file_that_stays_open_is_counted_and_imports_are_not(tmp_path):
+    def read(index):
+        os.pread(file.fileno(), 10_000, 0)
+        imports(index)
+
+    (tmp_path / "samples").write_bytes(bytes(10_000))
+    with (tmp_path / "samples").open("rb") as file:
+        _, storage, _ = record(tmp_path, read, samples=200)
+    assert storage.read_per_byte_delivered == pytest.approx(10_000 / 16, rel=0.3)

@@ -143,4 +143,8 @@ def _timeline(
     samples = log.rows(tables.SAMPLES, thread)
     gil_waits = samples[samples.state == ThreadState.WAITING_FOR_GIL]
     gaps = np.array([(gap.start, gap.end) for gap in log.notes(notes.Gap)]) * NANOSECOND
-    return add_lost_time(timeline, progress if log.notes(notes.Device) else None, gil_waits, gaps)
+    device = log.last(notes.Device)
+    if device is not None and not device.is_timed:
+        lost, gil, backlog = np.zeros((3, len(timeline)))
+        return timeline.replace(lost=lost, gil=gil, backlog=backlog)
+    return add_lost_time(timeline, progress if device and device.name != "cpu" else None, gil_waits, gaps)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.analysis.devices import own_gpu
+from unstall.analysis.failure import ended_programs
 from unstall.analysis.job import Job
 from unstall.analysis.layers import layer_caveats
 from unstall.analysis.ledger import profiling_s
@@ -38,6 +39,7 @@ def caveats(job: Job) -> list[str]:
     return list(
         dict.fromkeys(
             [
+                *([] if job.is_timed else [untimed_reason(job)]),
                 *_about_the_ending(job),
                 *job.recording.damage,
                 *_about_gaps(job),
@@ -51,11 +53,23 @@ def caveats(job: Job) -> list[str]:
     )
 
 
+def untimed_reason(job: Job) -> str:
+    device = next(trainer.device for trainer in job.trainers if not trainer.is_timed)
+    return (
+        f"The job runs on {device}, a device that unstall cannot time. It may go on working while the host waits, so "
+        "lost time, its causes, layer times and predictions are unknown. All times are the host's."
+    )
+
+
 def _about_the_ending(job: Job) -> Iterator[str]:
     trainers = job.trainers
     yield from (f"The job was ended {note.reason}." for each in trainers for note in each.log.notes(notes.Stopped))
+    if programs := ended_programs(job):
+        yield f"To stop the job at its limit, unstall had to end these programs: {', '.join(programs)}."
     unended, world_size = [each.rank for each in trainers if not each.log.ended], trainers[0].world_size
-    if len(unended) == len(trainers):
+    if len(unended) == len(trainers) and job.exit_of(trainers[0]):
+        yield "The job ended without closing its recording, so its last half second may be missing."
+    elif len(unended) == len(trainers):
         yield "The recording has no end: the job is still running, or was killed. This covers what it had written."
     elif unended:
         yield f"The recording of {ranks_named(unended)} has no end: that is still running, or was killed."
@@ -111,6 +125,9 @@ def _about_the_cap(job: Job) -> Iterator[str]:
     trainer = max(job.ranks_in_detail, key=lambda trainer: trainer.thinned.seconds)
     if not (later := trainer.thinned).seconds:
         return
+    if not job.is_timed:
+        yield f"The cap on disk (--max-disk) was reached {duration(trainer.loop_s)} in; loaders cover that first part."
+        return
     yield (
         f"The cap on disk (--max-disk) was reached {duration(trainer.loop_s)} into the loop. The counts and the ledger "
         f"cover all of it; causes, lines and loaders cover that first part, which waited "
@@ -152,7 +169,7 @@ def _about_devices(job: Job) -> Iterator[str]:
     for trainer in job.ranks_in_detail:
         yield from trace_caveats(trainer.log)
         yield from layer_caveats(trainer)
-        if trainer.device != "cpu" and any(note.probe == "device" for note in trainer.log.notes(notes.Problem)):
+        if trainer.has_queue and any(note.probe == "device" for note in trainer.log.notes(notes.Problem)):
             yield "From the device probe's failure on, which waits idled the device is unknown: none counts as lost."
         monitor = job.monitor_of(trainer)
         if trainer.device == "cuda" and monitor is not None and own_gpu(job, trainer) is None:

@@ -37,10 +37,11 @@ class Transfers(Syncs):
 
 @dataclass(frozen=True)
 class DeviceSummary:
-    """On the CPU all that concerns a queue is None."""
+    """On the CPU, and on a device that cannot be timed, all that concerns a queue is None."""
 
     rank: int
     name: str
+    is_timed: bool
     index: int | None = None
     model: str | None = None
     uuid: str | None = None
@@ -54,13 +55,13 @@ class DeviceSummary:
 
 def summarise_device(job: Job, trainer: Trainer) -> DeviceSummary:
     device = trainer.log.last(notes.Device)
-    if device is None:
-        return DeviceSummary(trainer.rank, "cpu", memory=memory_use(trainer, None))
+    if device is None or not trainer.has_queue:
+        return DeviceSummary(trainer.rank, trainer.device, trainer.is_timed, memory=memory_use(trainer, None))
     hidden, found = trainer.ledger - trainer.lost, crossings(trainer, trainer.timeline.lost)
     copies = found[Bucket.transfer].rows
     return DeviceSummary(
         trainer.rank,
-        *(device.name, device.index, device.model, device.uuid),
+        *(device.name, device.is_timed, device.index, device.model, device.uuid),
         phases=_phases(trainer),
         hidden={bucket.name: float(hidden[bucket]) for bucket in Bucket if bucket not in USEFUL},
         syncs=_syncs(trainer, found[Bucket.sync]),
@@ -97,7 +98,7 @@ def phase_times(trainer: Trainer) -> Columns:
     The device starts on one once it has finished the one before, and the host has begun to queue it.
     """
     timeline, progress = trainer.timeline, trainer.log.rows(DEVICE_PROGRESS, trainer.thread)
-    if trainer.device == "cpu":
+    if not trainer.has_queue:
         return Columns(start=timeline.start, bucket=timeline.bucket, seconds=timeline.end - timeline.start)
     inside = (progress.queued > trainer.start + SAME_INSTANT_S) & (progress.queued <= trainer.end + SAME_INSTANT_S)
     is_first = np.append(True, timeline.activity[1:] != timeline.activity[:-1])

@@ -35,7 +35,7 @@ def step_tables(job: Job, chosen: StepRange) -> Iterator[Table]:
             "is_evaluation": steps.is_eval,
             "start_s": steps.start - zero,
             "duration_s": steps.end - steps.start,
-            "lost_s": steps.lost,
+            "lost_s": _lost(trainer, steps),
             **{f"{bucket.name}_s": ledger[:, bucket] for bucket in Bucket},
         }
 
@@ -82,7 +82,7 @@ def _batch_table(trainer: Trainer, loader: Loader, pulls: Columns, zero: float) 
         "worker": _known(pulls.worker),
         "asked_s": pulls.start - zero,
         "wait_s": pulls.end - pulls.start,
-        "lost_s": pulls.lost,
+        "lost_s": _lost(trainer, pulls),
         "begun_s": seconds(made.start - zero),
         "fetch_s": seconds(made.end - made.start),
         "collate_s": seconds(made.collate),
@@ -97,6 +97,10 @@ def _batch_table(trainer: Trainer, loader: Loader, pulls: Columns, zero: float) 
         "tokens": count(made.tokens),
         "bytes": count(made.nbytes),
     }
+
+
+def _lost(trainer: Trainer, rows: Columns) -> Array:
+    return np.ma.MaskedArray(rows.lost, np.full(len(rows), not trainer.is_timed))
 
 
 def _known(values: Array) -> Array:

@@ -34,6 +34,16 @@ class Job:
         return sum(trainer.loop_s for trainer in self.trainers) / len(self.trainers)
 
     @functools.cached_property
+    def is_timed(self) -> bool:
+        """If not, when the device was idle is unknown, and so is all that follows from lost time."""
+        return all(trainer.is_timed for trainer in self.trainers)
+
+    @functools.cached_property
+    def last_words(self) -> dict[str, float]:
+        """By host, the last instant at which any of its ranks was known to be alive."""
+        return dict(sorted((trainer.log.process.host, trainer.log.last_word) for trainer in self.trainers))
+
+    @functools.cached_property
     def rounds(self) -> Rounds:
         return rounds_of(self.trainers)
 
@@ -58,6 +68,11 @@ class Job:
     def monitor_of(self, trainer: Trainer) -> ProcessLog | None:
         monitors = [log for log in self._monitors if log.process.host == trainer.log.process.host]
         return min(monitors, key=lambda log: abs(log.origin - trainer.start), default=None)
+
+    def exit_of(self, trainer: Trainer) -> notes.Exit | None:
+        """How the command that started it ended."""
+        launcher = self.monitor_of(trainer)
+        return launcher.last(notes.Exit) if launcher else None
 
 
 def analyse(recording: Recording) -> Job:

@@ -43,7 +43,7 @@ def layer_calls(trainer: Trainer) -> LayerCalls | None:
     # A step of which records are missing is left out.
     is_whole = sum_by(find(steps.step, calls.step), np.isin(calls.layer, list(noted)), len(steps)) == steps.calls
     steps = steps[is_whole & (steps.trained | ~steps.trained[is_whole].any())]
-    if not len(steps):
+    if not len(steps) or not trainer.is_timed:
         return None
     calls = calls[np.isin(calls.step, steps.step)]
     ids, firsts = np.unique(calls.layer, return_index=True)

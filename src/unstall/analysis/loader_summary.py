@@ -42,7 +42,7 @@ class EpochSummary:
     number: int
     batches: int
     duration_s: float
-    lost_s: float
+    lost_s: float | None
     new_workers: int
     boundary: Boundary
 
@@ -90,8 +90,8 @@ class LoaderSummary:
     overrides: dict[str, Setting]
     batches: int
     samples: int | None
-    lost_s: float
-    lost_to: dict[str, float]
+    lost_s: float | None
+    lost_to: dict[str, float] | None
     wait_ms: Spread | None
     batch: BatchCosts
     slowest_samples: list[SlowSample]
@@ -103,7 +103,9 @@ class LoaderSummary:
     epochs: list[EpochSummary]  # the first MAX_EPOCHS_LISTED
 
 
-def summarise_loader(loader: Loader, rank: int, logs: Sequence[ProcessLog] = ()) -> LoaderSummary:
+def summarise_loader(
+    loader: Loader, rank: int, logs: Sequence[ProcessLog] = (), *, is_timed: bool = True
+) -> LoaderSummary:
     """`logs` are the trainer's, which hold the tags."""
     settings, pulls, boundaries = loader.settings, loader.delivered, _boundaries(loader)
     counts = tag_counts(list(logs), loader.epochs, loader.made) if logs else {}
@@ -118,8 +120,8 @@ def summarise_loader(loader: Loader, rank: int, logs: Sequence[ProcessLog] = ())
         overrides=settings.overrides,
         batches=len(pulls),
         samples=known_sum(delivered_counts(loader)),
-        lost_s=loader.lost_s,
-        lost_to={"iter": float(loader.epochs.lost.sum()), **lost_to},
+        lost_s=loader.lost_s if is_timed else None,
+        lost_to={"iter": float(loader.epochs.lost.sum()), **lost_to} if is_timed else None,
         wait_ms=spread_ms(pulls.end - pulls.start),
         batch=_batch_costs(loader),
         slowest_samples=slowest_samples(loader),
@@ -128,7 +130,7 @@ def summarise_loader(loader: Loader, rank: int, logs: Sequence[ProcessLog] = ())
         transforms=transform_costs(counts, loader.made),
         epoch_count=len(loader.epochs),
         mean_boundary=Boundary(*(float(part.mean()) for part in boundaries)),
-        epochs=_epochs(loader, boundaries),
+        epochs=_epochs(loader, boundaries, is_timed),
     )
 
 
@@ -172,7 +174,7 @@ def _boundaries(loader: Loader) -> list[Array]:
     ]
 
 
-def _epochs(loader: Loader, boundaries: list[Array]) -> list[EpochSummary]:
+def _epochs(loader: Loader, boundaries: list[Array], is_timed: bool) -> list[EpochSummary]:
     epochs, count = loader.epochs, len(loader.epochs)
     lost = epochs.lost + sum(sum_by(rows.epoch, rows.lost, count) for rows in (loader.pulls, loader.teardowns))
     return [
@@ -180,7 +182,7 @@ def _epochs(loader: Loader, boundaries: list[Array]) -> list[EpochSummary]:
             number=row + 1,
             batches=int(epochs.batches[row]),
             duration_s=float(epochs.last_pull[row] - epochs.start[row]),
-            lost_s=float(lost[row]),
+            lost_s=float(lost[row]) if is_timed else None,
             new_workers=int(epochs.workers[row]) if epochs.generation[row] == 0 else 0,
             boundary=Boundary(*(float(part[row]) for part in boundaries)),
         )

@@ -62,13 +62,14 @@ def describe_steps(steps: Columns, timeline: Columns, loop: tuple[float, float])
     # An update with a closure opens during the step before its own, so it tells only where no backward is seen.
     is_backward = timeline.activity == Activity.BACKWARD
     trained = last_in_step(is_backward if is_backward.any() else timeline.activity == Activity.UPDATE) >= 0
-    return steps_ending_at(end, ~trained & (steps.evaluating | ~trained.any()), timeline, loop).replace(time=steps.time)
+    is_eval = ~trained & (steps.evaluating | ~trained.any())
+    return steps_ending_at(end, is_eval, timeline, loop).replace(time=steps.time, has_backward=trained)
 
 
 def steps_ending_at(end: Array, is_eval: Array, timeline: Columns, loop: tuple[float, float]) -> Columns:
     edges = np.append(loop[0], end)
     lost = sums_between(timeline.lost, np.maximum.accumulate(count_before(timeline.start, edges)))
-    return Columns(time=edges[1:], start=edges[:-1], end=edges[1:], is_eval=is_eval, lost=lost)
+    return Columns(time=edges[1:], start=edges[:-1], end=edges[1:], is_eval=is_eval, has_backward=~is_eval, lost=lost)
 
 
 def widen_to_marks(loop: tuple[float, float] | None, marked: Array) -> tuple[float, float] | None:

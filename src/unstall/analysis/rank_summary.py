@@ -17,11 +17,11 @@ class RankSummary:
     host: str
     steps: int
     loop_s: float
-    busy_s: float
-    own_lost_s: float
-    peers_s: float
-    last_share: float  # of the rounds in which the others waited for it
     ended: bool
+    busy_s: float | None = None
+    own_lost_s: float | None = None
+    peers_s: float | None = None
+    last_share: float | None = None  # of the rounds in which the others waited for it
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,12 @@ class RankDifference:
 
 def summarise_ranks(job: Job) -> list[RankSummary]:
     last = np.bincount(job.rounds.last, minlength=len(job.trainers)) / len(job.rounds.last)
-    return [
-        RankSummary(
-            *(trainer.rank, trainer.log.process.host, len(trainer.steps), trainer.loop_s),
-            *(trainer.loop_s - trainer.lost_s, trainer.own_lost_s, trainer.lost_s - trainer.own_lost_s),
-            float(share),
-            trainer.log.ended,
-        )
-        for trainer, share in zip(job.trainers, last, strict=True)
-    ]
+    summaries = []
+    for trainer, share in zip(job.trainers, last.tolist(), strict=True):
+        who = trainer.rank, trainer.log.process.host, len(trainer.steps), trainer.loop_s, trainer.log.ended
+        times = trainer.loop_s - trainer.lost_s, trainer.own_lost_s, trainer.lost_s - trainer.own_lost_s
+        summaries.append(RankSummary(*who, *times, share) if job.is_timed else RankSummary(*who))
+    return summaries
 
 
 def rank_differences(job: Job) -> list[RankDifference]:

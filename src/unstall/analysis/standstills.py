@@ -28,6 +28,9 @@ _DOING = {
     Activity.SYNC: "waiting for the device",
     Activity.PEERS: "waiting for other ranks",
 }
+_MAY_AWAIT_PEERS = frozenset(
+    {Activity.PEERS, Activity.SYNC, Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD}
+)
 _WORKING = {Stage.FETCH: "reading a sample", Stage.COLLATE: "collating", Stage.START: "starting", Stage.EXIT: "exiting"}
 IN_LOOP_CODE, IDLE, SILENT, ENDED, MOVING = "in the script's own code", "idle", "silent", "ended", "getting on"
 
@@ -46,19 +49,37 @@ class Standstill:
     batches_made: int | None = None
 
 
-def stalled_for(trainer: Trainer) -> float | None:
-    """Seconds, if it stalled and took no step afterwards."""
+def hung_for(job: Job) -> float | None:
+    """Seconds, if a rank has stalled for good and not for a rank that is still at work, such as one that saves."""
+    stalls = [(trainer, note) for trainer in job.trainers if (note := _lasting_stall(job, trainer))]
+    if stalls and any(_is_at_work(job, trainer) for trainer in job.trainers):
+        stalls = [(each, note) for each, note in stalls if not (each.is_in_group and note.activity in _MAY_AWAIT_PEERS)]
+    return max((trainer.log.last_word - note.since * NANOSECOND for trainer, note in stalls), default=None)
+
+
+def _lasting_stall(job: Job, trainer: Trainer) -> notes.Standing | None:
+    """A process that reached its own end got over the stall, unless an exception came from that very line."""
     note = _current(trainer)
-    return trainer.log.last_word - note.since * NANOSECOND if note and note.is_stalled else None
+    if note is None or not note.is_stalled:
+        return None
+    if trainer.log.ended:
+        crash, stack = trainer.log.last(notes.Crash), trainer.stacks.stack
+        return note if crash and where(stack(crash.stack)) == where(stack(note.stack)) else None
+    ending = job.exit_of(trainer)
+    return None if ending and ending.code == 0 and not ending.ended else note
+
+
+def _is_at_work(job: Job, trainer: Trainer) -> bool:
+    note = _current(trainer)
+    is_alive = not trainer.log.ended and job.last_words[trainer.log.process.host] - trainer.log.last_word <= SILENT_S
+    return is_alive and (note is None or not (note.is_stalled or note.activity in _MAY_AWAIT_PEERS))
 
 
 def standstills(job: Job) -> list[Standstill]:
     """Each rank, followed by its workers."""
     found = []
-    last_words = [(trainer.log.process.host, trainer.log.last_word) for trainer in job.trainers]
-    latest = dict(sorted(last_words))
     for trainer in job.trainers:
-        now = latest[trainer.log.process.host]
+        now = job.last_words[trainer.log.process.host]
         found.append(_standstill(trainer, TRAINER, None, _current(trainer), now))
         for loader in trainer.tallies:
             workers = loader.workers[loader.workers.epoch == len(loader.epochs) - 1]
@@ -72,7 +93,9 @@ def standstills(job: Job) -> list[Standstill]:
 
 def _current(trainer: Trainer) -> notes.Standing | None:
     note = trainer.log.last(notes.Standing)
-    return note if note and note.time * NANOSECOND > trainer.steps.time.max(initial=-np.inf) else None
+    if note is None or note.time == note.since:
+        return None
+    return note if note.time * NANOSECOND > trainer.steps.time.max(initial=-np.inf) else None
 
 
 def _standstill(

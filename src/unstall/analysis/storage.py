@@ -13,6 +13,7 @@ from unstall.analysis.loaders import Loader
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
+from unstall.store.reader import ProcessLog
 from unstall.store.tables import BLOCKED_ON, READS
 
 MAX_EPOCHS_LISTED = 100
@@ -24,6 +25,8 @@ _FASTER = 0.75
 _ODD_READS_PERCENT, _CLEARLY = 3, 0.9
 _FEWEST_READS = 8
 _SMALLEST_BLOCKED_SHARE = 0.25
+_FILES, _STREAMS = {"disk", "network", "fuse"}, {"pipe", "process"}
+_SMALLEST_STREAM_SHARE = 0.02
 _FETCH_COLUMNS = ("process", "epoch", "start", "end", "samples", "nbytes")
 
 
@@ -37,7 +40,7 @@ class Place:
 @dataclass(frozen=True)
 class EpochReads:
     number: int
-    read_bytes: float  # through read(), from any source but a socket's recv()
+    read_bytes: float  # from files, through read()
     disk_bytes: float  # fetched from a local disk, and so not from the page cache
 
 
@@ -46,7 +49,7 @@ class Storage:
     loader: str
     rank: int
     places: list[Place]
-    read_bytes_per_s: float | None
+    read_bytes_per_s: float | None  # from files; None where they cannot be told from what else it read
     read_per_byte_delivered: float | None
     opens_per_sample: float | None
     epochs: list[EpochReads]
@@ -79,16 +82,26 @@ def storage_of(trainer: Trainer, loader: Loader) -> Storage:
     covered = fetches.where(np.isin(fetches.epoch, listed) & np.isin(fetches.process, list(made)))
     is_known = len(covered) and all(len(rows) > 1 for rows in reads.values())
     total = sum(each.read_bytes for each in epochs)
+    places, opens = _places(trainer, made), _opens_per_sample(made, reads)
+    is_known = is_known and _reads_only_files([trainer.logs[process] for process in made], places, opens)
     return Storage(
         loader.name,
         trainer.rank,
-        _places(trainer, made),
+        places,
         total * len(fetches) / len(covered) / trainer.loop_s if is_known else None,
         total / float(covered.nbytes.sum()) if is_known and covered.nbytes.sum() else None,
-        _opens_per_sample(made, reads),
+        opens,
         epochs if is_known else [],
         crowding_of(loader).limit,
     )
+
+
+def _reads_only_files(logs: list[ProcessLog], places: list[Place], opens: float | None) -> bool:
+    """The kernel's count of bytes is taken for files' only with a sign of files, and none of anything else."""
+    seen, kinds = [note for log in logs for note in log.notes(notes.ReadsFrom)], {place.kind for place in places}
+    has_files = bool(opens or kinds & _FILES) or any(note.files for note in seen)
+    has_streams = any(place.kind in _STREAMS and place.share >= _SMALLEST_STREAM_SHARE for place in places)
+    return has_files and not has_streams and not any(note.streams for note in seen)
 
 
 def _reads_by_epoch(epochs: list[int], made: dict[int, Columns], reads: dict[int, Columns]) -> list[EpochReads]:
@@ -100,7 +113,7 @@ def _reads_by_epoch(epochs: list[int], made: dict[int, Columns], reads: dict[int
             own = fetches.epoch == epoch
             start, end = float(fetches.start[own].min()), float(fetches.end[own].max())
             for place, nbytes in enumerate((rows.read, rows.disk_read)):
-                totals[epoch][place] += growth(rows.time, nbytes, start, end) or 0
+                totals[epoch][place] += max(0.0, growth(rows.time, nbytes, start, end) or 0)
     return [EpochReads(epoch + 1, *nbytes) for epoch, nbytes in totals.items()]
 
 

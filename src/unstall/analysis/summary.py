@@ -9,6 +9,7 @@ import numpy as np
 from unstall.analysis.caveats import caveats, is_complete
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
 from unstall.analysis.devices import DeviceSummary, summarise_device
+from unstall.analysis.failure import Failure, ended_programs, find_failure
 from unstall.analysis.job import Job
 from unstall.analysis.layers import LayerProfile, LayerSummary, profile_layers
 from unstall.analysis.ledger import Bucket
@@ -21,7 +22,6 @@ from unstall.analysis.stacks import HotLine, Profile
 from unstall.analysis.statistics import Spread, spread_ms
 from unstall.analysis.traces import TraceSummary, summarise_traces
 from unstall.analysis.trainer import Trainer
-from unstall.store import notes
 from unstall.store.columns import Array
 from unstall.store.reader import NANOSECOND
 
@@ -35,6 +35,8 @@ class Summary:
     command: list[str] | None
     overrides: list[str]
     exit_code: int | None
+    failure: Failure | None
+    ended_programs: list[str]  # that `--steps` or `--for` had to end
     complete: bool
     device: str
     ranks: int
@@ -47,12 +49,12 @@ class Summary:
     loop_s: float
     detailed_s: float  # its first part, if the cap on disk was reached: of the rest there are only the totals
     shutdown_s: float | None
-    waiting_share: float
+    waiting_share: float | None  # None on a device that cannot be timed, as is all lost time
     steps_per_s: float
     samples_per_s: float | None  # over all ranks
     tokens_per_s: float | None
     ledger: dict[str, float]  # the mean over ranks, as is `lost`
-    lost: dict[str, float]
+    lost: dict[str, float] | None
     probed_steps: int  # slowed by `--layers` or `--trace`, and left out of the next two
     step_ms: Spread | None
     wait_ms: Spread | None  # time lost in a step
@@ -69,6 +71,10 @@ class Summary:
     own_cost: OwnCost
     notes: list[str]
 
+    @property
+    def lost_s(self) -> float | None:
+        return None if self.waiting_share is None else self.waiting_share * self.loop_s
+
 
 def summarise(job: Job) -> Summary:
     trainers, launch = job.trainers, job.launch
@@ -79,15 +85,18 @@ def summarise(job: Job) -> Summary:
     loop_s = job.loop_s + sum(trainer.thinned.seconds for trainer in trainers) / len(trainers)
     steps = len(lead.steps) + lead.thinned.steps
     launcher = job.monitor_of(lead)
-    ending = launcher.last(notes.Exit) if launcher else None
+    ending = job.exit_of(lead)
     eval_steps = int(lead.steps.is_eval.sum()) + lead.thinned.eval_steps
     usual = usual_steps(lead.steps)
+    waits = np.concatenate([usual_steps(trainer.steps).lost for trainer in detailed])
     profile = next(filter(None, map(profile_layers, trainers)), None)
     return Summary(
         run=str(job.recording.folder),
         command=launch.command if launch else None,
         overrides=launch.settings if launch else [],
         exit_code=ending.code if ending else None,
+        failure=find_failure(job),
+        ended_programs=ended_programs(job),
         complete=is_complete(job),
         device=lead.device,
         ranks=len(trainers),
@@ -100,18 +109,20 @@ def summarise(job: Job) -> Summary:
         loop_s=loop_s,
         detailed_s=job.loop_s,
         shutdown_s=ending.time * NANOSECOND - lead.end - lead.thinned.seconds if ending else None,
-        waiting_share=sum(lost.values()) / loop_s,
+        waiting_share=sum(lost.values()) / loop_s if job.is_timed else None,
         steps_per_s=steps / loop_s,
         samples_per_s=_rate(job, "samples"),
         tokens_per_s=_rate(job, "tokens"),
         ledger=ledger,
-        lost=lost,
+        lost=lost if job.is_timed else None,
         probed_steps=int(lead.steps.is_probed.sum()),
         step_ms=spread_ms(usual.end - usual.start - usual.profiling),
-        wait_ms=spread_ms(np.concatenate([usual_steps(trainer.steps).lost for trainer in detailed])),
+        wait_ms=spread_ms(waits) if job.is_timed else None,
         lines={bucket.name: _hottest(job, bucket) for bucket in Bucket if lost[bucket.name] > 0},
         loaders=[
-            summarise_loader(loader, trainer.rank, trainer.logs) for trainer in detailed for loader in trainer.loaders
+            summarise_loader(loader, trainer.rank, trainer.logs, is_timed=job.is_timed)
+            for trainer in detailed
+            for loader in trainer.loaders
         ],
         hosts=[host_use(job, each) for each in {trainer.log.process.host: trainer for trainer in detailed}.values()],
         processes=process_use(job, lead)[:PROCESSES_LISTED],

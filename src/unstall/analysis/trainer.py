@@ -24,7 +24,7 @@ class Trainer:
     start: float
     end: float
     timeline: Columns  # start, end, activity, bucket, lost, gil, backlog
-    steps: Columns  # time, start, end, is_eval, lost, is_probed, profiling
+    steps: Columns  # time, start, end, is_eval, has_backward, lost, is_probed, profiling
     in_loaders_s: float  # in its calls to them
     updates: int
     has_model: bool
@@ -102,3 +102,14 @@ class Trainer:
     def device(self) -> str:
         note = self.log.last(notes.Device)
         return note.name if note else "cpu"
+
+    @property
+    def is_timed(self) -> bool:
+        """If not, its timeline holds no lost time, which must be given as unknown and never as zero."""
+        note = self.log.last(notes.Device)
+        return note is None or note.is_timed
+
+    @property
+    def has_queue(self) -> bool:
+        """Whether its work went to a device whose progress was followed."""
+        return self.is_timed and self.device != "cpu"

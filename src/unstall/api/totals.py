@@ -50,13 +50,13 @@ class Snapshot:
     recording: bool = False
     steps: int = 0
     loader_s: float = 0.0  # the training thread's time in loader calls
-    copy_s: float = 0.0
-    bytes_to_device: int = 0
-    sync_points: int = 0
-    forward_s: float = 0.0
-    loss_s: float = 0.0
-    backward_s: float = 0.0
-    optimizer_s: float = 0.0
+    copy_s: float | None = 0.0
+    bytes_to_device: int | None = 0
+    sync_points: int | None = 0
+    forward_s: float | None = 0.0
+    loss_s: float | None = 0.0
+    backward_s: float | None = 0.0
+    optimizer_s: float | None = 0.0
     probed_steps: int = 0
     probes: Mapping[str, ProbeTotal] = field(default_factory=_nothing)
     in_use_before_step_bytes: int | None = None
@@ -114,12 +114,15 @@ def snapshot() -> Snapshot:
         for kind in ("in_use", "reserved"):
             if moment in most and getattr(most[moment], kind) >= 0:
                 measured[f"{kind}_{name}_bytes"] = getattr(most[moment], kind)
+    measured.update({name: totals[name] for name in ("steps", "bytes_to_device", "sync_points", "probed_steps")})
+    if not session.totals.is_device_timed:
+        measured.update(dict.fromkeys((*_PHASES, "copy_s", "bytes_to_device", "sync_points")))
+        probes.clear()
     return Snapshot(
         recording=True,
         probes=MappingProxyType(probes),
         spans=MappingProxyType(spans),
         counts=MappingProxyType({name: totals[kind, name] for kind, name in named if kind == "count"}),
-        **{name: totals[name] for name in ("steps", "bytes_to_device", "sync_points", "probed_steps")},
         **measured,
     )
 

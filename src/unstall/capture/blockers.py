@@ -36,6 +36,7 @@ _NUMBERS = {
     },
 }
 _CALLS = {number: call for call, numbers in _NUMBERS.get(platform.machine(), {}).items() for number in numbers}
+_READS = {"x86_64": (b"0", b"19"), "aarch64": (b"63", b"65")}.get(platform.machine(), ())
 _NETWORK_TYPES = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "9p", "virtiofs", "weka", "panfs", "afs")
 _PAGE_FAULT = -1
 _MAX_PATH = 512
@@ -61,6 +62,10 @@ def blocker_of(thread: ThreadHandle) -> Blocker | None:
             return Blocker("socket" if call != "poll" and first else "sleep")
         return Blocker(call) if call else None
     return None
+
+
+def is_in_read(thread: ThreadHandle) -> bool:
+    return next(iter(thread.system_call()), None) in _READS
 
 
 def on_mount(path: str, mounts: list[tuple[str, str]]) -> Blocker:

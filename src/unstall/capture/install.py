@@ -19,6 +19,7 @@ from unstall.capture.probes import (
     collectives,
     collector,
     compiler,
+    crash,
     device,
     fetch,
     handoff,
@@ -40,7 +41,7 @@ from unstall.store.folders import CLOSED
 from unstall.variables import with_variables
 
 PROBES = (
-    *(processes, loader, fetch, handoff),
+    *(processes, crash, loader, fetch, handoff),
     trace,  # before `layers`, which skips the steps that are traced
     *(backward, layers, modules),  # in this order, since each wraps what the one before has made
     *(optimizer, collectives, parallelism, checkpoint, collector, compiler),
@@ -79,6 +80,9 @@ def recording(options: Options) -> Iterator[None]:
         recorder = install(options)
         try:
             yield
+        except BaseException as error:
+            recorder.probe("crash").guarded(crash.note_crash)(recorder, error)
+            raise
         finally:
             recorder.remove()
             with contextlib.suppress(OSError):

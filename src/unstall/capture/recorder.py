@@ -40,6 +40,7 @@ class Recorder:
         self.hook_cuda: Callable[[], object] = bool
         self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
         self.see_model: Callable[[Any], object] = lambda _model: None
+        self.find_device_by_loss: Callable[[Track, Any], object] = lambda _track, _losses: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
         self.step_watchers: list[tuple[Probe, Callable[[Session], StepWatcher]]] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()

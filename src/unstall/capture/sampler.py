@@ -42,7 +42,7 @@ class Sampler:
     def __init__(self, probe: Probe, writer: Writer, stacks: StackTable, tracks: Callable[[], Iterable[Track]]) -> None:
         self.ticker = Ticker(self._pause, probe.guarded(self._sample_all))
         self.own_cpu_ns = 0
-        self.on_blocked_fetch: Callable[[ThreadHandle, bool], object] = lambda *_: None
+        self.on_blocked_fetch: Callable[[Track], object] = lambda *_: None
         self._timer = CpuTimer(probe.guarded(self._sample_on_cpu))
         self._writer = writer
         self._stacks = stacks
@@ -117,7 +117,7 @@ class Sampler:
         if asleep is not False and (late_ns < ON_TIME_NS or not cpu > BUSY_SHARE * elapsed):
             self._add(thread, frame, elapsed, ThreadState.BLOCKED, stage)
             if stage == Stage.FETCH:
-                self.on_blocked_fetch(thread, track.is_worker)
+                self.on_blocked_fetch(track)
         elif cpu > 0 and not has_timer:
             if asleep and thread.system_call() and not thread.is_waiting_for_gil():
                 # It gave us the GIL by blocking, so its CPU time went to some line before this one.

@@ -40,6 +40,10 @@ def lines_of(frame: FrameType | None) -> Lines:
     return tuple(lines)
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
+
+
 @functools.lru_cache(maxsize=MAX_REMEMBERED)
 def is_users(file: str) -> bool:
     if file.startswith("<"):

@@ -19,8 +19,12 @@ FIRST_NOTE_NS = 1 * SECOND_NS
 SHORTEST_STALL_S = 15.0
 USUAL_STEPS = 20
 LONGEST_PAUSES = 2
-# Before the first step, and in the script's own code, long pauses are common and mean less.
+# Before the first step, in the script's own code and while it computes, long pauses are common and mean less.
 MORE_PATIENCE = 4
+PATIENCE_WITH_A_SAVE = 40
+COMPUTING_SHARE = 0.5
+# A thread that waits for a device or for other ranks may spin on its core.
+_SPINNING = (Activity.SYNC, Activity.PEERS, Activity.TRANSFER)
 MAX_THREADS = 8
 
 
@@ -32,26 +36,34 @@ class Standstill:
         self._shortest_ns = (shortest_s or SHORTEST_STALL_S) * SECOND_NS
         self._started = self._since = now_ns()
         self._progress: object = None
-        self._longest = 0
+        self._longest, self._cpu = 0, 0.0
         self._note_at = FIRST_NOTE_NS
         self._is_stalled = False
 
     def check(self, track: Track) -> notes.Standing | None:
         now, steps = self._now_ns(), track.steps.so_far
-        progress = (track.output.position, track.stage) if track.is_worker else steps
+        progress = (track.output.position, track.stage) if track.is_worker else (steps, track.steps.pulls, track.since)
         still = now - self._since
         if progress != self._progress or track.activity == Activity.COMPILE:
-            self._longest = max(self._longest, still)
+            was_stalled = self._is_stalled
+            self._longest, self._cpu = max(self._longest, still), track.thread.cpu_ns()
             self._progress, self._since, self._note_at, self._is_stalled = progress, now, FIRST_NOTE_NS, False
-            return None
+            return notes.Standing(now, now, False, track.activity, track.stage, 0, None, []) if was_stalled else None
         usual = (self._since - self._started) / max(1, steps)
         patience = max(self._shortest_ns, USUAL_STEPS * usual * (steps > USUAL_STEPS), LONGEST_PAUSES * self._longest)
-        patience *= MORE_PATIENCE if not steps or track.activity == Activity.OTHER else 1
+        patience *= self._allowance(track, still)
         stalls_now = not track.is_worker and not self._is_stalled and still >= patience
         if still < self._note_at and not stalls_now:
             return None
         self._note_at, self._is_stalled = 2 * still, self._is_stalled or stalls_now
         return self._describe(track, now)
+
+    def _allowance(self, track: Track, still: int) -> int:
+        if track.activity == Activity.CHECKPOINT:
+            return PATIENCE_WITH_A_SAVE
+        is_busy = track.thread.cpu_ns() - self._cpu > COMPUTING_SHARE * still
+        is_computing = is_busy and track.device is None and track.activity not in _SPINNING
+        return MORE_PATIENCE if is_computing or not track.steps.so_far or track.activity == Activity.OTHER else 1
 
     def _describe(self, track: Track, now: int) -> notes.Standing:
         frames, blocker = sys._current_frames(), blocker_of(track.thread)

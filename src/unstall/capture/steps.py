@@ -58,6 +58,11 @@ class StepCounter:
     def finished(self) -> int:
         return max(0, self.count - 1)
 
+    @property
+    def is_fed(self) -> bool:
+        """Whether the open step took a batch from a loader."""
+        return self._fed
+
     def pulled(self, source: Source) -> None:
         source.unused += 1
         self.pulls += 1

@@ -13,6 +13,7 @@ class Totals:
         self.lock = threading.RLock()
         self.sums: Counter[str] = Counter()
         self.most_memory: dict[int, Memory] = {}  # by moment
+        self.is_device_timed = True
         self.at_reset: Counter[object] = Counter()
 
     def add(self, **amounts: int) -> None:

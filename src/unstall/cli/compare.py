@@ -29,7 +29,7 @@ def compare(
       unstall compare --fail-slower-than 10 runs/main runs/branch
     """
     from unstall.api import runs
-    from unstall.render.compare import comparison_text
+    from unstall.render.compare import UNMATCHED, comparison_text
     from unstall.render.console import show, tell
     from unstall.render.json import to_json
     from unstall.render.markdown import comparison_markdown
@@ -48,6 +48,8 @@ def compare(
         from unstall.render.html.compare import comparison_page
 
         save_page(html, comparison_page(comparison))
+    if fail_slower_than is not None and comparison.unmatched:
+        tell(f"The gate was not applied, because the work cannot be matched. {UNMATCHED[comparison.unmatched]}")
     if fail_slower_than is not None and comparison.is_slower_than(fail_slower_than / 100):
         tell(f"{after} is {1 / comparison.speedup - 1:.0%} slower than {before}; the limit is {fail_slower_than:g}%.")
         raise typer.Exit(1)

@@ -126,7 +126,7 @@ def run(
         exit_like(code)
 
 
-def _print_hang(folder: Path) -> None:
+def _print_hang(folder: Path) -> bool:
     from unstall.analysis.job import analyse
     from unstall.diagnosis.hang import find_hang
     from unstall.render.console import plain, show
@@ -136,6 +136,8 @@ def _print_hang(folder: Path) -> None:
     with contextlib.suppress(UnstallError, OSError):
         if hang := find_hang(analyse(read_run(folder))):
             show(sys.stderr, ["", *hang_text(hang), "", plain("unstall says this once, and the job goes on.", "dim")])
+            return True
+    return False
 
 
 def _speaks_for_the_job(folder: Path) -> bool:

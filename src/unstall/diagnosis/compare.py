@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import sum_by
 from unstall.analysis.circumstances import Difference, circumstances, differences
+from unstall.analysis.failure import Failure
 from unstall.analysis.job import Job
 from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.analysis.machine import cores_used
 from unstall.diagnosis.disturbance import disturbed_share
 from unstall.diagnosis.finding import Finding
+from unstall.diagnosis.matching import Match, Run, match, steady_speedup
 from unstall.diagnosis.noise import margin_of_difference, margin_of_ratio
 from unstall.diagnosis.report import Report, make_report
+from unstall.errors import UnstallError
 from unstall.store.columns import Array
 
-BLOCKS = 10
 # How much runs of one script are assumed to differ: when they only wait, and more when they keep a core busy.
 _NOISE_ASLEEP, _NOISE_ON_CPU = 0.015, 0.045
 _NOISE_OF_A_DISTURBANCE = 0.25
@@ -26,13 +29,25 @@ _NOISE_OF_A_WAIT = 0.10
 SAME_WITHIN = 0.06
 
 
+class Unmatched(str, enum.Enum):
+    """Why the two sides' training work cannot be set equal."""
+
+    NO_TRAINING = "no_training"
+    BATCH_SIZE = "batch_size"
+    SAMPLE_SIZE = "sample_size"
+    LENGTH = "length"
+
+
 @dataclass(frozen=True)
 class Side:
     runs: list[str]
-    per_s: float  # units a second, by the wall clock
+    work: float  # the units that a run trained on, over all ranks
+    per_s: float  # units a second by the wall clock, in the work that is compared
     loop_s: float
-    waiting_share: float
+    waiting_share: float | None
     disturbed_share: float  # of the loop, that other programs or a virtual machine's host took
+    device: str
+    failure: Failure | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +66,9 @@ class Comparison:
     speedup: float
     low: float
     high: float
-    unit: str  # "sample", or "step" where samples are unknown
+    unit: str  # of training work: "sample", or "step" where samples are unknown
+    compared_work: float | None  # the first this many units, if the runs' lengths differ
+    unmatched: Unmatched | None  # then the verdict is "inconclusive"
     before: Side
     after: Side
     buckets: dict[str, BucketChange]
@@ -66,34 +83,43 @@ class Comparison:
 
 
 def compare(before: list[Job], after: list[Job]) -> Comparison:
+    """By wall time for the same training work, whatever else the runs did meanwhile."""
     old, new = ([make_report(job) for job in jobs] for jobs in (before, after))
-    by_sample = all(report.samples_per_s for report in old + new)
-    old_blocks, new_blocks = (
-        np.array([_blocks(job, _rate(report, by_sample)) for job, report in zip(jobs, reports, strict=True)])
-        for jobs, reports in ((before, old), (after, new))
-    )
+    old_runs, new_runs = ([Run.of(job) for job in jobs] for jobs in (before, after))
+    for run in old_runs + new_runs:
+        if not run.amount("step"):
+            raise UnstallError(f"{run.job.recording.folder} holds no finished step, so there is nothing to compare.")
+    unit = "sample" if all(run.knows("sample") for run in old_runs + new_runs) else "step"
+    matched = match(old_runs, new_runs, unit)
     busy = np.mean([min(1, cores_used(job.trainers[0].logs, job.trainers[0])) for job in before + after])
-    old_side, new_side = _side(before, old, by_sample), _side(after, new, by_sample)
+    old_side, new_side = _side(old_runs, old, matched.before, unit), _side(new_runs, new, matched.after, unit)
     steadily_disturbed = min(old_side.disturbed_share, new_side.disturbed_share)
     noise = _NOISE_ASLEEP + _NOISE_ON_CPU * float(busy) ** 2 + _NOISE_OF_A_DISTURBANCE * steadily_disturbed
-    old_total, new_total = old_blocks.sum(axis=2), new_blocks.sum(axis=2)
-    speedup = float(old_total.mean() / new_total.mean())
-    spread = 1 + margin_of_ratio(old_total, new_total, noise)
+    spread = 1 + margin_of_ratio(matched.before.sum(axis=2), matched.after.sum(axis=2), noise)
     # The side that was disturbed more may have been faster by that much.
-    low = speedup / spread * _undisturbed(old_side.disturbed_share - steadily_disturbed)
-    high = speedup * spread / _undisturbed(new_side.disturbed_share - steadily_disturbed)
+    low = matched.speedup / spread * _undisturbed(old_side.disturbed_share - steadily_disturbed)
+    high = matched.speedup * spread / _undisturbed(new_side.disturbed_share - steadily_disturbed)
+    verdict = _verdict(low, high)
+    doubts = _other_readings(old_runs, new_runs, matched)
+    unmatched, other = next(((why, each) for why, each in doubts if _contradicts(verdict, each)), (None, None))
+    if len({rank.trains for run in old_runs + new_runs for rank in run.ranks[:1]}) > 1:
+        unmatched = Unmatched.NO_TRAINING
     old_findings, new_findings = _usual_findings(old), _usual_findings(new)
+    if not all(job.is_timed for job in before + after):  # a finding that cannot be seen has not gone
+        old_findings = new_findings = {}
     return Comparison(
-        _verdict(low, high),
-        speedup,
-        low,
-        high,
-        "sample" if by_sample else "step",
+        "inconclusive" if unmatched else verdict,
+        matched.speedup,
+        min(low, other or low),
+        max(high, other or high),
+        unit,
+        matched.amount,
+        unmatched,
         old_side,
         new_side,
         {
             bucket.name: _change(
-                old_blocks[..., bucket], new_blocks[..., bucket], noise if bucket in USEFUL else _NOISE_OF_A_WAIT
+                matched.before[..., bucket], matched.after[..., bucket], noise if bucket in USEFUL else _NOISE_OF_A_WAIT
             )
             for bucket in Bucket
         },
@@ -104,19 +130,21 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
     )
 
 
-def _rate(report: Report, by_sample: bool) -> float:
-    return (report.samples_per_s or 0) if by_sample else max(report.steps, 1) / report.loop_s
+def _other_readings(before: list[Run], after: list[Run], matched: Match) -> Iterator[tuple[Unmatched, float]]:
+    """The speed-up by each other measure that might be the true one of the work."""
+    runs = before + after
+    if matched.unit == "step":  # the steps may be fewer because each is larger
+        old, new = (np.mean([run.job.loop_s for run in side]) for side in (before, after))
+        yield Unmatched.BATCH_SIZE, float(old / new)
+    for unit in ("token", "element"):
+        if all(run.knows(unit) for run in runs):
+            yield Unmatched.SAMPLE_SIZE, match(before, after, unit).speedup
+    if matched.amount is not None:
+        yield Unmatched.LENGTH, steady_speedup(before, after, matched.unit)
 
 
-def _blocks(job: Job, rate: float) -> Array:
-    """Seconds a unit, by block of steps and by bucket; the mean over ranks."""
-    tables = []
-    for trainer in job.ranks_in_detail:
-        timeline, steps = trainer.timeline, max(1, len(trainer.steps))
-        block = np.searchsorted(trainer.steps.end, timeline.start, side="right").clip(max=steps - 1) * BLOCKS // steps
-        seconds = sum_by(block * len(Bucket) + timeline.bucket, timeline.end - timeline.start, BLOCKS * len(Bucket))
-        tables.append(seconds.reshape(BLOCKS, len(Bucket)) * BLOCKS / (trainer.loop_s * rate))
-    return np.mean(tables, axis=0)  # type: ignore[no-any-return]
+def _contradicts(verdict: str, speedup: float) -> bool:
+    return (verdict == "faster" and speedup < 1) or (verdict == "slower" and speedup > 1)
 
 
 def _verdict(low: float, high: float) -> str:
@@ -129,13 +157,17 @@ def _undisturbed(disturbed_share: float) -> float:
     return max(1 - disturbed_share, 0.1)
 
 
-def _side(jobs: list[Job], reports: list[Report], by_sample: bool) -> Side:
+def _side(runs: list[Run], reports: list[Report], blocks: Array, unit: str) -> Side:
+    shares = [report.waiting_share for report in reports if report.waiting_share is not None]
     return Side(
         [report.run for report in reports],
-        float(1 / np.mean([1 / _rate(report, by_sample) for report in reports])),
+        float(np.mean([run.amount(unit) for run in runs])),
+        float(1 / blocks.sum(axis=2).mean()),
         float(np.mean([report.loop_s for report in reports])),
-        float(np.mean([report.waiting_share for report in reports])),
-        float(np.mean([disturbed_share(job) for job in jobs])),
+        float(np.mean(shares)) if len(shares) == len(reports) else None,
+        float(np.mean([disturbed_share(run.job) for run in runs])),
+        next((report.device for report in reports if report.waiting_share is None), reports[0].device),
+        next((report.failure for report in reports if report.failure), None),
     )
 
 

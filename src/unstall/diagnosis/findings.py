@@ -49,6 +49,8 @@ CAUSES: tuple[Callable[[Inquiry], Iterable[Claim]], ...] = (
 
 def find_causes(job: Job) -> list[Finding]:
     """The costliest first."""
+    if not job.is_timed:
+        return []
     claims: dict[tuple[str, int | None], list[RankClaim]] = defaultdict(list)
     for trainer in job.ranks_in_detail:
         for each in _claims_of(job, trainer):

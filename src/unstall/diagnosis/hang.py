@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from unstall.analysis.job import Job
-from unstall.analysis.standstills import ENDED, IDLE, MOVING, SILENT, Standstill, stalled_for, standstills
+from unstall.analysis.standstills import ENDED, IDLE, MOVING, SILENT, Standstill, hung_for, standstills
 from unstall.diagnosis.finding import Hazard
 from unstall.diagnosis.hazards.ranks import uneven_ranks
 from unstall.wording import duration, ranks_named
@@ -37,12 +37,11 @@ class Hang:
 
 
 def find_hang(job: Job) -> Hang | None:
-    stalls = [seconds for trainer in job.trainers if (seconds := stalled_for(trainer)) is not None]
-    if not stalls:
+    if (stalled_s := hung_for(job)) is None:
         return None
     processes = standstills(job)
     cause, fix, ranks = next(_explanations(job, processes))
-    return Hang(max(stalls), cause, fix, ranks, processes)
+    return Hang(stalled_s, cause, fix, ranks, processes)
 
 
 def _explanations(job: Job, processes: list[Standstill]) -> Iterator[tuple[str, str, list[int]]]:

@@ -65,7 +65,7 @@ def make_report(job: Job, threshold: float = FINDING_SHARE) -> Report:
 
 def _paid_once(job: Job, summary: Summary, causes: list[Finding], smallest: float) -> Iterator[str]:
     """Waits that fill a short run, and that no finding claims since a long run has no more of them."""
-    if sum(summary.lost.values()) - sum(found.lost_s for found in causes) < smallest:
+    if summary.lost is None or sum(summary.lost.values()) - sum(found.lost_s for found in causes) < smallest:
         return
     compiling = summary.lost["compile"] - sum(found.lost_s for found in causes if found.cause == "recompile")
     if compiling >= max(smallest, SMALLEST_LOSS_S):

@@ -24,7 +24,7 @@ _LIMITS = {
     "unknown": "Whether the store can serve more workers at once cannot be told from this run.",
 }
 SMALLEST_PLACE_SHARE = 0.15
-# Less than this is our own reading, and the workers' queues.
+# Less than this may be only the workers' queues.
 SMALLEST_RATE = 200e3
 FEWEST_OPENS = 0.1
 EPOCHS_NAMED = 3

@@ -6,6 +6,7 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 
+from unstall.analysis.caveats import untimed_reason
 from unstall.analysis.job import Job
 from unstall.analysis.machine import NOTICEABLE_STEAL
 from unstall.analysis.storage import waits_for_storage
@@ -47,7 +48,7 @@ class Prediction:
 
     change: str
     loop_s: float
-    replay_error: float  # of the recorded settings, as a share of the loop
+    replay_error: float | None  # of the recorded settings, as a share of the loop
     speedup: float | None = None
     low: float | None = None
     high: float | None = None
@@ -59,6 +60,8 @@ class Prediction:
 
 
 def predict(job: Job, change: Change) -> Prediction:
+    if not job.is_timed:
+        return Prediction(str(change), job.loop_s, None, declined=untimed_reason(job))
     return predict_with([Replay(job, trainer) for trainer in job.ranks_in_detail], change)
 
 

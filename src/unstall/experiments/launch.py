@@ -20,13 +20,14 @@ from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
 
 POLL_S = 0.05
-STALL_POLL_S = 1.0
+STALL_POLL_S, LONGEST_STALL_POLL_S = 1.0, 600.0
 
 
 def launch(command: Sequence[str], options: Options, on_stall: Callable[[], object] = bool) -> int:
     """Returns the exit code, negative for a signal.
 
-    The job shares our streams, terminal and process group. `on_stall` is called once, if a trainer on this host stalls.
+    The job shares our streams, terminal and process group. Once a trainer on this host has stalled,
+    `on_stall` is called until it returns true.
     """
     options = dataclasses.replace(options, launcher=f"{platform.node()}:{os.getpid()}")
     monitor = Monitor(options.folder, options.max_disk)
@@ -77,12 +78,14 @@ def _start(command: Sequence[str], environment: Mapping[str, str], signals: Sign
 
 
 def _watch_for_stall(folder: str, job: subprocess.Popen[bytes], on_stall: Callable[[], object]) -> None:
+    pause_s = STALL_POLL_S
     while job.returncode is None:
         has_stalled = os.path.exists(os.path.join(folder, folders.STALLED + platform.node()))
-        time.sleep(STALL_POLL_S)  # after the sign too, for every process to write where it stands
+        time.sleep(pause_s)  # after the sign too, for every process to write where it stands
         if has_stalled and job.returncode is None:
-            on_stall()
-            return
+            if on_stall():
+                return
+            pause_s = min(2 * pause_s, LONGEST_STALL_POLL_S)  # each look reads the whole run
 
 
 def _is_running(job: subprocess.Popen[bytes]) -> bool:

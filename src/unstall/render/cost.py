@@ -23,14 +23,13 @@ class Cost:
         """Of losing this share of the loop all day."""
         return _dollars(share * 24 * self.report.ranks * self.gpu_hour)
 
-    @property
-    def basis(self) -> str:
-        spent = self.report.waiting_share * self.report.loop_s / 3600 * self.report.ranks * self.gpu_hour
-        gpus = counted(self.report.ranks, "GPU")
-        return f"{_dollars(spent)} in this run, for {gpus} at {_dollars(self.gpu_hour)} an hour"
-
     def __str__(self) -> str:
-        return f"Waiting costs {self.a_day(self.report.waiting_share)} a day of training: {self.basis}."
+        share, ranks = self.report.waiting_share, self.report.ranks
+        if share is None:
+            return "What waiting costs is unknown."
+        spent = _dollars(share * self.report.loop_s / 3600 * ranks * self.gpu_hour)
+        basis = f"{spent} in this run, for {counted(ranks, 'GPU')} at {_dollars(self.gpu_hour)} an hour"
+        return f"Waiting costs {self.a_day(share)} a day of training: {basis}."
 
 
 def _dollars(amount: float) -> str:

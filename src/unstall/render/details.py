@@ -43,7 +43,7 @@ def details(report: Report) -> Iterator[RenderableType]:
             (f"{use.role} {use.pid}", figure(use.cpu_cores), size(use.memory_bytes), _per_second(use.read_bytes_per_s))
             for use in report.processes[:PROCESSES_SHOWN]
         ]
-        yield table(["process", "cores", "private memory", "reads"], rows)
+        yield table(["process", "cores", "private memory", "reads (files, pipes, imports)"], rows)
     yield from heading("What recording cost")
     yield indented(_own_cost_text(report.own_cost))
 
@@ -59,11 +59,16 @@ def _own_cost_text(cost: OwnCost) -> str:
 def _ledger(report: Report) -> Iterator[RenderableType]:
     yield from heading(f"Ledger ({report.device})")
     rows = [
-        (name, duration(seconds), percent(seconds / report.loop_s), duration(report.lost[name]))
+        (
+            name,
+            duration(seconds),
+            percent(seconds / report.loop_s),
+            duration(report.lost[name] if report.lost else None),
+        )
         for name, seconds in report.ledger.items()
         if seconds > 0
     ]
-    rows.append(("loop", duration(report.loop_s), "100%", duration(report.waiting_share * report.loop_s)))
+    rows.append(("loop", duration(report.loop_s), "100%", duration(report.lost_s)))
     yield table(["bucket", "host time", "share", "device idle"], rows)
     if report.startup_s is not None:
         yield indented(
@@ -90,14 +95,16 @@ def _spread_cells(spread: Spread) -> list[str]:
 
 
 def _hottest_lines(report: Report) -> Iterator[RenderableType]:
+    if (lost := report.lost) is None:
+        return
     rows = [
         (
             bucket if number == 0 else "",
             *map(duration, (hot.lost_s, hot.on_cpu_s, hot.blocked_s)),
             line_text(hot.where),
         )
-        for bucket, lines in sorted(report.lines.items(), key=lambda item: -report.lost[item[0]])
-        if report.lost[bucket] >= SMALLEST_SHARE_WITH_LINES * report.loop_s
+        for bucket, lines in sorted(report.lines.items(), key=lambda item: -lost[item[0]])
+        if lost[bucket] >= SMALLEST_SHARE_WITH_LINES * report.loop_s
         for number, hot in enumerate(lines[:LINES_SHOWN])
     ]
     if rows:

@@ -49,6 +49,8 @@ def listed_hazards(report: Report) -> list[Hazard]:
 
 
 def nothing_found(report: Report) -> str:
+    if report.waiting_share is None:
+        return "Causes cannot be found on this device."
     return f"No finding: no cause loses {percent(report.threshold)} of the loop."
 
 

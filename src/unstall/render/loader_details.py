@@ -27,6 +27,10 @@ def loader_details(loader: LoaderSummary, show_rank: bool) -> Iterator[Renderabl
     pulled = counted(loader.batches, "batch", "batches")
     if loader.is_inner:
         yield indented(f"{pulled}, pulled by another loader or thread")
+    elif loader.lost_s is None or loader.lost_to is None:
+        yield indented(
+            f"{pulled}; the host's mean wait for one: {milliseconds(loader.wait_ms.mean if loader.wait_ms else None)}"
+        )
     else:
         parts = sorted(loader.lost_to.items(), key=lambda part: -part[1])
         named = [f"{name.replace('_', ' ')} {duration(lost)}" for name, lost in parts if lost > 0.02 * loader.lost_s]

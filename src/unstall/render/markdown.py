@@ -13,10 +13,11 @@ from unstall.render.compare import comparison_text
 from unstall.render.console import plain
 from unstall.render.cost import Cost
 from unstall.render.details import details
+from unstall.render.failure import failure_text
 from unstall.render.findings import listed_hazards, loss_of, nothing_found, trial_command, trial_hint
 from unstall.render.hang import hang_text
 from unstall.render.lines import code_of, place_of
-from unstall.render.shares import shares_of, throughput
+from unstall.render.shares import lost_of_loop, shares_of, throughput, waiting
 from unstall.wording import counted, duration, percent, speedup
 
 # GitHub takes comments of up to 65,536 characters.
@@ -27,12 +28,13 @@ _LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
 
 
 def report_markdown(report: Report, gpu_hour_cost: float | None = None) -> str:
-    lost = f"{duration(report.waiting_share * report.loop_s)} of {duration(report.loop_s)}"
     counts = f"{counted(report.steps, 'step')}, {counted(report.ranks, 'rank')}, {throughput(report)}"
     rows = [[each.label, duration(each.seconds), percent(each.share)] for each in shares_of(report)]
-    parts = [f"## Waiting {percent(report.waiting_share)} of the time", escaped(f"{lost} on {report.device}; {counts}")]
+    failure = blocks_of(failure_text(report.failure, report.ranks)) if report.failure else []
+    parts = [_block(block, "##") for block in failure]
+    parts += [f"## {escaped(waiting(report))}", escaped(f"{lost_of_loop(report)} on {report.device}; {counts}")]
     parts += [escaped(str(Cost(report, gpu_hour_cost)))] if gpu_hour_cost is not None else []
-    parts.append(_table(Grid(["", "time", "share"], [False, True, True], rows)))
+    parts += [_table(Grid(["", "time", "share"], [False, True, True], rows))] if rows else []
     parts += [_block(block, "###") for block in blocks_of(hang_text(report.hang))] if report.hang else []
     for number, finding in enumerate(report.findings, 1):
         parts += [f"### {number}. {escaped(finding.title)}", *_finding(finding, report)]

@@ -21,7 +21,9 @@ def rank_details(report: Report) -> Iterator[RenderableType]:
     yield from heading(
         "Ranks" + (f" (the {RANKS_SHOWN} that are most often last)" if report.ranks > RANKS_SHOWN else "")
     )
-    shown = sorted(sorted(report.by_rank, key=lambda each: -each.last_share)[:RANKS_SHOWN], key=lambda each: each.rank)
+    shown = sorted(
+        sorted(report.by_rank, key=lambda each: -(each.last_share or 0))[:RANKS_SHOWN], key=lambda each: each.rank
+    )
     yield table(_RANK_HEADERS, map(_rank_row, shown), left=(0, 1))
     yield from (indented(_difference_text(each)) for each in report.rank_differences)
 

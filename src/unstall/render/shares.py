@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.analysis.summary import Summary
-from unstall.wording import figure
+from unstall.wording import duration, figure, percent
 
 MODEL = "model"
 SMALLEST_SHARE_SHOWN = 0.005
@@ -27,11 +27,25 @@ class Share:
 
 
 def shares_of(summary: Summary) -> list[Share]:
-    """The model, then the waits that are large enough to show, the largest first."""
+    """The model, then the waits that are large enough to show, the largest first. Nothing if waits are unknown."""
+    if summary.lost is None or summary.waiting_share is None:
+        return []
     waits = [Share(name, bucket_label(name), lost, lost / summary.loop_s) for name, lost in summary.lost.items()]
     working = max(0.0, 1 - summary.waiting_share)
     shown = sorted((wait for wait in waits if wait.share >= SMALLEST_SHARE_SHOWN), key=lambda wait: -wait.share)
     return [Share(MODEL, MODEL, working * summary.loop_s, working), *shown]
+
+
+def waiting(summary: Summary, of: str = "the time") -> str:
+    """The headline."""
+    if summary.waiting_share is None:
+        return f"Waiting is unknown: unstall cannot time the {summary.device} device"
+    return f"Waiting {percent(summary.waiting_share)} of {of}"
+
+
+def lost_of_loop(summary: Summary) -> str:
+    loop = duration(summary.loop_s)
+    return f"a loop of {loop}" if summary.lost_s is None else f"{duration(summary.lost_s)} of {loop}"
 
 
 def rates_of(summary: Summary) -> dict[str, float]:

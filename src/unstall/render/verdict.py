@@ -9,22 +9,26 @@ from rich.text import Text
 
 from unstall.diagnosis.report import Report
 from unstall.render.console import plain
+from unstall.render.failure import failure_text
 from unstall.render.findings import findings, hazards
 from unstall.render.hang import hang_text
-from unstall.render.shares import MODEL, shares_of, throughput
+from unstall.render.shares import MODEL, lost_of_loop, shares_of, throughput, waiting
 from unstall.wording import counted, duration, percent
 
 BAR_WIDTH = 34
 
 
 def verdict(report: Report, ascii_only: bool, in_full: bool) -> Iterator[RenderableType]:
+    if report.failure:
+        yield from (*failure_text(report.failure, report.ranks), "")
     if report.hang:
         yield from (*hang_text(report.hang), "")
     yield _headline(report)
     yield plain(throughput(report) + (f"; with --set {' '.join(report.overrides)}" if report.overrides else ""), "dim")
-    yield ""
-    yield from bars(report, ascii_only)
-    yield from findings(report, in_full)
+    if report.waiting_share is not None:
+        yield ""
+        yield from bars(report, ascii_only)
+        yield from findings(report, in_full)
     yield from hazards(report)
     if report.notes:
         yield ""
@@ -36,14 +40,15 @@ def _headline(report: Report) -> RenderableType:
     if report.loaders:
         counts.append(counted(max(report.loaders, key=lambda loader: loader.batches).epoch_count, "epoch"))
     counts.append(counted(report.ranks, "rank"))
-    lost = f"{duration(report.waiting_share * report.loop_s)} of {duration(report.loop_s)}"
-    return plain(f"Waiting {percent(report.waiting_share)} of the time: {lost}", "bold") + f"   ({', '.join(counts)})"
+    if report.waiting_share is None:
+        return plain(waiting(report), "bold") + f"   ({', '.join([duration(report.loop_s), *counts])})"
+    return plain(f"{waiting(report)}: {lost_of_loop(report)}", "bold") + f"   ({', '.join(counts)})"
 
 
 def bars(report: Report, ascii_only: bool, label_width: int | None = None) -> Iterator[Text]:
     full, empty = "#." if ascii_only else "█░"
     shares = shares_of(report)
-    width = label_width or max(len(each.label) for each in shares) + 2
+    width = label_width or max((len(each.label) for each in shares), default=0) + 2
     for each in shares:
         filled = round(each.share * BAR_WIDTH)
         bar = plain(full * filled, "cyan" if each.bucket == MODEL else "yellow")

@@ -13,9 +13,10 @@ from unstall.analysis.recent import since_last_step, steps_so_far, worker_paces
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.report import Report
 from unstall.render.console import indented, plain, table
+from unstall.render.failure import failure_headline
 from unstall.render.findings import listed_hazards, loss_of, nothing_found
 from unstall.render.lines import line_text, place_of
-from unstall.render.shares import bucket_label, shares_of, throughput
+from unstall.render.shares import bucket_label, shares_of, throughput, waiting
 from unstall.render.verdict import bars
 from unstall.wording import counted, duration, figure, percent, speedup
 
@@ -44,7 +45,7 @@ def screen(view: View, ascii_only: bool, height: int | None = None) -> Iterator[
         return
     yield plain(f"{report.run}: {view.state}", "dim")
     yield plain(f"Step {_step(job):,}: {throughput(report)}", "bold")
-    yield plain(f"Waiting {percent(report.waiting_share)} of the last {duration(report.loop_s)}", "bold")
+    yield plain(waiting(report, f"the last {duration(report.loop_s)}"), "bold")
     warnings = (plain(warning, "bold yellow") for warning in _warnings(job, report))
     above: list[RenderableType] = [*warnings, *bars(report, ascii_only, LABEL_WIDTH), "", *_finding(report)]
     yield from above
@@ -78,8 +79,8 @@ def status_line(view: View) -> str:
         return view.state
     waits = ", ".join(f"{each.label} {percent(each.share)}" for each in shares_of(report)[1:4])
     parts = [f"step {_step(job):,}", throughput(report), f"waiting {percent(report.waiting_share)}"]
-    parts[-1] += f" ({waits})" * bool(waits)
-    if len(job.trainers) > 1:
+    parts[-1] += f" ({waits})" * bool(waits) if job.is_timed else f" ({report.device} cannot be timed)"
+    if len(job.trainers) > 1 and job.is_timed:
         worst = max(job.trainers, key=_own_waiting)
         parts.append(f"rank {worst.rank} waits most for itself ({percent(_own_waiting(worst))})")
     return "; ".join([*parts, *_warnings(job, report), view.state])
@@ -99,6 +100,8 @@ def _step(job: Job) -> int:
 def _warnings(job: Job, report: Report) -> Iterator[str]:
     running = [trainer for trainer in job.trainers if not trainer.log.ended]
     pause = max(map(since_last_step, running), default=0)
+    if report.failure:
+        yield failure_headline(report.failure, report.ranks)
     if report.hang:
         yield f"No step for {duration(report.hang.stalled_s)}: {report.hang.likely_cause}"
     elif pause >= max(STUCK_S, STUCK_STEPS * (report.step_ms.p50 / 1000 if report.step_ms else 0)):
@@ -130,7 +133,7 @@ def _rank_cells(trainer: Trainer) -> list[str]:
         _cut(trainer.log.process.host),
         f"{steps_so_far(trainer):,}",
         figure(len(trainer.steps) / trainer.loop_s),
-        percent(trainer.lost_s / trainer.loop_s),
+        percent(trainer.lost_s / trainer.loop_s if trainer.is_timed else None),
         bucket_label(bucket) if lost else "-",
     ]
 

@@ -31,7 +31,7 @@ def prediction_text(prediction: Prediction) -> Iterator[RenderableType]:
             f"{percent(prediction.predicted_loading_share)} after. Loading then {keeps_up}."
         )
     yield indented(
-        f"Replaying the recorded settings is {abs(prediction.replay_error):.1%} off the run itself.", style="dim"
+        f"Replaying the recorded settings is {abs(prediction.replay_error or 0):.1%} off the run itself.", style="dim"
     )
     if prediction.notes:
         yield indented(f"Mind: {' '.join(prediction.notes)}", style="dim")

@@ -40,10 +40,12 @@ class Exit(Note):
 
 @dataclass(frozen=True)
 class Crash(Note):
-    """An exception ended the script. Its message is left out, since it may hold the job's data."""
+    """An exception ended the script."""
 
     error: str  # its class
     stack: int
+    message: str = ""  # one line of it, masked
+    unix_time: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -101,8 +103,19 @@ class Blocker(Note):
 
 
 @dataclass(frozen=True)
+class ReadsFrom(Note):
+    """The kernel adds up all that a process reads. This says what its fetches were found to read from."""
+
+    files: bool
+    streams: bool  # pipes, other programs, or sockets read in a way that the kernel counts
+
+
+@dataclass(frozen=True)
 class Standing(Note):
-    """The process has not got on `since`. It is written again each time that the wait doubles."""
+    """The process has not got on `since`. It is written again each time that the wait doubles.
+
+    One whose `time` is its `since` says that a stalled process has gone on.
+    """
 
     time: int
     since: int

@@ -193,7 +193,8 @@ LAYER_STEPS = Table(
 LAYER_PROBES = Table(44, step="I", probe="B", forward=DURATION, backward=DURATION)
 # What a sample found a fetch blocked on: the number of a Blocker note.
 BLOCKED_ON = Table(45, time=INSTANT, blocker="H")
-# The process's totals. `opens` are its fetching thread's, from when counting began.
+# The process's totals. `read` leaves out imports and our own threads. `opens` are those of data files by its fetching
+# thread, from when counting began.
 READS = Table(46, time=INSTANT, read="q", disk_read="q", opens="q")
 # The time in our own hooks during the one step that ended at `time`.
 HOOK_TIMES = Table(47, time=INSTANT, took=DURATION)
@@ -209,3 +210,5 @@ FOLDED = Table(
 )
 # From the monitor: the time for which a virtual machine's host ran something else on the cores that the job may use.
 STOLEN = Table(49, time=INSTANT, stolen=TOTAL)
+# The first tensor that a model was given, in a step that no loader fed: its first dimension, and all its elements.
+INPUTS = Table(50, time=INSTANT, rows="q", elements="q")

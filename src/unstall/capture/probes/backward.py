@@ -18,7 +18,7 @@ _INSIDE_FORWARD = frozenset({Activity.FORWARD, Activity.LOSS, Activity.UPDATE})
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
-    def begin(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
+    def begin(track: Track | None, args: Arguments, _kwargs: Keywords) -> int | None:
         if track is None:
             if torch._C._current_graph_task_id() != -1:  # a reentrant pass, on a thread of the engine's
                 return None
@@ -31,8 +31,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             track.journal.marks += 0, NO_FORWARD_SEEN
         if needs_opener and steps.model_called(_calling_site(), evaluating=False):
             session.begin_step(track, evaluating=False)
-        elif steps.count == 1 and track.device is None:  # the first forward pass may have been the first use
-            recorder.find_device(track, None)
+        if track.device is None:
+            recorder.find_device_by_loss(track, args[0] if args else ())
         return Activity.BACKWARD
 
     def end(track: Track) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from unstall.capture.dynamo import when_first_used
 from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.inputs import Inputs
 from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import OTHER
 from unstall.capture.track import Track
@@ -27,6 +28,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     models: dict[int, type] = {}
     losses: dict[int, type] = {}
     inside_root = may_be_traced = False
+    note_input = recorder.probe("inputs").guarded(Inputs(torch).note)
 
     def expect_tracing() -> None:
         nonlocal may_be_traced
@@ -90,7 +92,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             (losses if has_any else models).pop(key, None)
         return key in models
 
-    def begin(track: Track | None, args: Arguments, _: Keywords) -> int | None:
+    def begin(track: Track | None, args: Arguments, kwargs: Keywords) -> int | None:
         nonlocal inside_root
         if track is not None and track.activity != OTHER:
             return None
@@ -110,6 +112,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         if steps.model_called(site, evaluating) if is_model else steps.loss_called(site, evaluating):
             session.begin_step(track, evaluating, module)
         if track is session.trainer:
+            if is_model and not steps.is_fed:
+                note_input(track, site, (*args[1:], *kwargs.values()))
             inside_root = not (track.probes_layers and recorder.probe("layers").on)
         return FORWARD if is_model else LOSS
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from unstall.analysis.caveats import untimed_reason
 from unstall.analysis.job import analyse
 from unstall.diagnosis.replay.model import Replay
 from unstall.errors import UnstallError
@@ -36,6 +37,8 @@ def step_of_run(folder: Path) -> Step:
     job = analyse(read_run(folder))
     if job.trainers[0].world_size > 1:
         raise UnstallError(f"{folder} has several ranks, and {_ONE_RANK_ONLY}")
+    if not job.is_timed:
+        raise UnstallError(f"{untimed_reason(job)} Give the step's length with --step-ms.")
     trainer = job.trainers[0]
     pulls = sum(len(loader.delivered) for loader in trainer.loaders if not loader.is_inner)
     seconds = trainer.loop_s - sum(loader.lost_s for loader in trainer.loaders)

@@ -32,7 +32,7 @@ def write(job: Job, out: Path) -> list[Path]:
         extent = {"unit": "seconds", "startValue": 0, "endValue": sum(weights)}
         return {"type": "sampled", "name": name, **extent, "samples": stacks, "weights": weights}
 
-    profiles = [profile("lost time", _lost(job))]
+    profiles = [profile("lost time", _lost(job))] if job.is_timed else []
     for trainer in job.ranks_in_detail:
         of_rank = f"rank {trainer.rank} " if len(job.trainers) > 1 else ""
         profiles += [profile(f"{of_rank}trainer", _in_order(trainer)), profile(f"{of_rank}workers", _workers(trainer))]

@@ -107,8 +107,9 @@ class _Rank:
         trainer, rows = self.trainer, self.steps.rows(self.trainer)
         track, steps = self._track(TRAINER, "steps"), trainer.steps[rows.start : rows.stop]
         for row, (start, end, is_eval, lost) in zip(rows, _rows(steps, "start", "end", "is_eval", "lost"), strict=True):
+            lost_ms = _ms(lost) if trainer.is_timed else None
             yield track.slice(
-                "evaluation step" if is_eval else "step", "step", start, end, step=row + 1, lost_ms=_ms(lost)
+                "evaluation step" if is_eval else "step", "step", start, end, step=row + 1, lost_ms=lost_ms
             )
         track, segments = self._track(TRAINER, "phases"), phases(self._overlapping(trainer.timeline))
         for start, end, bucket, lost in _rows(segments, "start", "end", "bucket", "lost"):

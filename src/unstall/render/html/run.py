@@ -13,6 +13,7 @@ from unstall.diagnosis.report import Report
 from unstall.render.blocks import blocks_of
 from unstall.render.cost import Cost
 from unstall.render.details import details
+from unstall.render.failure import failure_text
 from unstall.render.hang import hang_text
 from unstall.render.html.charts.distributions import distributions
 from unstall.render.html.charts.epochs import epoch_boundaries
@@ -23,8 +24,9 @@ from unstall.render.html.charts.resources import resources
 from unstall.render.html.charts.stalls import stall_timelines
 from unstall.render.html.charts.utilisation import SLICES, utilisation
 from unstall.render.html.charts.workers import worker_curve
+from unstall.render.html.figures import Section
 from unstall.render.html.page import render_page
-from unstall.render.shares import rates_of, shares_of
+from unstall.render.shares import lost_of_loop, rates_of, shares_of, waiting
 from unstall.wording import percent
 
 STALLS_SHOWN = 6
@@ -33,15 +35,10 @@ STALLS_SHOWN = 6
 def run_page(job: Job, report: Report, gpu_hour_cost: float | None = None) -> str:
     cost = None if gpu_hour_cost is None else Cost(report, gpu_hour_cost)
     clock = JobClock(job)
-    waits = longest_waits(job, clock, SLICES)
-    stalls = worst_stalls(job, clock, waits, STALLS_SHOWN)
     sections = [
-        utilisation(job, clock, waits, list(stalls)),
-        stall_timelines(list(stalls.values()), clock, report.ranks > 1),
-        rank_heat_map(job, clock),
-        flame_graph(job),
+        *(_lost_time(job, clock) if job.is_timed else []),
         epoch_boundaries(report),
-        worker_curve(job, report),
+        worker_curve(job, report) if job.is_timed else None,
         distributions(job),
         layer_times(report),
         resources(job, clock),
@@ -57,9 +54,23 @@ def run_page(job: Job, report: Report, gpu_hour_cost: float | None = None) -> st
         shares=shares_of(report),
         rates=rates_of(report),
         cost=cost,
+        headline=waiting(report),
+        lost=lost_of_loop(report),
+        failure=blocks_of(failure_text(report.failure, report.ranks)) if report.failure else [],
         hang=blocks_of(hang_text(report.hang)) if report.hang else [],
         blocks=blocks_of(details(report)),
     )
+
+
+def _lost_time(job: Job, clock: JobClock) -> list[Section | None]:
+    waits = longest_waits(job, clock, SLICES)
+    stalls = worst_stalls(job, clock, waits, STALLS_SHOWN)
+    return [
+        utilisation(job, clock, waits, list(stalls)),
+        stall_timelines(list(stalls.values()), clock, len(job.trainers) > 1),
+        rank_heat_map(job, clock),
+        flame_graph(job),
+    ]
 
 
 def _subject(report: Report) -> str:

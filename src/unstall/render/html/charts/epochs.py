@@ -24,7 +24,8 @@ _PARTS = {
 
 
 def epoch_boundaries(report: Report) -> Section:
-    loaders = sorted((each for each in report.loaders if each.epochs and not each.is_inner), key=lambda x: -x.lost_s)
+    loaders = [each for each in report.loaders if each.epochs and not each.is_inner]
+    loaders.sort(key=lambda each: -(each.lost_s or 0))
     worst_rank: dict[object, int] = {}
     for loader in loaders:
         worst_rank.setdefault((loader.name, loader.created_at), loader.rank)

@@ -1,0 +1,101 @@
+"""Finds the same training work in two sets of runs, and the wall time that each took for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.arrays import sum_by
+from unstall.analysis.job import Job
+from unstall.analysis.ledger import Bucket
+from unstall.analysis.work import Work, finished_at, work_of
+from unstall.store.columns import Array
+
+BLOCKS = 10
+# Amounts of work that are this close count as the same, as with and without an epoch's last, short batch.
+_SAME_AMOUNT = 0.03
+_PLURALS = {"sample": "samples", "token": "tokens", "element": "elements", "step": "steps"}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    job: Job
+    ranks: list[Work]  # those that are read in detail, which stand for all
+
+    @classmethod
+    def of(cls, job: Job) -> Run:
+        return cls(job, [work_of(trainer) for trainer in job.ranks_in_detail])
+
+    def knows(self, unit: str) -> bool:
+        return any(getattr(rank, _PLURALS[unit]) is not None for rank in self.ranks)
+
+    def by_step(self, unit: str) -> Iterator[tuple[Work, Array]]:
+        """Each rank that knows its amounts. The later stages of a pipeline, for one, have no loader."""
+        amounts = ((rank, getattr(rank, _PLURALS[unit])) for rank in self.ranks)
+        return ((rank, each) for rank, each in amounts if each is not None and each.any())
+
+    def amount(self, unit: str) -> float:
+        """Over all ranks, also those whose files are not here."""
+        in_detail = sum(float(each.sum()) for _, each in self.by_step(unit))
+        return in_detail * self.job.trainers[0].world_size / len(self.ranks)
+
+
+@dataclass(frozen=True)
+class Match:
+    unit: str
+    amount: float | None  # the work that is compared, if that is not all of every run
+    before: Array  # seconds a unit, by run, block of work and bucket
+    after: Array
+
+    @property
+    def speedup(self) -> float:
+        return float(self.before.sum(axis=2).mean() / self.after.sum(axis=2).mean())
+
+
+def match(before: list[Run], after: list[Run], unit: str) -> Match:
+    """Runs of different lengths are cut to the shortest, so that what is paid once weighs the same in each."""
+    amounts = [run.amount(unit) for run in before + after]
+    cut = None if max(amounts) <= (1 + _SAME_AMOUNT) * min(amounts) else min(amounts)
+    return Match(unit, cut, *(np.array([_blocks(run, unit, cut) for run in side]) for side in (before, after)))
+
+
+def steady_speedup(before: list[Run], after: list[Run], unit: str) -> float:
+    """Over all of each run but its first steps, which pay for compiling and for starting workers."""
+    old, new = (float(np.mean([_steady_seconds(run, unit) for run in side])) for side in (before, after))
+    return old / new
+
+
+def _steady_seconds(run: Run, unit: str) -> float:
+    seconds = []
+    for rank, amounts in run.by_step(unit):
+        done = np.cumsum(amounts) / amounts.sum()
+        step = int(np.searchsorted(done, 1 / BLOCKS))
+        left_s = rank.trainer.end - finished_at(rank.trainer, step)
+        seconds.append(left_s / (1 - done[step]) if done[step] < 1 and left_s > 0 else rank.trainer.loop_s)
+    return float(np.mean(seconds)) / run.amount(unit)
+
+
+def _blocks(run: Run, unit: str, cut: float | None) -> Array:
+    """The mean over ranks."""
+    amount = run.amount(unit)
+    share = None if cut is None else cut / amount
+    return np.asarray(np.mean([_rank_blocks(*each, share) for each in run.by_step(unit)], axis=0) / amount)
+
+
+def _rank_blocks(rank: Work, amounts: Array, share: float | None) -> Array:
+    """The seconds that all of its work would take at the pace of each tenth of its first `share`, by bucket."""
+    trainer, timeline = rank.trainer, rank.trainer.timeline
+    done = np.cumsum(amounts) / amounts.sum()
+    last = len(done) - 1 if share is None else min(len(done) - 1, int(np.searchsorted(done, share - 1e-9)))
+    end = trainer.end if share is None else finished_at(trainer, last)
+    seconds = timeline.end.clip(max=end) - timeline.start.clip(max=end)
+    step = np.searchsorted(trainer.steps.end, timeline.start, side="right").clip(max=last)
+    begun = np.append(0, done[:-1]) / done[last]
+    block = (begun * BLOCKS + 1e-9).astype(int).clip(max=BLOCKS - 1)[step]
+    # Evaluating and saving come when the script says. They count in full, but where they fall is not noise.
+    block[~rank.steps[step] | (timeline.bucket == Bucket.checkpoint)] = BLOCKS
+    cells = (BLOCKS + 1) * len(Bucket)
+    table = sum_by(block * len(Bucket) + timeline.bucket, seconds, cells).reshape(BLOCKS + 1, len(Bucket))
+    return np.asarray((table[:BLOCKS] * BLOCKS + table[BLOCKS]) / done[last])
