@@ -1,13 +1,17 @@
 """How long a stopped job's threads and processes are waited for."""
 
 import io
+import os
 import queue
+import subprocess
+import sys
 import threading
 
 import pytest
 import torch
-from support.cli import wait_until
+from support.cli import wait_until, write_script
 
+from unstall.capture.options import Options
 from unstall.capture.stopping import work
 from unstall.capture.stopping.work import Patience, Pending, Work
 from unstall.store import stops
@@ -72,3 +76,18 @@ def test_a_trainer_is_awaited_only_while_it_makes_progress():
     assert not stops.Stragglers(patience_s=0).are_awaited([trainer])
     for trainer.state in (stops.STOPPED, stops.LEFT):
         assert not stops.Stragglers(patience_s=99).are_awaited([trainer])
+
+
+def test_a_driver_that_is_told_to_halt_in_a_save_finishes_the_save_and_no_more(tmp_path):
+    source = """
+        import json, os, signal
+        def tell(value):
+            signal.raise_signal(int(os.environ["UNSTALL_STOP_SIGNAL"]))
+            return "whole"
+        json.dump([object(), 1], file := open("saved", "w"), default=tell)
+        print("went on")
+    """
+    variables = Options(str(tmp_path), steps=1).variables(os.environ)
+    command = [sys.executable, write_script(tmp_path, source)]
+    assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | variables) == b""
+    assert (tmp_path / "saved").read_text() == '["whole", 1]'

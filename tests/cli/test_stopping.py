@@ -87,7 +87,7 @@ def test_what_is_under_way_finishes_and_nothing_else_runs(tmp_path):
     pids = map(int, (tmp_path / "pids").read_text().split())
     assert all(not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE for pid in pids)
     assert ended(tmp_path / "run")[0] == "bash job.sh"
-    assert "ForkPoolWorker-1" in done.stderr
+    assert all(name in done.stderr for name in ("ForkPoolWorker-1", "(autosave)"))
     report = as_json("report", "run", cwd=tmp_path)
     assert (report["steps"], report["complete"]) == (3, True)
 

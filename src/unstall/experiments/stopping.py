@@ -22,6 +22,7 @@ FLUSH_S = 1.0
 FAILURE_S = 10.0  # for torchrun or its like to report that a rank has failed
 LAST_INPUT_S = 3.0  # for a program whose pipe from the job has just closed
 TERMINATE_S = 5.0
+_CLEANERS = ("torch_shm_manager", "multiprocessing.resource_tracker")
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "fish"})
 
 
@@ -61,13 +62,12 @@ class Stopper:
         self.ended += [*map(_name, outer + late), *(name for trainer in own for name in trainer.ended)]
         time.sleep(RELAY_S if outer else 0)
         for process in outer + late:
-            # One that is in os.system() handles the signal as soon as that returns.
             if _ask_to_halt(process):
-                _wait_for([process], FLUSH_S)
+                _wait_for([process], FLUSH_S)  # one that is in os.system() handles the signal only once that returns
         _signal(stopped + late, psutil.Process.kill)
         for process in idle:
             _ask_to_halt(process)
-        _wait_for(stopped + late, TERMINATE_S)
+        _wait_for(stopped + late + outer + idle, TASK_QUIET_S)
         self._let_finish(members, {pid for trainer in own for pid in trainer.tasks}, is_interrupted)
         self._job.wait()
         self.ended = list(dict.fromkeys(self.ended))
@@ -76,7 +76,9 @@ class Stopper:
     def release(self) -> None:
         """Kill the trainers that wait for us, which a job that ended by itself may have left."""
         if self._patience is not None:
-            _signal(self._stopped_here(), psutil.Process.kill)
+            self._trainers = stops.read_trainers(self._options.folder)
+            waiting = (each.pid for each in self._own(stops.STOPPED) if each.awaits_launcher)
+            _signal(_processes(waiting), psutil.Process.kill)
 
     def _own(self, *states: str) -> list[stops.Trainer]:
         launcher = self._options.launcher
@@ -86,14 +88,6 @@ class Stopper:
         host = (self._options.launcher or "").rpartition(":")[0]
         return {each.pid for each in self._own(*states) if each.host == host}
 
-    def _stopped_here(self) -> list[psutil.Process]:
-        """A pid counts only with the environment that we gave, since it may be of another container."""
-        self._trainers, found = stops.read_trainers(self._options.folder), []
-        for process in _processes(self._own_pids(stops.STOPPED)):
-            with contextlib.suppress(psutil.Error):
-                found += [process] if self._options.folder in process.environ().values() else []
-        return found
-
     def _lost_peers(self) -> list[stops.Trainer]:
         """Ranks that ended short of the limit, beside those that reached it."""
         since = min((each.create_time() for each in _processes(self._own_pids(stops.STOPPED))), default=0)
@@ -102,7 +96,8 @@ class Stopper:
 
     def _let_finish(self, members: list[psutil.Process], tasks: set[int], is_interrupted: Callable[[], bool]) -> None:
         patience, started, has_said = self._patience or Patience(), time.monotonic(), False
-        while members := _with_descendants(members):
+        cleaners = list(filter(_is_cleaner, members))
+        while members := [each for each in _with_descendants(members) if each not in cleaners]:
             pending = [Pending(_name(p), p.pid in tasks, bytes_moved(p.pid, p.pid in tasks)) for p in members]
             has_had_time = time.monotonic() > started + LAST_INPUT_S
             if is_interrupted() or (not patience.lasts(pending) and has_had_time):
@@ -110,12 +105,13 @@ class Stopper:
                 _signal(members, psutil.Process.terminate)
                 _wait_for(members, TERMINATE_S)
                 _signal(members, psutil.Process.kill)
-                return
+                break
             if has_had_time and not has_said:
                 say(f"waiting for these to finish (Ctrl-C ends them): {', '.join(each.name for each in pending)}")
                 has_said = True
             self.release()  # a trainer that started late
             time.sleep(5 * POLL_S)
+        _wait_for(cleaners, TERMINATE_S)
 
 
 def _around(trainers: list[psutil.Process], members: list[psutil.Process]) -> list[psutil.Process]:
@@ -137,6 +133,13 @@ def _ask_to_halt(process: psutil.Process) -> bool:
             process.send_signal(STOP_SIGNAL)
             return True
     _signal([process], psutil.Process.kill)
+    return False
+
+
+def _is_cleaner(process: psutil.Process) -> bool:
+    """These remove the job's shared memory once it has gone, and then exit."""
+    with contextlib.suppress(psutil.Error):
+        return any(cleaner in word for word in process.cmdline() for cleaner in _CLEANERS)
     return False
 
 

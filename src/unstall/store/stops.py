@@ -25,6 +25,7 @@ class Trainer:
     has_peers: bool
     state: str = RUNNING
     written_at: float = 0
+    awaits_launcher: bool = False  # to kill it; one that is out of the launcher's reach ends by itself
     tasks: list[int] = field(default_factory=list)  # the processes that its loop started
     idle: list[int] = field(default_factory=list)  # those that only wait for work from it
     ended: list[str] = field(default_factory=list)  # the names of what ends with it

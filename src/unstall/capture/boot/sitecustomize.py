@@ -56,12 +56,12 @@ def _is_our_folder(entry: str) -> bool:
         return False
 
 
-def _halt(_number: int, _frame: object) -> None:
+def _halt(_number: int, frame: object) -> None:
     """`--steps` or `--for` has stopped the trainers, and this Python must not go on to what comes after them."""
     try:
         _load_package()
-        import_module("unstall.capture.stopping.halt").halt_driver()
-    finally:
+        import_module("unstall.capture.stopping.halt").halt_driver(frame)
+    except Exception:  # noqa: BLE001
         os._exit(0)
 
 

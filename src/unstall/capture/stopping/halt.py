@@ -11,7 +11,9 @@ import select
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import NoReturn
 
 from unstall.capture.guard import say
@@ -48,8 +50,12 @@ def halt_trainer(limit: Limit, close_recording: Callable[[], object]) -> NoRetur
         os._exit(0)
 
 
-def halt_driver() -> NoReturn:
-    """For any other Python of the job's, when the launcher signals it."""
+def halt_driver(frame: FrameType | None) -> None:
+    """For any other Python of the job's, which the launcher's signal has found in `frame`."""
+    if work.is_saving(frame):
+        saver = next(each for each, _ in traceback.walk_stack(frame) if not work.is_saving(each.f_back))
+        sys.setprofile(lambda at, event, _: halt_driver(None) if (at, event) == (saver, "return") else None)
+        return
     try:
         _attempt(_silence_the_job, _let_saves_finish, tidying.flush_output, tidying.remove_semaphores)
     finally:
@@ -93,7 +99,7 @@ def _let_work_finish(limit: Limit) -> None:
         iterator._shutdown_workers()
     idle = {child.pid or 0: child.name for child in multiprocessing.active_children()}
     trainer.idle = [pid for pid in idle if pid not in ranks and work.waits_for_its_parent(pid)]
-    trainer.ended = [each.name for each in pending if each.is_thread] + [f"process {idle[pid]}" for pid in trainer.idle]
+    trainer.ended = limit.work.threads_left() + [f"process {idle[pid]}" for pid in trainer.idle]
     trainer.tasks = limit.work.tasks()
 
 
@@ -110,8 +116,9 @@ def _pause(limit: Limit | None) -> None:
 
 def _await_the_end(limit: Limit) -> None:
     host, _, pid = (limit.options.launcher or ":0").rpartition(":")
-    is_heard = limit.tell(stops.STOPPED) and limit.announce()
-    if is_heard and limit.trainer is not None and host == limit.trainer.host and int(pid) in work.ancestors():
+    assert limit.trainer is not None
+    limit.trainer.awaits_launcher = host == limit.trainer.host and int(pid) in work.ancestors()
+    if limit.tell(stops.STOPPED) and limit.announce() and limit.trainer.awaits_launcher:
         _freeze_until_exit_of(int(pid))
     stragglers = stops.Stragglers(work.TASK_QUIET_S)
     while stragglers.are_awaited(stops.read_trainers(limit.options.folder)):

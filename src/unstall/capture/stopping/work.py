@@ -30,6 +30,7 @@ _SAVING = (
     *("torch.serialization.save", "torch.jit._serialization.save", "torch.jit._script.save", "torch.jit._trace."),
     *("torch.onnx.", "torch.export.", "torch.distributed.checkpoint.filesystem."),
     *("torch.distributed.checkpoint.state_dict_saver.", "safetensors.torch.save", "safetensors.numpy.save"),
+    "torch.distributed.checkpoint._async_process_executor._execute_save",
     *("numpy.save", "numpy.lib.npyio.save", "numpy.lib._npyio_impl.save", "joblib.numpy_pickle.dump", "json.dump("),
     *(
         "shutil.copyfile(",
@@ -57,7 +58,6 @@ class Pending:
     is_task: bool
     moved: int  # bytes
     is_saving: bool = False
-    is_thread: bool = False
 
 
 class Patience:
@@ -100,8 +100,13 @@ class Work:
                 continue
             is_task = is_task or thread not in self._service_threads or (_has_file_open(frame) and _is_jobs(frame))
             if saving or is_task or (_is_jobs(frame) and not self._is_between_rounds(thread, frame)):
-                pending.append(Pending(f"thread {thread.name}", is_task, bytes_moved(tid, is_task), saving, True))
+                pending.append(Pending(f"thread {thread.name}", is_task, bytes_moved(tid, is_task), saving))
         return pending
+
+    def threads_left(self) -> list[str]:
+        """The names of those that are at work or are the job's own."""
+        own = (each for each, frame in _other_threads() if _is_jobs(frame) or isinstance(each, threading.Timer))
+        return [*(each.name for each in self.threads()), *(f"thread {each.name}" for each in own)]
 
     def processes(self, leaving_out: Collection[int]) -> list[Pending]:
         """The others wait for input, perhaps for the end of a pipe from this process: the launcher sees to those."""
