@@ -37,7 +37,7 @@ GUARD = """
 """
 
 DATA = """
-    import os, torch
+    import os, random, torch
 
     class Rows:
         def __len__(self):
@@ -47,6 +47,17 @@ DATA = """
                 raise KeyError("planted")
             return index, torch.rand(()), os.environ["HOME"]
 
+    class Changing:
+        def __init__(self):
+            self.epoch, self.generator = 0, random.Random(0)
+        def __len__(self):
+            return 4
+        def __getitem__(self, index):
+            return self.epoch, self.generator.random(), self.opened
+
+    def open_files(worker):
+        torch.utils.data.get_worker_info().dataset.opened = True
+
     def make():
         return torch.utils.data.DataLoader(range(12), batch_size=2)
 """
@@ -55,7 +66,7 @@ SCRIPT = """
     import json, os, subprocess, sys
     import ray, torch
     from torch.utils.data import DataLoader
-    from data import Rows
+    from data import Changing, Rows, open_files
     from unstall.pipeline import RayLoader
 
     def epoch(loader, seed):
@@ -68,6 +79,10 @@ SCRIPT = """
         list(RayLoader(DataLoader(Rows(), sampler=[-1])))
     except KeyError as error:
         seen["error"] = str(error)
+    changing = DataLoader(Changing(), batch_size=None, num_workers=1, worker_init_fn=open_files)
+    loader, seen["changing"] = RayLoader(changing, batches_per_task=1), []
+    for changing.dataset.epoch in range(2):
+        seen["changing"] += loader
     seen["address"] = ray.get_runtime_context().gcs_address
     bench = "-m unstall bench --json --modes ray --epochs 1 --warmup 0 --step-ms 1 data:make".split()
     env = {**os.environ, "RAY_ADDRESS": seen["address"]}
@@ -140,3 +155,8 @@ def test_a_dead_address_fails_at_once(monkeypatch):
 def test_what_ray_cannot_share_out_is_explained(loader, message):
     with pytest.raises(UnstallError, match=message):
         RayLoader(loader)
+
+
+def test_a_dataset_is_set_up_follows_its_epoch_and_never_repeats_its_own_draws(seen):
+    epochs, draws, opened = zip(*seen["changing"], strict=True)
+    assert (epochs, len(set(draws)), all(opened)) == ((0, 0, 0, 0, 1, 1, 1, 1), 8, True)
