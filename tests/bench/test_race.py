@@ -83,7 +83,7 @@ def test_a_tone_lights_its_own_mel_band(tmp_path):
     assert loudest == [5, 13, 26]
 
 
-@pytest.mark.parametrize(("mode", "decoded"), [("eager", 0), ("cached_later", 0), ("cached_first", 10), ("lazy", 10)])
+@pytest.mark.parametrize(("mode", "decoded"), [("eager", 0), ("cached_later", 4), ("cached_first", 10), ("lazy", 10)])
 def test_which_modes_decode_on_the_clock(tmp_path, mode, decoded):
     seen = set()
     source = Source(Taken(DataLoader(Rows(seen.add), batch_size=2, collate_fn=list), "Rows", 0, []), limit=50)

@@ -99,16 +99,17 @@ def test_any_nesting_comes_back_as_it_was(sample):
 
 def test_a_cache_of_version_1_is_still_read(tmp_path):
     shutil.copytree(Path(__file__).parent / "data", tmp_path, dirs_exist_ok=True)
-    cache = DecodeCache([None] * len(every_kind()), tmp_path, key="every kind")
+    cache = DecodeCache(every_kind(), tmp_path, key="every kind")
     assert_same([cache[index] for index in range(len(cache))], every_kind())
+    assert cache.path.name.startswith("v1-")
 
 
-def test_a_later_run_decodes_nothing(tmp_path):
+def test_a_later_run_decodes_only_to_check(tmp_path):
     assert_right(DecodeCache(Rows(), tmp_path, key="a"))
     later = DecodeCache(Rows(), tmp_path, key="a")
     assert_right(pickle.loads(pickle.dumps(later)))
     assert_right(later)
-    assert (later.dataset.reads, later.stats().cached, later.stats().disk_bytes) == (0, 40, later.path.stat().st_size)
+    assert (later.dataset.reads, later.stats().cached, later.stats().disk_bytes) == (5, 40, later.path.stat().st_size)
 
 
 def test_a_new_key_or_length_starts_afresh(tmp_path):
@@ -136,7 +137,7 @@ def test_ranks_and_their_workers_fill_it_at_once_and_store_each_sample_once(tmp_
     assert_right(shared)
     assert_right(alone)
     assert [process.exitcode for process in ranks] == [0, 0]
-    assert (shared.dataset.reads, shared.stats()) == (0, alone.stats())
+    assert (shared.dataset.reads, shared.stats()) == (6, alone.stats())
 
 
 def interrupt_a_write(number, ending, patch):
@@ -165,7 +166,7 @@ def test_a_kill_inside_a_write_leaves_no_wrong_sample(tmp_path, write):
     assert_right(DecodeCache(Rows(), tmp_path, key="a"))
     healed = DecodeCache(Rows(), tmp_path, key="a")
     assert_right(healed)
-    assert healed.dataset.reads == 0
+    assert healed.dataset.reads == 5
 
 
 @pytest.mark.parametrize("write", [10, 11])

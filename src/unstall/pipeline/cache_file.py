@@ -1,8 +1,8 @@
 """One cache on disk: a header, an index with an entry for each sample, then records in the order they came.
 
 A record is written before its entry, and the entry's checksum covers the sample's number and the record. So whatever
-is cut short, by a kill, a full disk or a power cut, reads as absent. Writes never go through the map, where a full
-disk would be a SIGBUS. docs/pipeline.md sets out the format.
+is cut short, by a kill, a full disk or a power cut, reads as absent. The file is never mapped, since a full disk or
+a cut would then be a SIGBUS. docs/pipeline.md sets out the format.
 """
 
 from __future__ import annotations
@@ -16,21 +16,24 @@ import sys
 import weakref
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 if sys.platform != "win32":
     import fcntl
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".unstall-cache"
 
 _MAGIC = b"UNSTALLC"
-_HEADER = struct.Struct("<8sIIQ32s8x")  # magic, version, flags, samples, identity
+_HEADER = struct.Struct("<8sIIQ32s8s")  # magic, version, flags, samples, digest, revision
 _FLAGS_AT = 12
 _CONDEMNED = 1
 _ENTRY = struct.Struct("<QQI4x")  # offset (0 if absent), length, checksum
+_INDEX_CHUNK = _ENTRY.size << 20
 _LOCK_NAME = ".unstall-lock"
 _ZEROS = bytes(1 << 20)
 # Checkpoints and logs share the disk.
@@ -46,47 +49,61 @@ class LimitReached(NoRoom):
     pass
 
 
-def cache_path(folder: Path, identity: bytes) -> Path:
-    return folder / f"v{VERSION}-{identity[:16].hex()}{SUFFIX}"
+@dataclass(frozen=True)
+class Identity:
+    version: int
+    samples: int
+    digest: bytes
+    """Names the file. Datasets that differ in this keep their caches side by side."""
+    revision: bytes = bytes(8)
+    """Of the code and the files. A cache of another revision is replaced."""
+
+    def path(self, folder: Path) -> Path:
+        return folder / f"v{self.version}-{self.digest[:16].hex()}{SUFFIX}"
 
 
 class CacheFile:
     """Safe to use from many threads and processes, forked or not."""
 
-    def __init__(self, folder: Path, identity: bytes, samples: int, max_bytes: int | None) -> None:
-        self.path = cache_path(folder, identity)
-        self._header = _HEADER.pack(_MAGIC, VERSION, 0, samples, identity)
-        self._samples = samples
-        self._records_at = _HEADER.size + samples * _ENTRY.size
+    def __init__(self, folder: Path, identity: Identity, max_bytes: int | None) -> None:
+        self.path = identity.path(folder)
+        self._header = _HEADER.pack(_MAGIC, identity.version, 0, identity.samples, identity.digest, identity.revision)
+        self._records_at = _HEADER.size + identity.samples * _ENTRY.size
         self._max_bytes = max_bytes
         self._descriptor = self._open()
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         self._inode = os.fstat(self._descriptor).st_ino
-        self._map = self._map_all()
-        # Shared with forked workers, so that a record is checked once in a run, not once in each epoch.
-        self._checked = mmap.mmap(-1, samples or 1)
+        self._size = 0
+        # Shared with forked workers. Each record's quick sum, once it has passed the slower checksum; then a flag.
+        self._shared = memoryview(mmap.mmap(-1, 8 * (identity.samples + 1))).cast("Q")
 
-    def find(self, index: int) -> tuple[memoryview, int] | None:
-        """The map and the record's place in it."""
-        mapped, checked = self._map, self._checked[index]
-        offset, length, checksum = _ENTRY.unpack_from(mapped, _HEADER.size + index * _ENTRY.size)
-        if not offset:
+    def find(self, index: int) -> memoryview | None:
+        if self._shared[-1]:
             return None
-        if offset + length > len(mapped):
-            mapped = self._map = self._map_all()
-            if offset + length > len(mapped):
+        try:
+            entry = os.pread(self._descriptor, _ENTRY.size, _HEADER.size + index * _ENTRY.size)
+            offset, length, checksum = _ENTRY.unpack(entry)
+            if offset + length > self._size:
+                self._size = self.size()
+            if not offset or offset + length > self._size:
                 return None
-        if not checked:
-            if _checksum(index, mapped[offset : offset + length]) != checksum:
+            record = memoryview(os.pread(self._descriptor, length, offset))
+        except (OSError, struct.error):
+            return None
+        quick_sum = _quick_sum(entry, record)
+        if quick_sum != self._shared[index]:
+            if _checksum(index, record) != checksum:
                 return None
-            self._checked[index] = True
-        return mapped, offset
+            self._shared[index] = quick_sum
+        return record
 
-    def add(self, index: int, record: memoryview) -> None:
+    def add(self, index: int, record: memoryview, replace: bool = False) -> None:
         checksum = _checksum(index, record)
         entry_at = _HEADER.size + index * _ENTRY.size
         with _locked(self.path.parent), self._reopened() as (descriptor, offset):
-            if any(os.pread(descriptor, _ENTRY.size, entry_at)) and self.find(index) is not None:
+            if offset < self._records_at:
+                raise OSError("its file was cut short")
+            if not replace and self.find(index) is not None:
                 return
             self._make_room(len(record), own_bytes=offset)
             try:
@@ -97,12 +114,25 @@ class CacheFile:
             _write_all(descriptor, _ENTRY.pack(offset, len(record), checksum), entry_at)
 
     def condemn(self) -> None:
-        """Whoever opens the cache next starts it afresh."""
-        _write_all(self._descriptor, struct.pack("<I", _CONDEMNED), _FLAGS_AT)
+        """Nothing more is found in it, and whoever opens it next starts it afresh."""
+        self._shared[-1] = True
+        with contextlib.suppress(OSError):
+            _write_all(self._descriptor, struct.pack("<I", _CONDEMNED), _FLAGS_AT)
 
-    def count(self) -> int:
-        offsets = np.ndarray((self._samples,), "<u8", self._map, _HEADER.size, (_ENTRY.size,))
-        return int(np.count_nonzero(offsets))
+    def is_sound(self) -> bool:
+        """False once any process has condemned it."""
+        with contextlib.suppress(OSError):
+            if os.pread(self._descriptor, _HEADER.size, 0) != self._header:
+                self._shared[-1] = True
+        return not self._shared[-1]
+
+    def stored(self) -> np.ndarray[Any, Any]:
+        """The numbers of the samples that have an entry."""
+        parts, end = [], self._records_at
+        for at in range(_HEADER.size, end, _INDEX_CHUNK):
+            size = min(_INDEX_CHUNK, end - at)
+            parts.append(np.frombuffer(os.pread(self._descriptor, size, at).ljust(size, b"\0"), "<u8")[::3] > 0)
+        return np.flatnonzero(np.concatenate(parts or [np.empty(0, bool)]))
 
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size
@@ -118,9 +148,6 @@ class CacheFile:
             yield descriptor, status.st_size
         finally:
             os.close(descriptor)
-
-    def _map_all(self) -> memoryview:
-        return memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
 
     def _open(self) -> int:
         if self.path.exists() and not os.access(self.path, os.W_OK):
@@ -201,6 +228,13 @@ def _remove_if_idle(path: Path) -> bool:
 
 def _checksum(index: int, record: memoryview) -> int:
     return zlib.crc32(record, zlib.crc32(struct.pack("<QQ", index, len(record))))
+
+
+def _quick_sum(entry: bytes, record: memoryview) -> int:
+    """Ten times as fast as the checksum, and never 0."""
+    words = len(record) >> 3
+    total = int(np.add.reduce(np.frombuffer(record, np.uint64, words)))
+    return (total + zlib.crc32(record[words << 3 :], zlib.crc32(entry))) % (2**64 - 1) + 1
 
 
 def _write_all(descriptor: int, content: bytes | memoryview, offset: int) -> None:

@@ -1,6 +1,6 @@
 """A sample as bytes: one tag byte for each value, then its content. Reading unpickles nothing and runs no user code.
 
-This is part of the cache's format, which docs/pipeline.md sets out. A change needs a new `cache_file.VERSION`.
+This is part of the cache's format, which docs/pipeline.md sets out. Records of every version stay readable.
 """
 
 from __future__ import annotations
@@ -8,9 +8,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import os
 import struct
 import sys
 from collections.abc import Callable, Mapping
+from numbers import Rational
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,10 @@ class UnknownClass(Exception):
     """The record names a class whose module is not imported, or that has changed since."""
 
 
+class LossyImage(Exception):
+    """The image carries more than a record can, such as further frames. It is decoded each time."""
+
+
 def encode(sample: object) -> memoryview:
     parts: list[Any] = []
     _write(sample, parts, "sample")
@@ -47,6 +53,11 @@ def encode(sample: object) -> memoryview:
 def decode(buffer: memoryview, start: int = 0) -> Any:
     """The result shares no memory with `buffer`, so changing it in place is safe."""
     return _READERS[buffer[start]](buffer, start + 1)[0]
+
+
+def decode_at(buffer: Any, start: int) -> tuple[Any, int]:
+    """The value at `start`, and where the next one starts."""
+    return _READERS[buffer[start]](buffer, start + 1)
 
 
 def _write(value: Any, parts: list[Any], path: str) -> None:
@@ -73,7 +84,10 @@ def _write(value: Any, parts: list[Any], path: str) -> None:
             _write(item, parts, f"{path}[{position}]")
     elif isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):
         parts.append(b"p")
-        _write(_image_parts(value), parts, path)
+        try:
+            _write(_image_parts(value), parts, path)
+        except UncacheableSample as refusal:
+            raise LossyImage from refusal
     elif (fields := _field_names(kind)) is not None:
         parts += [b"c", *_sized(_class_name(kind, path).encode()), b"d"]
         _write_pairs([(name, getattr(value, name)) for name in fields], parts, path)
@@ -126,21 +140,50 @@ def _tensor_parts(tensor: torch.Tensor, path: str) -> list[Any]:
 
 
 def _image_parts(image: Any) -> tuple[Any, ...]:
-    """Of `info`, only transparency bears on what `convert` gives."""
+    """A plain image has the five parts that version 1 knew."""
+    if getattr(image, "is_animated", False):
+        raise LossyImage
     pixels = image.tobytes()
     palette = image.palette and (bytes(image.getpalette(image.palette.mode)), image.palette.mode)
-    return image.mode, image.size, pixels, palette, image.info.get("transparency")
+    parts = image.mode, image.size, pixels, palette, image.info.get("transparency")
+    info = {key: _plain(value) for key, value in image.info.items()}
+    exif = image.getexif() if image._exif is not None or hasattr(image, "tag_v2") else None
+    carried = {
+        "info": info if set(info) - {"transparency"} else None,
+        "format": image.format,
+        "filename": os.fspath(getattr(image, "filename", "") or ""),
+        "exif": exif and exif.tobytes(),  # It may have been edited, and a TIFF's is not in `info`.
+    }
+    return (*parts, carried) if any(carried.values()) else parts
+
+
+def _plain(value: Any) -> Any:
+    """Pillow has its own kinds of text and fraction."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, str):
+        return "".join(value)
+    return float(value) if isinstance(value, Rational) and not isinstance(value, int) else value
 
 
 def _make_image(parts: tuple[Any, ...]) -> Any:
     from PIL import Image
 
-    mode, size, pixels, palette, transparency = parts
+    mode, size, pixels, palette, transparency, *more = parts
     image = Image.frombytes(mode, size, pixels)
     if palette is not None:
         image.putpalette(*palette)
     if transparency is not None:
         image.info["transparency"] = transparency
+    for carried in more:
+        image.info.update(carried["info"] or {})
+        image.format = carried["format"]
+        if carried["filename"]:
+            image.filename = carried["filename"]  # type: ignore[attr-defined]
+        if carried["exif"]:
+            exif = image.getexif()
+            exif.clear()
+            exif.load(carried["exif"])
     return image
 
 
@@ -170,10 +213,6 @@ def _find_class(name: str) -> Any:
 
 def _refusal(path: str, problem: str) -> UncacheableSample:
     return UncacheableSample(f"DecodeCache cannot store {path}: it {problem}. {_SUPPORTED}")
-
-
-def _read_value(buffer: Any, at: int) -> tuple[Any, int]:
-    return _READERS[buffer[at]](buffer, at + 1)
 
 
 def _read_bytes(buffer: Any, at: int) -> tuple[bytes, int]:
@@ -223,7 +262,7 @@ def _read_dict(buffer: Any, at: int) -> tuple[dict[Any, Any], int]:
 
 def _read_instance(buffer: Any, at: int) -> tuple[Any, int]:
     name, at = _read_text(buffer, at)
-    fields, at = _read_value(buffer, at)
+    fields, at = decode_at(buffer, at)
     kind = _find_class(name)
     if _field_names(kind) != list(fields):
         raise UnknownClass(name)
@@ -262,6 +301,6 @@ _READERS: dict[int, _Reader] = {
     ord("l"): _read_items,
     ord("t"): _read_items,
     ord("d"): _read_dict,
-    ord("p"): _converted(_read_value, _make_image),
+    ord("p"): _converted(decode_at, _make_image),
     ord("c"): _read_instance,
 }

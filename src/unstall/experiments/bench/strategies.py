@@ -8,6 +8,7 @@ import logging
 import operator
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from unstall.experiments.bench import resources
 from unstall.experiments.bench.source import Epochs, Source
 from unstall.experiments.loaders import stop_iterator
 from unstall.pipeline import DecodeCache, Prefetch, RayLoader, UncacheableSample, ray_start
+from unstall.pipeline.cache import RandomSampleWarning
 
 # The model, the workers and the checkpoints need the rest.
 _USABLE_SHARE = 0.8
@@ -122,10 +124,11 @@ def _cache_opener(bench: Bench) -> Iterator[Callable[[], DecodeCache]]:
     if not all(hasattr(index, "__index__") and not getattr(index, "ndim", 0) for index in bench.source.indices()):
         raise CannotApply("A cache needs a dataset that is indexed by whole numbers.")
     _require_room(bench, shutil.disk_usage(bench.folder).free, f"the disk of {bench.folder.parent} (see --folder)")
-    with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as folder, warnings.catch_warnings():
+        warnings.simplefilter("error", RandomSampleWarning)
         try:
             yield functools.partial(DecodeCache, bench.source.loader.dataset, folder, key="bench")
-        except UncacheableSample as refusal:
+        except (UncacheableSample, RandomSampleWarning) as refusal:
             raise CannotApply(str(refusal)) from refusal
 
 
