@@ -89,7 +89,8 @@ def run_task(
     """
     if pick is not None and target.script is None:
         raise UnstallError("--loader picks among a script's loaders; a factory returns only one.")
-    request = {"target": asdict(target), "task": task, "options": dict(options), "pick": pick, "prepare": prepare}
+    written: dict[str, Any] = asdict(target) | {"arguments": []}  # Credentials stay off the disk.
+    request = {"target": written, "task": task, "options": dict(options), "pick": pick, "prepare": prepare}
     with _unwind_on_termination(), tempfile.TemporaryDirectory(prefix="unstall-target-") as folder:
         request_file = Path(folder, "request.json")
         request_file.write_text(json.dumps(request))
@@ -121,7 +122,7 @@ def _child(
     request_file: Path, arguments: Sequence[str], env: Mapping[str, str], temporary: Sequence[str]
 ) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
     reading, writing = os.pipe()
-    # The script's arguments are repeated here because the sandbox lays its overlays over the folders that they name.
+    # The sandbox lays its overlays over the folders that the script's arguments name.
     command = [script_python(), "-c", _START, str(request_file), str(writing), *arguments]
     with (
         open(reading, "rb"),

@@ -86,7 +86,7 @@ class _Session:
 
 
 def main() -> NoReturn:
-    request = json.loads(Path(sys.argv[1]).read_text())
+    request, arguments = json.loads(Path(sys.argv[1]).read_text()), sys.argv[3:]
     session = _Session(request, pipe=int(sys.argv[2]))
     target = request["target"]
     if importlib.util.find_spec("torch") is None:
@@ -100,7 +100,7 @@ def main() -> NoReturn:
         with session.reporting(f"{target['factory']} failed"):
             session.run_task(_call_factory(target["factory"], target["keywords"], session.takeover))
     with session.reporting(f"{target['script']} failed before its loader gave a batch"):
-        status = _run_script(target["script"], target["arguments"])
+        status = _run_script(target["script"], arguments)
     session.takeover.script_ended(f"{target['script']} {'ended' if not status else f'exited ({status})'}")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from unstall.masking.words import ISSUED, MASK, is_identifier_like, is_plain, is_secret_name
 
 _LONGEST_TEXT = 20_000
+_LONGEST_MESSAGE = 2000
 
 _URL = re.compile(r"(?<![\w+.-])[A-Za-z][\w+.-]*://[^\s\"'<>]*")
 # A password may hold any mark, so all up to the last @ goes. Without a colon, only an @ in the host's part counts.
@@ -37,7 +38,8 @@ _NO_SECRET = re.compile(r"(?i:true|false|none|null|yes|no|auto)|\W{0,3}|-?\d{1,3
 _SPECIAL_TOKEN = re.compile(r"<[^\s<>]{1,24}>|\[[A-Z_]{1,12}\]")
 _FLAG = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z][a-z_-]*")
 _SETTING = re.compile(r"([+~-]*[\w.-]+)=(.*)", re.DOTALL)
-_SENTENCE = re.compile(r"(?<!\w)b?([\"'])(?=[^\"'\s]*\s)(?:\\.|(?!\1)[^\\\n])*(?:\1|$)|(?<!\w)([\"'])[^\"'\s]*\2")
+_IN_QUOTES = re.compile(rf"(?<!\w)b?({_QUOTED})")
+_WORDS = re.compile(r"[^\W\d_]{2}\S*\s.*?[^\W\d_]{2}")
 
 
 def mask_command(command: Sequence[str]) -> list[str]:
@@ -73,7 +75,11 @@ def mask_name(name: str) -> str:
 
 def mask_message(message: str) -> str:
     """For an exception's message. A sentence in quotes is likely to be a sample."""
-    return mask_text(_SENTENCE.sub(lambda found: found[0] if found[2] else found[1] + MASK + found[1], message))
+
+    def mask_quoted(found: re.Match[str]) -> str:
+        return found[1][0] + MASK + found[1][0] if _WORDS.search(found[1]) else found[0]
+
+    return mask_text(_IN_QUOTES.sub(mask_quoted, message[:_LONGEST_MESSAGE]))
 
 
 @functools.lru_cache(maxsize=4096)
