@@ -83,15 +83,17 @@ def test_a_tone_lights_its_own_mel_band(tmp_path):
     assert loudest == [5, 13, 26]
 
 
-@pytest.mark.parametrize(("mode", "decoded"), [("eager", 0), ("cached_later", 4), ("cached_first", 10), ("lazy", 10)])
+@pytest.mark.parametrize(
+    ("mode", "decoded"), [("eager", [0, 0]), ("cached_later", [4, 0]), ("cached_first", [10, 10]), ("lazy", [10, 10])]
+)
 def test_which_modes_decode_on_the_clock(tmp_path, mode, decoded):
     seen = set()
     source = Source(Taken(DataLoader(Rows(seen.add), batch_size=2, collate_fn=list), "Rows", 0, []), limit=50)
     with strategies.open_mode(mode, strategies.Bench(source, tmp_path, 0)) as pipeline:
-        for _ in range(2):
+        for expected in decoded:  # A cache checks its first four hits.
             pipeline.before_epoch()
             seen.clear()
-            assert (len(list(pipeline.batches)), len(seen)) == (5, decoded)
+            assert (len(list(pipeline.batches)), len(seen)) == (5, expected)
 
 
 def test_a_mode_that_gives_other_data_is_named_and_never_recommended(bench):
