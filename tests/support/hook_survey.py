@@ -6,6 +6,7 @@
 import collections
 import copy
 import functools
+import importlib
 import inspect
 import io
 import json
@@ -167,6 +168,7 @@ def pickled(module, value):
 USES = {
     "pickle": functools.partial(pickled, pickle),
     "cloudpickle": functools.partial(pickled, cloudpickle),
+    "dill": lambda value: pickled(importlib.import_module("dill"), value),  # where it is installed
     "deepcopy": lambda value: callable(copy.deepcopy(value)),
     "name": lambda value: value.__name__,
     "signature": lambda value: list(inspect.signature(value).parameters),
@@ -191,6 +193,7 @@ for kind in (Image, Moving):
     for use in ("compile", "fullgraph"):
         attempt(kind.__name__, use, COMPILERS[use], lambda x: x.to(torch.float64) * 2, torch.ones(2).as_subclass(kind))
 
+attempt("own optimizer", "copy", lambda: cloudpickle.loads(cloudpickle.dumps(OPTIMIZERS[1].step))())
 closure = functools.partial(int)
 closure.label = "the job's"
 attempt("closure", "attribute", OPTIMIZERS[1].step, closure)
@@ -201,6 +204,7 @@ values = {
 values["pickler"] = pkgutil.resolve_name("multiprocessing.queues:_ForkingPickler").loads
 values.update({"held from before": held_from_before, "own optimizer": OwnOptimizer, "bound to": MOVE})
 values.update({"bound step": OPTIMIZERS[0].step, "own bound step": OPTIMIZERS[1].step, "bound call": MODEL.__call__})
+values.update({"torch's optimizer": torch.optim.AdamW, "scaler": torch.amp.GradScaler, "model": MODEL})
 for name, value in values.items():
     for use, function in USES.items():
         attempt(name, use, function, value)

@@ -74,14 +74,23 @@ def stand_in(original: Function, hooked: Function) -> Function:
     return call
 
 
+def with_globals_of(original: Function, hooked: Any) -> Function:
+    """For a hook that may be pickled by value. It must use no global name, and hold our objects only as stand-ins.
+
+    cloudpickle stores the job's own classes that way, and dill torch's optimizers too, with all that their methods
+    refer to. The result must load where unstall is not installed.
+    """
+    return FunctionType(hooked.__code__, getattr(original, "__globals__", {}), None, None, hooked.__closure__)
+
+
 def picklable_by_value(original: Function, hook: Function, is_tracing: Callable[[], bool]) -> Function:
-    """For a method of the job's own class. cloudpickle sends such a class whole, with all that its methods refer to."""
+    """Makes any hook so, at the cost of one more call."""
     call = stand_in(original, hook)
 
     def hooked(*args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs) if is_tracing() else call(*args, **kwargs)
 
-    return hooked
+    return with_globals_of(original, hooked)
 
 
 def _redirect(function: FunctionType, make: Make) -> Undo:

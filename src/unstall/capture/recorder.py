@@ -37,7 +37,7 @@ class Recorder:
         self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
         self.has_shortcuts = True  # they do not ask whether their probe is on, so all go when any probe fails
-        self.hook_cuda: Callable[[], object] = bool
+        self.hook_cuda: Callable[[], Any] = bool
         self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
         self.see_model: Callable[[Any], object] = lambda _model: None
         self.find_device_by_loss: Callable[[Track, Any], object] = lambda _track, _losses: None

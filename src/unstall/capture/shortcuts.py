@@ -13,6 +13,7 @@ from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.guard import Arguments, Function, Keywords, Probe
+from unstall.capture.patching import stand_in, with_globals_of
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import StepCounter
 from unstall.capture.track import Track
@@ -31,30 +32,34 @@ def with_shortcut(
     admits: Callable[[Track, Arguments, Keywords], bool] | None = None,
     ended: Callable[[StepCounter], None] | None = None,
 ) -> Function:
-    """`full` is the hooked `original`."""
-    is_tracing, local, code = probe.is_tracing, recorder.local, BEGINS | activity
+    """`full` is the hooked `original`. The result can be pickled by value."""
+    is_tracing, local, clock, other = probe.is_tracing, recorder.local, monotonic_ns, OTHER
+    code, full, fail = BEGINS | activity, stand_in(original, full), stand_in(original, probe.fail)
+    admits, ended = admits and stand_in(original, admits), ended and stand_in(original, ended)
 
     def shortcut(*args: Any, **kwargs: Any) -> Any:
-        if is_tracing() or (track := local.track) is None or track.activity:
+        if is_tracing():
+            return original(*args, **kwargs)
+        if (track := local.track) is None or track.activity:
             return full(*args, **kwargs)
         try:
-            now = monotonic_ns()
+            now = clock()
             if now < track.quick_until and (admits is None or admits(track, args, kwargs)):
                 track.mark((now, code))  # first: if a signal handler raises in it, no activity is left open
                 track.activity = activity
         except Exception as error:  # noqa: BLE001
-            probe.fail(error)
+            fail(error)
         if not track.activity:
             return full(*args, **kwargs)
         try:
             return original(*args, **kwargs) if kwargs else original(*args)
         finally:
             try:
-                track.activity = OTHER
-                track.mark((monotonic_ns(), OTHER))
+                track.activity = other
+                track.mark((clock(), other))
                 if ended is not None:
                     ended(track.steps)
             except Exception as error:  # noqa: BLE001
-                probe.fail(error)
+                fail(error)
 
-    return shortcut
+    return with_globals_of(original, shortcut)

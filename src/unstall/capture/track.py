@@ -6,6 +6,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from time import monotonic_ns
+from types import SimpleNamespace
 from typing import Any
 
 from unstall.capture import journal
@@ -112,3 +113,7 @@ def leave(token: tuple[Track, int], _result: object = None, _error: object = Non
 
 class PerThread(threading.local):
     track: Track | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In a hook that was pickled by value, no thread has a track."""
+        return SimpleNamespace, (), {"track": None}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Iterator
 from types import FunctionType
@@ -78,21 +77,24 @@ def _hook_updates(recorder: Recorder, probe: Probe, optimizers: Any) -> None:
             return args, {**kwargs, "closure": timed_closure(kwargs["closure"])}
         return args, kwargs
 
-    def timed(owner: type, step: Function) -> Function:
+    def timed(step: Function) -> Function:
         full = probe.around(step, before, after, time_closure)
-        hooked = with_shortcut(recorder, probe, step, full, Activity.UPDATE, has_no_closure, StepCounter.update_ended)
-        return hooked if owner.__module__.startswith("torch.") else picklable_by_value(step, hooked, probe.is_tracing)
+        return with_shortcut(recorder, probe, step, full, Activity.UPDATE, has_no_closure, StepCounter.update_ended)
 
     def hook_class(owner: type) -> None:
         step = vars(owner).get("step")
         if getattr(step, "hooked", False) and step not in ours:  # torch's mark on a class that it has instantiated
-            probe.wrap(owner, "step", functools.partial(timed, owner))
+            probe.wrap(owner, "step", timed)
             ours.add(vars(owner)["step"])
             recorder.has_optimizer = True
 
+    def hooking_each_class(original: Function) -> Function:
+        hooked = probe.around(original, lambda args, _: type(args[0]), lambda owner, *_: hook_class(owner))
+        return picklable_by_value(original, hooked, probe.is_tracing)
+
     ours: set[Function] = set()
     base = optimizers.Optimizer
-    probe.hook(base, "_patch_step_function", lambda args, _: type(args[0]), lambda owner, *_: hook_class(owner))
+    probe.wrap(base, "_patch_step_function", hooking_each_class)
     for owner in _subclasses(base):
         hook_class(owner)
     if not ours:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing.process
 import os
 import threading
+from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
@@ -31,8 +32,11 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
     tracers: list[_Tracer] = []
     users_profiler_seen = False
 
+    def is_capturing() -> bool:
+        return bool((hooks := recorder.hook_cuda()) and hooks.is_capturing())
+
     def make(session: Session) -> _Tracer:
-        tracers[:] = [_Tracer(session, probe, torch)]
+        tracers[:] = [_Tracer(session, probe, torch, is_capturing)]
         if users_profiler_seen:
             tracers[0].give_way()
         return tracers[0]
@@ -66,8 +70,8 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
 
 
 class _Tracer:
-    def __init__(self, session: Session, probe: Probe, torch: Any) -> None:
-        self._session, self._torch = session, torch
+    def __init__(self, session: Session, probe: Probe, torch: Any, is_capturing: Callable[[], bool]) -> None:
+        self._session, self._torch, self._is_capturing = session, torch, is_capturing
         self._observer = probe.guarded(self._mark_phase)
         self._steps = self._cycle = self._recorded = 0
         self._is_closed = False
@@ -84,6 +88,8 @@ class _Tracer:
         return self.is_running and self._track is not None and self._track.thread.ident == threading.get_ident()
 
     def step_begins(self, track: Track, _evaluating: bool) -> None:
+        if self._is_capturing():  # starting or stopping a trace synchronises, which would break the job's graph
+            return
         if self._is_closed or (self.is_running and not self.is_running_here):
             self.close()
             return
