@@ -102,6 +102,19 @@ def test_work_that_cannot_be_matched_gets_no_verdict(before, after, why):
     assert result.low < 1 < result.high
 
 
+def test_the_parts_of_one_model_share_their_samples():
+    parts = ranks_of(samples=3200, ranks=2, ms=1.5)
+    for number, trainer in enumerate(parts):
+        trainer.writer.note(notes.DataParallelGroup(number))
+    result = compare([job_of(*ranks_of())], [job_of(*parts)])
+    assert (result.verdict, result.after.work) == ("slower", 1600)
+
+
+def test_ranks_whose_files_are_missing_trained_too():
+    both, first = (job_of(*ranks_of(ranks=2)[:count]) for count in (2, 1))
+    assert compare([both], [first]).speedup == pytest.approx(1)
+
+
 def test_the_gate_says_when_it_cannot_be_applied(tmp_path):
     for name, batch in {"old": 8, "new": 32}.items():
         save(tmp_path / name, *ranks_of(batch=batch, source="unseen"))

@@ -15,6 +15,7 @@ from unstall.analysis.thinned import Thinned, thinned_after
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog
+from unstall.store.tables import Activity
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +98,16 @@ class Trainer:
     def world_size(self) -> int:
         note = self.log.last(notes.Rank)
         return note.world_size if note else 1
+
+    @functools.cached_property
+    def data_parallel_group(self) -> int:
+        """Ranks that hold different parts of one model must read the same batches, and have different numbers."""
+        if note := self.log.last(notes.DataParallelGroup):
+            return note.number
+        # With no wrapper to say so, ranks that exchange tensors in most forward passes have split the model by hand.
+        activity = self.timeline.activity
+        exchanges = ((activity[:-1] == Activity.FORWARD) & (activity[1:] == Activity.PEERS)).sum()
+        return self.rank if exchanges > len(self.steps) / 2 else 0
 
     @property
     def device(self) -> str:

@@ -28,6 +28,10 @@ class Work:
     tokens: Array | None
     elements: Array | None  # of the model's input; known where `samples` is only that input's first dimension
 
+    @property
+    def has_loader(self) -> bool:
+        return self.samples is not None and self.elements is None
+
 
 def work_of(trainer: Trainer) -> Work:
     steps = trainer.steps

@@ -29,16 +29,19 @@ class Run:
         return cls(job, [work_of(trainer) for trainer in job.ranks_in_detail])
 
     def knows(self, unit: str) -> bool:
-        return any(getattr(rank, _PLURALS[unit]) is not None for rank in self.ranks)
+        return any(self.by_step(unit))
 
     def by_step(self, unit: str) -> Iterator[tuple[Work, Array]]:
-        """Each rank that knows its amounts. The later stages of a pipeline, for one, have no loader."""
-        amounts = ((rank, getattr(rank, _PLURALS[unit])) for rank in self.ranks)
+        """Each rank that counts. Where only some have a loader, the others get their batches from those."""
+        loading = [rank for rank in self.ranks if rank.has_loader and unit != "step"]
+        amounts = ((rank, getattr(rank, _PLURALS[unit])) for rank in loading or self.ranks)
         return ((rank, each) for rank, each in amounts if each is not None and each.any())
 
     def amount(self, unit: str) -> float:
-        """Over all ranks, also those whose files are not here."""
-        in_detail = sum(float(each.sum()) for _, each in self.by_step(unit))
+        """Over all ranks, also those whose files are not here. The parts of one model share their samples."""
+        counted = list(self.by_step(unit))
+        parts = len({rank.trainer.data_parallel_group for rank, _ in counted}) or 1
+        in_detail = sum(float(each.sum()) for _, each in counted) / parts
         return in_detail * self.job.trainers[0].world_size / len(self.ranks)
 
 

@@ -44,6 +44,8 @@ def screen(view: View, ascii_only: bool, height: int | None = None) -> Iterator[
         yield plain(view.state)
         return
     yield plain(f"{report.run}: {view.state}", "dim")
+    if report.failure:
+        yield plain(failure_headline(report.failure, report.ranks), "bold red")
     yield plain(f"Step {_step(job):,}: {throughput(report)}", "bold")
     yield plain(waiting(report, f"the last {duration(report.loop_s)}"), "bold")
     warnings = (plain(warning, "bold yellow") for warning in _warnings(job, report))
@@ -83,7 +85,8 @@ def status_line(view: View) -> str:
     if len(job.trainers) > 1 and job.is_timed:
         worst = max(job.trainers, key=_own_waiting)
         parts.append(f"rank {worst.rank} waits most for itself ({percent(_own_waiting(worst))})")
-    return "; ".join([*parts, *_warnings(job, report), view.state])
+    failure = [failure_headline(report.failure, report.ranks)] if report.failure else []
+    return "; ".join([*failure, *parts, *_warnings(job, report), view.state])
 
 
 def finding_line(report: Report) -> str:
@@ -100,8 +103,6 @@ def _step(job: Job) -> int:
 def _warnings(job: Job, report: Report) -> Iterator[str]:
     running = [trainer for trainer in job.trainers if not trainer.log.ended]
     pause = max(map(since_last_step, running), default=0)
-    if report.failure:
-        yield failure_headline(report.failure, report.ranks)
     if report.hang:
         yield f"No step for {duration(report.hang.stalled_s)}: {report.hang.likely_cause}"
     elif pause >= max(STUCK_S, STUCK_STEPS * (report.step_ms.p50 / 1000 if report.step_ms else 0)):

@@ -9,10 +9,7 @@ import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.analysis.loaders import Loader
-from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Hazard
-from unstall.store import notes
-from unstall.store.tables import Activity
 from unstall.wording import counted, percent
 
 FEWEST_MATCHING_BATCHES = 2
@@ -29,7 +26,7 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
     """Each stream's first batches have a fingerprint: of their indices or, with none, of their contents."""
     holders: dict[tuple[str, bool, int, tuple[int, ...]], set[tuple[int, int]]] = defaultdict(set)
     for trainer in job.ranks_in_detail:
-        group = _data_parallel_group(trainer)
+        group = trainer.data_parallel_group
         for loader in trainer.loaders:
             if loader.settings.accelerate == "dispatch" and trainer.rank:
                 continue  # its workers read ahead, but only rank 0's batches are used
@@ -60,16 +57,6 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
                     name,
                     ranks,
                 )
-
-
-def _data_parallel_group(trainer: Trainer) -> int:
-    """Ranks that hold different parts of one model must read the same batches, and have different numbers."""
-    if note := trainer.log.last(notes.DataParallelGroup):
-        return note.number
-    # With no wrapper to say so, ranks that exchange tensors inside most forward passes have split the model by hand.
-    activity = trainer.timeline.activity
-    exchanges = np.sum((activity[:-1] == Activity.FORWARD) & (activity[1:] == Activity.PEERS))
-    return trainer.rank if exchanges > len(trainer.steps) / 2 else 0
 
 
 def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]:
