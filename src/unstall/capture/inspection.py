@@ -33,11 +33,11 @@ def members(value: Any, limit: int) -> tuple[list[Any], int]:
         return list.__getitem__(value, slice(limit)), list.__len__(value)
     if issubclass(kind, tuple):
         return list(tuple.__getitem__(value, slice(limit))), tuple.__len__(value)
-    values = dict.values(value if issubclass(kind, dict) else _attributes(value))
+    values = dict.values(value if issubclass(kind, dict) else instance_dict(value))
     return list(itertools.islice(values, limit)), len(values)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def instance_dict(value: Any) -> dict[str, Any]:
     """Of a dataclass, or of a UserDict such as a tokenizer's output. A proxy would answer `vars` for its target."""
     return _generic_dict(ctypes.py_object(value), None) if type(value).__dictoffset__ else {}
 

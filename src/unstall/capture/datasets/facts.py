@@ -13,6 +13,7 @@ from unstall.capture.datasets.loops import writes_around
 from unstall.capture.datasets.reach import Held, Reach, attributes_of, class_names, names_in
 from unstall.capture.datasets.sharding import shards_itself
 from unstall.capture.datasets.source import Effects, definition_of, effects_of
+from unstall.capture.inspection import without_tensor_overrides
 from unstall.capture.stacks import is_users, lines_of
 
 _FIRST_EPOCHS, _FIRST_PULLS = 4, (2, 8)
@@ -40,10 +41,11 @@ class Inspector:
             return
         start, self.facts["is_inspected"] = monotonic_ns(), False
         reach = Reach({"dataset": loader.dataset, "collate_fn": loader.collate_fn})
-        code = _Code(reach, loader)
-        self._written = code.written
+        with without_tensor_overrides():
+            code = _Code(reach, loader)
+            self._written, found = code.written, code.facts()
         # What was found once stays found.
-        self.facts |= {name: value for name, value in code.facts().items() if type(self.facts.get(name)) is not str}
+        self.facts |= {name: value for name, value in found.items() if type(self.facts.get(name)) is not str}
         self._compare(reach, "changed_in_epochs", start)
         self.facts["is_inspected"] = True
 
@@ -61,10 +63,10 @@ class Inspector:
 
     def _compare(self, reach: Reach, fact: str, start: int) -> None:
         before, self._tokens = self._tokens, {}
-        for held in reach.values:
-            is_users_function = held.is_librarys and any(held is each for each in reach.functions)
-            if (is_users_function or not held.is_librarys) and self._written.isdisjoint(held.path):
-                self._tokens[held.path] = held.label, values.token_of(held.value)
+        with without_tensor_overrides():
+            for held in (*(held for held in reach.values if not held.is_librarys), *reach.functions):
+                if self._written.isdisjoint(held.path):
+                    self._tokens[held.path] = held.label, values.token_of(held.value)
         if before is not None and not self.facts.get(fact):
             changed = (now[0] for path, now in self._tokens.items() if before.get(path, now) != now)
             # What a library's object is given later, such as a transform, has no token before.

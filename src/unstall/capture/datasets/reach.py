@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from unstall.capture.inspection import instance_dict
 from unstall.capture.stacks import is_users
 
 FETCHING = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
@@ -166,10 +167,7 @@ def items_of(container: Any) -> Any:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """Past `__getattr__` and properties."""
-    try:
-        attributes = dict(object.__getattribute__(value, "__dict__"))
-    except (AttributeError, TypeError):
-        attributes = {}
+    attributes = dict(instance_dict(value))
     for name, slot in _slots(type(value)):  # type: ignore[arg-type]
         try:
             attributes[name] = slot.__get__(value)
