@@ -26,7 +26,7 @@ def look(taken, options, progress):
 """
 
 PRELUDE = """
-import atexit, os, pathlib, sys, time
+import atexit, os, sys, time
 assert "torch" not in sys.modules
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
@@ -58,7 +58,7 @@ def test_the_first_training_loader_is_taken_and_the_script_goes_no_further(proje
         """
         if __name__ == "__main__":
             print("hello")
-            atexit.register(pathlib.Path("at_exit").touch)
+            atexit.register(print, "at exit")
             with torch.no_grad():
                 list(DataLoader(Held()))
             with torch.inference_mode():
@@ -67,16 +67,15 @@ def test_the_first_training_loader_is_taken_and_the_script_goes_no_further(proje
             try:
                 for batch in DataLoader(Numbers(), batch_size=2, num_workers=1, persistent_workers=True,
                                         multiprocessing_context="spawn"):
-                    pathlib.Path("trained").touch()
+                    print("trained")
             finally:
-                pathlib.Path("finally").touch()
+                print("finally")
         """,
         "--json",
         "a b",
     )
     assert (seen["name"], seen["batches"], seen["argv"]) == ("Numbers", [[0, 1], [2, 3]], ["--json", "a b"])
     assert seen["construction_s"] >= 0.2
-    assert not {"at_exit", "trained", "finally"} & set(os.listdir())
     assert [psutil.pid_exists(pid) for pid in seen["workers"]] == [False]
     assert capfd.readouterr() == ("", "hello\n")
 
@@ -103,16 +102,16 @@ TWO_LOADERS = """
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
     while True:
         for batch in train:
-            pathlib.Path("trained").touch()
+            print("trained")
             optimizer.step()
 """
 
 
-def test_a_picked_loader_is_taken_before_any_training(project):
+def test_a_picked_loader_is_taken_before_any_training(project, capfd):
     seen = look_at(project, TWO_LOADERS, pick="Held")
     assert seen["batches"] == [[0, -1, -2, -3]]
     assert seen["loaders"] == ["1: Numbers at train.py:14", "2: Held at train.py:15"]
-    assert not (project / "trained").exists()
+    assert "trained\n" not in capfd.readouterr().err
 
 
 def test_a_pick_that_fits_nothing_stops_the_training_and_lists_the_loaders(project):
@@ -120,16 +119,16 @@ def test_a_pick_that_fits_nothing_stops_the_training_and_lists_the_loaders(proje
         look_at(project, TWO_LOADERS, pick="7")
 
 
-def test_an_error_of_the_task_does_not_reach_the_scripts_handlers(project):
+def test_an_error_of_the_task_does_not_reach_the_scripts_handlers(project, capfd):
     script = """
         try:
             next(iter(DataLoader(Numbers())))
         except BaseException:
-            pathlib.Path("caught").touch()
+            print("caught")
     """
     with pytest.raises(UnstallError, match="ValueError: planted"):
         look_at(project, script, fail=True)
-    assert not (project / "caught").exists()
+    assert "caught\n" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

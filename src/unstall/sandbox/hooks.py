@@ -13,6 +13,7 @@ from ..capture.imports import ImportWatcher
 
 Around = Callable[..., Any]
 
+_CAN_BE_SUBCLASSED = 1 << 10
 _imports = ImportWatcher()
 
 
@@ -49,6 +50,9 @@ def _hook(dotted: str, around: Around, module: Any) -> None:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
+    if isinstance(original, type):
+        setattr(owner, name, _stand_in(original, wrapper))
+        return
     is_static = isinstance(owner, type) and (
         isinstance(original, BuiltinFunctionType | MethodType) or isinstance(vars(owner).get(name), staticmethod)
     )
@@ -58,6 +62,21 @@ def _hook(dotted: str, around: Around, module: Any) -> None:
         home = sys.modules.get(getattr(original, "__module__", None) or "")
         if not path and getattr(home, name, None) is original:
             setattr(home, name, wrapper)
+
+
+def _stand_in(original: type, make: Callable[..., Any]) -> type:
+    """For a native class, whose constructor cannot be hooked. It still serves in `isinstance` and in annotations."""
+
+    class StandIn(type):
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            return make(*args, **kwargs) if cls is stand_in else super().__call__(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, original) if cls is stand_in else super().__instancecheck__(instance)
+
+    bases = (original,) if original.__flags__ & _CAN_BE_SUBCLASSED else ()
+    stand_in = StandIn(original.__name__, bases, {"__module__": original.__module__})
+    return stand_in
 
 
 def argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, default: Any = None) -> Any:

@@ -30,9 +30,11 @@ def mount_overlays(layout: Layout, places: list[str], temp: str) -> Layout | Non
     is_admin = _succeeds_in_a_fork(_enter_mount_namespace)
     if not mounts or not (is_admin or _succeeds_in_a_fork(_enter_user_namespace)):
         return None
-    tops = {_top(place, mounts, is_admin) for place in places if _can_overlay(place, mounts, is_admin)}
+    # The root of a rootless container may mount, but has an ordinary user's limits.
+    is_root = is_admin and _table("/proc/self/uid_map", -1) in ([], [["0", "0", "4294967295"]])
+    tops = {_top(place, mounts, is_root) for place in places if _can_overlay(place, mounts, is_root)}
     if _can_overlay(temp, mounts, any_owner=True):
-        tops.add(_top(temp, mounts, is_admin))
+        tops.add(_top(temp, mounts, is_root))
     tops = {top for top in tops if not any(is_within(top, folder) for folder in layout.writable)}
     (_enter_mount_namespace if is_admin else _enter_user_namespace)()
 
@@ -46,7 +48,7 @@ def mount_overlays(layout: Layout, places: list[str], temp: str) -> Layout | Non
     overlaid, here = [], os.getcwd()
     for number, top in enumerate(sorted(tops)):
         with contextlib.suppress(OSError):  # Not every file system can be a layer.
-            _overlay(top, originals[top], f"{originals[layout.scratch]}/overlay{number}", is_admin)
+            _overlay(top, originals[top], f"{originals[layout.scratch]}/overlay{number}", is_root)
             overlaid.append(top)
     for path in sorted(kept):
         _mount(originals[path], path, _MS_BIND | _MS_REC)
@@ -58,7 +60,7 @@ def mount_overlays(layout: Layout, places: list[str], temp: str) -> Layout | Non
             with contextlib.suppress(OSError):  # What we cannot reach, the command cannot either.
                 _mount("", point, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | flags)
     os.chdir(here)  # We were still in the folder beneath the overlay.
-    return layout._replace(overlaid=tuple(overlaid), in_user_namespace=not is_admin)
+    return layout._replace(overlaid=tuple(overlaid), in_user_namespace=not is_root)
 
 
 def forbid_other_writes(layout: Layout) -> bool:
@@ -92,14 +94,14 @@ def _top(folder: str, mounts: dict[str, int], any_owner: bool) -> str:
     return folder
 
 
-def _overlay(folder: str, lower: str, layers: str, is_admin: bool) -> None:
+def _overlay(folder: str, lower: str, layers: str, is_root: bool) -> None:
     for name in ("upper", "work"):
         os.makedirs(f"{layers}/{name}")
     status = os.stat(lower)
     os.chmod(f"{layers}/upper", stat.S_IMODE(status.st_mode))
     # `volatile` spares each fsync, and the unmount, a flush of the whole disk.
     options = f"lowerdir={lower},upperdir={layers}/upper,workdir={layers}/work,volatile,index=off"
-    _mount("overlay", folder, 0, "overlay", f"{options},{'redirect_dir=on' if is_admin else 'userxattr'}")
+    _mount("overlay", folder, 0, "overlay", f"{options},{'redirect_dir=on' if is_root else 'userxattr'}")
 
 
 def _enter_mount_namespace() -> None:

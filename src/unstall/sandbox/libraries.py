@@ -43,6 +43,7 @@ class Libraries:
                 "_sqlite3:connect": self._sqlite,
                 "lmdb:open": self._lmdb,
                 "h5py:File.__init__": self._by_mode(1, "name"),
+                "pyarrow.lib:OSFile": self._by_mode(0, "path"),
                 "pyarrow.lib:memory_map": self._by_mode(0, "path"),
                 "pyarrow.parquet.core:ParquetWriter.__init__": write(1, "where"),
                 "pyarrow.parquet.core:ParquetFile.__init__": read(1, "source"),
