@@ -19,7 +19,7 @@ from unstall.render.loader_profile import print_profile
 from unstall.render.progress import progress_bar
 
 CHAIN = """
-    import pathlib, random, sys, time
+    import random, sys, time
     import torch, unstall
     from torch.utils.data import DataLoader, Dataset, IterableDataset
 
@@ -54,7 +54,7 @@ CHAIN = """
         for batch in DataLoader(range(8)):
             model(torch.ones(1))
     for batch in outer:
-        pathlib.Path(sys.argv[1]).touch()
+        print(sys.argv[1])
 """
 
 
@@ -217,3 +217,16 @@ def test_a_bad_request_is_explained(request_):
 
 def test_an_empty_loader_is_one_sentence(tmp_path):
     assert_one_sentence(unstall("loader", "builtins:list", cwd=tmp_path), "gave no batches")
+
+
+def test_the_users_files_are_safe_in_the_folder_that_keeps_the_recording(tmp_path):
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results/best.pt").write_text("good")
+    script = write_script(
+        tmp_path,
+        "import torch\ntorch.save(0, 'results/best.pt')\nlist(torch.utils.data.DataLoader(range(20)))",
+    )
+    done = unstall("loader", "--batches", 5, "--out", "results", script, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "results/best.pt").read_text() == "good"
+    assert unstall("report", "results", cwd=tmp_path).returncode == 0

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -95,7 +96,11 @@ def test_python_sees_what_it_would_see_outside(project, seen_outside, protection
 def test_and_so_it_does_in_a_user_namespace_among_files_of_another_group(tmp_path, seen_outside):
     folder = fill(tmp_path / "project")
     for name in ("a", "log", "tree/deep", "kept/two", "old"):
-        os.chown(folder / name, 0, 4321)
+        try:
+            os.chown(folder / name, 0, 4321)
+        except OSError:
+            pytest.skip("this root has no other group")
+    skip_without("mounts", folder)
     before = snapshot(folder)
     code = f"from unstall.sandbox import launch\nwith launch.start({[sys.executable, str(FILE_WORK)]}) as c: c.wait()"
     command = ["setpriv", "--bounding-set=-sys_admin", *python(code)]
@@ -149,6 +154,16 @@ def test_a_large_dataset_that_is_opened_for_writing_by_default_is_not_copied(tmp
     code = "import numpy; tokens = numpy.memmap('tokens'); tokens[0] = 1; print(tokens.mode, tokens[0])"
     assert run(python(code), tmp_path, **PROTECTIONS[protection]) == "c 1\n"
     assert np.memmap(tmp_path / "tokens", mode="r")[0] == 0
+
+
+@pytest.mark.parametrize("protection", PROTECTIONS)
+def test_a_server_that_was_there_before_can_be_reached(temp, project, protection):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(path := str(temp / "socket"))
+        server.listen()
+        code = f"import socket; socket.socket(socket.AF_UNIX).connect({path!r}); print('connected')"
+        assert run(python(code), project, **PROTECTIONS[protection]) == "connected\n"
+    os.remove(path)
 
 
 def test_old_temporary_files_are_found_and_kept(temp, project):

@@ -25,7 +25,7 @@ def enter(command: list[str]) -> NoReturn:
         if layout.use_mounts and (mounted := kernel.mount_overlays(layout, places, temp)):
             layout, is_confined = mounted, True
         is_confined |= layout.use_landlock and kernel.forbid_other_writes(layout)
-    if not is_confined:
+    if not is_confined and os.isatty(2):
         print(
             "This system cannot confine a process, so your files are safe from Python's writes, "
             "but not from other programs that the script starts.",

@@ -49,8 +49,8 @@ def start(
             start_new_session=True,
             **popen,
         )
-        name_leader(child.pid)
         try:
+            name_leader(child.pid)
             yield child
         finally:
             watchdog.end_processes(scratch, child.pid)

@@ -111,8 +111,8 @@ class Libraries:
         if path in ("", ":memory:") or "mode=memory" in query:
             return call(*args, **kwargs)
         if self._is_large(path):
-            # Even a reader writes to the files beside a database, unless it is said to be immutable.
-            real, query = self._read(path), "mode=ro&immutable=1"
+            # Even a reader writes to the files beside a database, unless it is immutable, which skips its log.
+            real, query = self._read(path), f"mode=ro&immutable={int(not os.path.exists(f'{path}-wal'))}"
         else:
             real = self._update(path)
             for suffix in ("-wal", "-journal"):
