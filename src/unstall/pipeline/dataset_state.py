@@ -15,11 +15,10 @@ import pickle
 import random
 import warnings
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
 from multiprocessing.sharedctypes import SynchronizedBase
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,8 +36,7 @@ _SHORT = 32
 _MAX_WATCHES = 1024
 
 
-@dataclass(frozen=True)
-class _Watch:
+class _Watch(NamedTuple):
     variable: str
     read: Callable[[], object]
     was: object
@@ -69,7 +67,7 @@ class DatasetState:
 
     def changes(self) -> list[str]:
         """The variables that differ from when the dataset was walked."""
-        return [watch.variable for watch in self._watches if watch.read() != watch.was]
+        return [variable for variable, read, was in self._watches if read() != was]
 
     def forget(self, variables: Container[str]) -> None:
         self._watches = [watch for watch in self._watches if watch.variable not in variables]
@@ -262,7 +260,7 @@ class DatasetState:
     def _walk_variables(self, space: Any, names: Iterable[str], depth: int, watched: bool) -> None:
         for name in sorted(names):
             value = space.get(name)
-            if watched and not isinstance(value, ModuleType):
+            if watched and not isinstance(value, ModuleType | type):
                 self._watch(name, lambda name=name: _token(space.get(name)))  # type: ignore[misc]
                 self._watched_values.append(value)
             self._add(name)

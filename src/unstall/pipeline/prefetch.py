@@ -97,9 +97,10 @@ class Prefetch(Generic[T]):
         return {**vars(self), "_producer": None, "_stop": None}
 
     def _state_dict(self) -> Any:
-        if self._producer is None or self._producer.last.state is None:
+        producer = self._producer
+        if producer is None or producer.last.state is None or not (producer.is_running() or producer.is_ahead()):
             return self.iterable.state_dict()  # type: ignore[attr-defined]
-        if isinstance(state := self._producer.last.state, Exception):
+        if isinstance(state := producer.last.state, Exception):
             raise state
         return copy.deepcopy(state)
 

@@ -145,8 +145,10 @@ class Producer:
             if self._stopped:
                 raise UnstallError("This epoch of Prefetch was ended by close() or by a later iter().")
             fetch = self.last = self._queue.popleft()
+            drew = drew or fetch.had_turn or bool(fetch.copies) or self._lock_shared
             self._apply_draws(fetch)
-            self._states_left = self._states()
+            if drew:
+                self._states_left = self._states()
             if not isinstance(fetch.value, Mark):
                 seen_a_step = fetch.number >= 2
                 may_copy = seen_a_step and not self._loop_draws
