@@ -296,6 +296,31 @@ def test_a_change_that_the_loop_will_make_is_known_at_its_first_epoch():
     assert found == [Kind.CHANGED_IN_EPOCHS]
 
 
+def test_a_change_at_each_step_is_known_behind_a_generator():
+    def forever(loader):
+        while True:
+            yield at_first_sight(loader, num_workers=1)
+
+    loader = DataLoader(Epochal(epoch=0))
+    batches = forever(loader)
+    for step in range(1):
+        found = next(batches)
+        loader.dataset.set_epoch(step)
+    assert found == [Kind.CHANGED_IN_STEPS]
+
+
+def test_what_loading_writes_and_the_loop_reads_is_state():
+    class Remembering(Rows):
+        def __getitem__(self, index):
+            self.latest = index
+            return self.latest
+
+    loader = DataLoader(Remembering(latest=0))
+    assert at_first_sight(loader, num_workers=1) == []
+    for _ in range(1):
+        assert (at_first_sight(loader, num_workers=1), loader.dataset.latest) == ([Kind.OWN_STATE], 0)
+
+
 def test_a_name_that_the_dataset_shares_with_something_else_is_no_change():
     class Table(Rows):
         def __getitem__(self, index):

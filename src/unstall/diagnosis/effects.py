@@ -44,7 +44,7 @@ def obstacle_to_setup(trainer: Trainer, costs: Costs, setup: Setup) -> Obstacle 
 
 def edit_first(obstacle: Obstacle) -> Fix:
     """In place of a setting that would change the data."""
-    return Fix(f"{obstacle.edit}. Then record again. {why_not(obstacle)}", obstacle=obstacle)
+    return Fix(f"{why_not(obstacle)} {obstacle.edit}. Then record again.", obstacle=obstacle)
 
 
 def why_not(obstacle: Obstacle) -> str:

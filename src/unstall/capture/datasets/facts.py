@@ -94,6 +94,8 @@ class _Code:
         self._values = [held for held in reach.values if not held.is_librarys]
         self._shared = {held.name for held in self._values if values.is_shared(held.value)}
         self.written = self._all("writes")
+        lines = [(file, line) for file, line, _ in lines_of(sys._getframe()) if is_users(file)]
+        self._loops = [writes_around(*line, at == 0) for at, line in enumerate(lines)]
 
     def facts(self) -> dict[str, Any]:
         loader = self._loader
@@ -137,11 +139,13 @@ class _Code:
         reads = self._all("reads")
         harmless = self._shared.union(*(each.resets for held, each in self._effects if held.name == "__iter__"))
         caches = self._all("item_stores") & reads | self._all("resets") & reads
+        read_by_the_job = set().union(*(each.reads for each in self._loops))
         # A call such as np.append() or torch.add() changes nothing.
         modules = {held.name for held in self._values if type(held.value) is type(sys)}
         for held, effects in self._effects:
             if is_users(held.value.__code__.co_filename):
-                names = effects.advances | effects.mutates - caches - modules | effects.writes - reads - modules
+                for_others = (effects.writes - reads) | (effects.writes & read_by_the_job)
+                names = effects.advances | ((effects.mutates - caches) | for_others) - modules
                 yield from (held._replace(name=name).label for name in sorted(names - harmless))
         opened = self._all("stores")
         yield from (held.label for held in self._values if values.has_position(held.value) and held.name not in opened)
@@ -161,10 +165,8 @@ class _Code:
         data = [held for held in self._values if held.name not in self._shared and len(held.path) > 1]
         labels = {f".{held.name}" if held.owner else held.name: held.label for held in data}
         read, setters = {held.name for held in data}, {}
-        lines = [(file, line) for file, line, _ in lines_of(sys._getframe()) if is_users(file)]
-        writes = [writes_around(*line, at == 0) for at, line in enumerate(lines)]
-        in_epochs = set().union(*(each.in_epochs for each in writes))
-        in_steps = set().union(*(each.in_steps for each in writes))
+        in_epochs = set().union(*(each.in_epochs for each in self._loops))
+        in_steps = set().union(*(each.in_steps for each in self._loops))
         methods = list(self._reach.other_methods())
         # A framework's loop cannot be read, so there any method that is named like a setter may be called.
         unseen = _SETTER if not in_epochs else _EPOCH_SETTER

@@ -18,31 +18,46 @@ class Writes(NamedTuple):
 
     in_epochs: frozenset[str]
     in_steps: frozenset[str]
+    reads: frozenset[str]  # bare names of attributes
 
 
 @functools.lru_cache(maxsize=64)
 def writes_around(file: str, line: int, is_innermost: bool) -> Writes:
-    """For one frame of the user's. Only the innermost holds the loop over batches."""
+    """For one frame of the user's, of those that lead to `iter(loader)`."""
     nodes = list(ast.walk(module_of(file)))
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
     scopes = [node for node in functions if _holds(node, line)]
     scope: ast.AST = max(scopes, key=lambda node: node.lineno) if scopes else module_of(file)
     loops = [node for node in ast.walk(scope) if isinstance(node, ast.For | ast.While)]
     of_epochs: list[ast.AST] = [loop for loop in loops if _holds(loop, line)]
-    of_steps: list[ast.AST] = [loop for loop in loops if is_innermost and _takes_batches(loop, line)]
+    of_steps: list[ast.AST] = list(_loops_over_batches(scope, loops, line, is_innermost))
     for callback in (node for node in functions if node.name.startswith("on_") or node.name == "training_step"):
         (of_steps if "step" in callback.name or "batch" in callback.name else of_epochs).append(callback)
-    return Writes(*(frozenset(_writes(each, functions)) for each in (of_epochs + of_steps, of_steps)))
+    attributes = (node for block in of_epochs + of_steps for node in ast.walk(block) if isinstance(node, ast.Attribute))
+    reads = frozenset(node.attr for node in attributes if not _is_own(node) and node.attr != "data")
+    return Writes(frozenset(_writes(of_epochs + of_steps, functions)), frozenset(_writes(of_steps, functions)), reads)
 
 
 def _holds(node: ast.stmt, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or line)
 
 
-def _takes_batches(loop: ast.For | ast.While, line: int) -> bool:
-    if loop.lineno <= line < loop.body[0].lineno:
-        return True
-    return loop.lineno > line and any(last_name(call.func) == "next" for call in calls_in(loop))
+def _loops_over_batches(
+    scope: ast.AST, loops: list[ast.For | ast.While], line: int, is_innermost: bool
+) -> Iterator[ast.AST]:
+    assignments = (node for node in ast.walk(scope) if isinstance(node, ast.Assign) and _holds(node, line))
+    iterators = {last_name(target) for node in assignments for target in node.targets}
+    for loop in loops:
+        pulls = [call.lineno for call in calls_in(loop) if last_name(call.func) == "next"]
+        if loop.lineno > line:  # the iterator was made before it
+            goes_over_it = isinstance(loop, ast.For) and any(
+                last_name(each) in iterators for each in ast.walk(loop.iter)
+            )
+            takes_batches = bool(iterators) and (goes_over_it or bool(pulls))
+        else:  # or in its header, or by a generator that it pulls from
+            takes_batches = line == loop.lineno or line < loop.body[0].lineno or (line in pulls and not is_innermost)
+        if takes_batches:
+            yield loop
 
 
 def _writes(blocks: Iterable[ast.AST], functions: list[ast.FunctionDef]) -> Iterator[str]:
