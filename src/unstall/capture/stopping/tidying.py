@@ -31,18 +31,20 @@ def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-    objects = _objects_by_class()
-    for module, name, method in _BUFFERS:
-        for each in _instances(objects, module, name):
+    methods = {base: method for module, name, method in _BUFFERS for base in _loaded(module, name)}
+    buffers = _instances(list(methods))
+    for base, method in methods.items():
+        for each in buffers:
             with contextlib.suppress(Exception):  # it may be closed, and one file must not cost the others
-                getattr(getattr(sys.modules[module], name), method)(each)
+                if issubclass(type(each), base):
+                    getattr(base, method)(each)
     if os.name == "posix":
         ctypes.CDLL(None).fflush(None)
 
 
 def loader_iterators() -> list[Any]:
     """Those whose workers this process started."""
-    iterators = _instances(_objects_by_class(), "torch.utils.data.dataloader", "_BaseDataLoaderIter")
+    iterators = _instances(_loaded("torch.utils.data.dataloader", "_BaseDataLoaderIter"))
     return [each for each in iterators if any(w._parent_pid == os.getpid() for w in getattr(each, "_workers", ()))]
 
 
@@ -54,15 +56,14 @@ def remove_semaphores() -> None:
                 finalizer()
 
 
-def _objects_by_class() -> dict[type, list[Any]]:
+def _loaded(module: str, name: str) -> list[type]:
+    return [kind] if isinstance(kind := getattr(sys.modules.get(module), name, None), type) else []
+
+
+def _instances(kinds: list[type]) -> list[Any]:
+    """Without isinstance, which asks each object for its `__class__`, and so can run the job's code."""
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
     gc.unfreeze()
-    objects: dict[type, list[Any]] = {}
-    for each in gc.get_objects():
-        with contextlib.suppress(TypeError):  # a metaclass can make its classes unhashable
-            objects.setdefault(type(each), []).append(each)
-    return objects
-
-
-def _instances(objects: dict[type, list[Any]], module: str, name: str) -> list[Any]:
-    base = getattr(sys.modules.get(module), name, None)
-    return [each for kind, own in objects.items() if base in kind.__mro__ for each in own]
+    wanted = set(map(id, kinds))
+    return [each for each in gc.get_objects() if id(type(each)) in wanted] if wanted else []
