@@ -161,7 +161,7 @@ def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, cap
 
     class Marks(list):
         def extend(self, mark):
-            if sys._getframe(1).f_globals is vars(module) and next(left, None) is None:
+            if sys._getframe(1).f_code.co_filename == module.__file__ and next(left, None) is None:
                 raise MemoryError
             super().extend(mark)
 
