@@ -19,7 +19,9 @@ from support.cli import TIMEOUT_S, UNSTALL, wait_until, write_script
 from support.forked import STEPS, Forked, train
 
 from unstall import load
+from unstall.store import tables
 from unstall.store.notes import Name
+from unstall.store.reader import read_run
 from unstall.store.thinning import DETAIL_SHARE, SMALLEST_CAP
 
 
@@ -175,28 +177,24 @@ def test_the_cap_holds_and_every_step_is_counted(tmp_path):
 
 def test_one_run_inside_another_and_a_killed_launcher(tmp_path):
     source = """
-        import os, pathlib, time, torch
+        import pathlib, time, torch
         model = torch.nn.Linear(2, 2)
         for step in range(6):
             model(torch.ones(2)).sum().backward()
-            if step == 2:
-                pathlib.Path("training").touch()
-                while not os.path.exists("killed"):
-                    time.sleep(0.01)
-        kept = torch.utils.data.DataLoader(range(2), num_workers=1, persistent_workers=True)
-        iter(kept)
-        print("trained")
+        pathlib.Path("training").touch()
+        time.sleep(60)
+        print("went on")
     """
     inner = [*UNSTALL, "run", "--out", "inner", write_script(tmp_path, source)]
     outer = subprocess.Popen(
         [*UNSTALL, "run", "--out", "outer", "--", *inner], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
     wait_until((tmp_path / "training").exists)
+    wait_until(lambda: any(len(log.rows(tables.STEPS)) == 6 for log in read_run(tmp_path / "inner").logs))
     (launcher,) = (child for child in psutil.Process(outer.pid).children() if "inner" in child.cmdline())
     launcher.kill()
-    (tmp_path / "killed").touch()
     out, err = outer.communicate(timeout=TIMEOUT_S)
-    assert (out, b"probe failed" in err) == (b"trained\n", False)
+    assert (outer.returncode, out, b"probe failed" in err) == (-signal.SIGKILL, b"", False)
     report = load(tmp_path / "inner").report()
-    assert (report.steps, report.complete) == (6, True)
+    assert (report.steps, report.complete) == (6, False)
     assert len(list((tmp_path / "outer").glob("*.rec"))) == 1  # its launcher's
