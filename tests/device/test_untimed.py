@@ -85,7 +85,7 @@ def test_no_output_gives_a_figure_that_depends_on_the_device(tmp_path):
     assert (report.wait_ms, report.lines, report.minor) == (None, {}, [])
     assert not [name for name in report.to_metrics() if "lost" in name or "wait" in name]
     assert (prediction.speedup, prediction.replay_error, "mps" in prediction.declined) == (None, None, True)
-    assert (comparison.verdict, comparison.before.waiting_share) == ("same", None)
+    assert (comparison.unmatched, comparison.speedup, comparison.before.waiting_share) == ("device", None, None)
 
     view, screen, lines, compared = next(views(Follower(run.path, 60), 1)), *(io.StringIO() for _ in range(3))
     show_once(view, screen)

@@ -57,7 +57,8 @@ def untimed_reason(job: Job) -> str:
     device = next(trainer.device for trainer in job.trainers if not trainer.is_timed)
     return (
         f"The job runs on {device}, a device that unstall cannot time. It may go on working while the host waits, so "
-        "lost time, its causes, layer times and predictions are unknown. All times are the host's."
+        "lost time, its causes, layer times and predictions are unknown. All times and rates are the host's, which may "
+        "run ahead of it."
     )
 
 

@@ -50,6 +50,6 @@ def compare(
         save_page(html, comparison_page(comparison))
     if fail_slower_than is not None and comparison.unmatched:
         tell(f"The gate was not applied, because the work cannot be matched. {UNMATCHED[comparison.unmatched]}")
-    if fail_slower_than is not None and comparison.is_slower_than(fail_slower_than / 100):
+    if fail_slower_than is not None and comparison.speedup and comparison.is_slower_than(fail_slower_than / 100):
         tell(f"{after} is {1 / comparison.speedup - 1:.0%} slower than {before}; the limit is {fail_slower_than:g}%.")
         raise typer.Exit(1)

@@ -32,6 +32,7 @@ SAME_WITHIN = 0.06
 class Unmatched(str, enum.Enum):
     """Why the two sides' training work cannot be set equal."""
 
+    DEVICE = "device"
     NO_TRAINING = "no_training"
     BATCH_SIZE = "batch_size"
     SAMPLE_SIZE = "sample_size"
@@ -63,9 +64,9 @@ class BucketChange:
 @dataclass(frozen=True)
 class Comparison:
     verdict: str  # "faster", "slower", "same" or "inconclusive"
-    speedup: float
-    low: float
-    high: float
+    speedup: float | None  # None where a device that cannot be timed may have finished long after the host
+    low: float | None
+    high: float | None
     unit: str  # of training work: "sample", or "step" where samples are unknown
     compared_work: float | None  # the first this many units, if the runs' lengths differ
     unmatched: Unmatched | None  # then the verdict is "inconclusive"
@@ -79,7 +80,7 @@ class Comparison:
 
     def is_slower_than(self, share: float) -> bool:
         """By more than this share of the time before, and not by noise."""
-        return self.verdict == "slower" and 1 / self.speedup - 1 > share
+        return self.verdict == "slower" and self.speedup is not None and 1 / self.speedup - 1 > share
 
 
 def compare(before: list[Job], after: list[Job]) -> Comparison:
@@ -105,13 +106,14 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
     if len({rank.trains for run in old_runs + new_runs for rank in run.ranks[:1]}) > 1:
         unmatched = Unmatched.NO_TRAINING
     old_findings, new_findings = _usual_findings(old), _usual_findings(new)
-    if not all(job.is_timed for job in before + after):  # a finding that cannot be seen has not gone
-        old_findings = new_findings = {}
+    if not (is_timed := all(job.is_timed for job in before + after)):
+        unmatched = Unmatched.DEVICE
+        old_findings = new_findings = {}  # a finding that cannot be seen has not gone
     return Comparison(
         "inconclusive" if unmatched else verdict,
-        matched.speedup,
-        min(low, other or low),
-        max(high, other or high),
+        matched.speedup if is_timed else None,
+        min(low, other or low) if is_timed else None,
+        max(high, other or high) if is_timed else None,
         unit,
         matched.amount,
         unmatched,

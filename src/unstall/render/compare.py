@@ -15,6 +15,7 @@ SMALLEST_SHARE_SHOWN = 0.005
 SMALLEST_DISTURBANCE_SHOWN = 0.03
 _VERDICTS = {"faster": "Faster", "slower": "Slower", "same": "No change", "inconclusive": "Inconclusive"}
 UNMATCHED = {
+    Unmatched.DEVICE: "When the device finished the work is unknown, and it may be long after the host queued it.",
     Unmatched.NO_TRAINING: "One side trained and the other did not.",
     Unmatched.BATCH_SIZE: (
         "The runs took different numbers of steps, of sizes that were not seen, and one step and the whole run give "
@@ -32,7 +33,7 @@ UNMATCHED = {
 
 
 def _comparison_headline(comparison: Comparison) -> str:
-    if comparison.unmatched:
+    if comparison.unmatched or comparison.speedup is None:
         return "Inconclusive: the two sides' training work cannot be matched"
     return f"{_VERDICTS[comparison.verdict]}: {speedup(comparison.speedup, comparison.low, comparison.high)}"
 
