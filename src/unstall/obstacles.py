@@ -110,22 +110,19 @@ def obstacles_to(
     `trains_alone` is what a recording shows: False if the loader is not trained on, True if it is and no other loader
     is read beside it, and otherwise None.
     """
-    now, workers = loader.num_workers, values.get("num_workers", loader.num_workers)
-    persists = bool(values.get("persistent_workers", loader.persistent_workers))
-    found = {
-        "num_workers": _to_workers(loader, workers, ranks) if workers != now else (),
-        "persistent_workers": _to_persistence(loader, persists)
-        if workers and persists != loader.persistent_workers
-        else (),
-        "in_order": _to_any_order(loader, trains_alone)
-        if workers and loader.in_order and not values.get("in_order", True)
-        else (),
-        "pin_memory": _known((Kind.DEVICE, loader.uses_device))
-        if values.get("pin_memory", False) > loader.pin_memory
-        else (),
-        # Not a setting of the DataLoader's: it stands for fetching the next epoch before this one ends.
-        "across_epochs": _to_fetching_ahead(loader) if values.get("across_epochs") else (),
-    }
+    workers = values.get("num_workers", loader.num_workers)
+    persisted = loader.persistent_workers and not loader.is_rebuilt
+    found: dict[str, _Found] = {}
+    if workers != loader.num_workers:
+        found["num_workers"] = _to_workers(loader, workers, ranks)
+    if workers and values.get("persistent_workers", persisted) != persisted:
+        found["persistent_workers"] = _to_persistence(loader, not persisted)
+    if workers and loader.in_order and not values.get("in_order", True):
+        found["in_order"] = _to_any_order(loader, trains_alone)
+    if values.get("pin_memory") and not loader.pin_memory:
+        found["pin_memory"] = _known((Kind.DEVICE, loader.uses_device))
+    if values.get("across_epochs"):  # no setting of the DataLoader's: the next epoch is fetched before this one ends
+        found["across_epochs"] = _to_fetching_ahead(loader)
     return [Obstacle(setting, *each) for setting, kinds in found.items() for each in kinds]
 
 

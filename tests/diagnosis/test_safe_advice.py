@@ -49,6 +49,11 @@ def test_a_dataset_that_changes_between_epochs_gets_workers_that_start_anew():
     assert setting.startswith("num_workers=")
 
 
+def test_a_loader_that_is_made_anew_for_other_data_is_not_to_be_made_once():
+    job = job_with(RESTARTING, persistent_workers=True, is_rebuilt=True, changed_in_epochs="Rows.files")
+    assert "Rows.files" in make_report(job).findings[0].fix
+
+
 def test_an_older_run_is_judged_by_what_it_holds():
     def first(**facts):
         return report_of(Loading(**RESTARTING, settings=facts).build()).findings[0]
