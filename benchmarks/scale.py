@@ -17,7 +17,8 @@ import numpy as np
 from unstall.store import format as fmt
 from unstall.store import notes, tables
 from unstall.store.reader import row_type
-from unstall.store.tables import Activity, Stage, ThreadState
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity, Stage, ThreadState
 
 # At full size and at a tenth; and the seconds and bytes that a report may take, where there is a target.
 SIZES = {
@@ -31,7 +32,7 @@ MS = 1e6
 STEPS_A_FLUSH, RANKS_A_HOST, WORKERS = 25, 8, 2
 # A step of 20 ms, a quarter of it spent waiting for workers: each activity, its time, and the time after it.
 STEP = [
-    (Activity.PULL, 5.0, 0.1),
+    (Activity.NEXT, 5.0, 0.1),
     (Activity.GRADIENTS, 0.1, 0.1),
     (Activity.FORWARD, 5.0, 0.1),
     (Activity.LOSS, 0.2, 0.1),
@@ -50,7 +51,10 @@ def rows(table, count, **columns):
 def write(folder, host, pid, origin, own_notes, parts, flushes):
     """Spreads each table over the flushes, as a real file does."""
     lines = [notes.Process(host, pid, 1, 0.0), notes.Frame(1, "data.py", 9, "read", True), notes.Stack(2, [1])]
-    blocks = [fmt.file_header(origin), fmt.block(fmt.NOTES, 0, b"".join(each.encode() for each in lines + own_notes))]
+    blocks = [
+        fmt.file_header(origin),
+        fmt.block(fmt.NOTES, 0, b"".join(notes.encode(each) for each in lines + own_notes)),
+    ]
     for flush in range(flushes):
         for kind, array in parts:
             if len(part := array[len(array) * flush // flushes : len(array) * (flush + 1) // flushes]):
@@ -72,15 +76,15 @@ def generate(folder, ranks, steps, epochs=1, on_device=False):
         pulled = {"start": asked + 1, "end": got - 1, "worker": number % WORKERS, "seq": number // WORKERS}
         begins, pids = asked[number == 0], pid + 1 + np.arange(epochs * WORKERS).reshape(epochs, WORKERS)
         of_epoch, index = np.divmod(np.arange(pids.size), WORKERS)
-        own_notes = [notes.Loader(0, "Rows", batch_size=32, num_workers=WORKERS, prefetch_factor=2)]
-        own_notes += [notes.Rank(rank, ranks), *[notes.Device("cuda")] * on_device]
+        own_notes = [facts.LoaderSettings(0, "Rows", batch_size=32, num_workers=WORKERS, prefetch_factor=2)]
+        own_notes += [facts.Placement(rank, ranks), *[facts.DeviceInfo("cuda")] * on_device]
         marks = times << fmt.MARK_SHIFT | codes
         trainer = [
             (fmt.MARKS, with_syncs(marks) if on_device else marks),
             rows(tables.STEPS, steps, time=forward - 1),
             rows(tables.EPOCHS, epochs, id=range(epochs), start=begins - 2, end=begins - 1, workers=WORKERS),
             rows(tables.EPOCH_WORKERS, pids.size, epoch=of_epoch, index=index, pid=pids.ravel()),
-            rows(tables.PULLS, steps, epoch=epoch, cpu=0.2 * MS, **pulled),
+            rows(tables.NEXT_CALLS, steps, epoch=epoch, cpu=0.2 * MS, **pulled),
             rows(tables.SAMPLES, steps // 2, time=asked[::2] + MS, weight=10 * MS, stack=2, state=ThreadState.BLOCKED),
             usage,
             *(device_rows(times) if on_device else ()),

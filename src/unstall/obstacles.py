@@ -9,7 +9,7 @@ import enum
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from unstall.store.notes import Loader
+from unstall.timeline.facts import LoaderSettings
 
 
 class Kind(enum.Enum):
@@ -103,7 +103,7 @@ class Obstacle:
 
 
 def obstacles_to(
-    loader: Loader, values: Mapping[str, int | bool], *, ranks: int = 1, trains_alone: bool | None = None
+    loader: LoaderSettings, values: Mapping[str, int | bool], *, ranks: int = 1, trains_alone: bool | None = None
 ) -> list[Obstacle]:
     """Why these settings would change what the job trains or evaluates on. The list is empty if they are safe.
 
@@ -133,7 +133,7 @@ def _known(*facts: tuple[Kind, str | None]) -> _Found:
     return ((kind, subject) for kind, subject in facts if subject)
 
 
-def _to_workers(loader: Loader, workers: int, ranks: int) -> _Found:
+def _to_workers(loader: LoaderSettings, workers: int, ranks: int) -> _Found:
     now, facts = loader.num_workers, loader.library_facts
     if loader.is_inspected is False:
         yield Kind.UNINSPECTED, ""
@@ -154,7 +154,7 @@ def _to_workers(loader: Loader, workers: int, ranks: int) -> _Found:
         yield from _known((Kind.DEVICE, loader.uses_device), (Kind.CHANGED_IN_STEPS, loader.changed_in_steps))
 
 
-def _to_persistence(loader: Loader, persists: bool) -> _Found:
+def _to_persistence(loader: LoaderSettings, persists: bool) -> _Found:
     if loader.is_inspected is False:
         yield Kind.UNINSPECTED, ""
     yield from _known((Kind.OWN_STATE, loader.own_state))
@@ -166,18 +166,18 @@ def _to_persistence(loader: Loader, persists: bool) -> _Found:
     )
 
 
-def _to_fetching_ahead(loader: Loader) -> _Found:
+def _to_fetching_ahead(loader: LoaderSettings) -> _Found:
     setter = "set_epoch()" if loader.dataset_has_set_epoch else None
     return _known((Kind.FETCHED_EARLY, _changed_by_the_job(loader) or setter))
 
 
-def _changed_by_the_job(loader: Loader) -> str | None:
+def _changed_by_the_job(loader: LoaderSettings) -> str | None:
     if loader.is_inspected is None:  # Hugging Face's streams keep their epoch in shared memory
         return "set_epoch()" if loader.dataset_has_set_epoch and loader.library != "datasets" else None
     return loader.changed_in_epochs or loader.changed_in_steps
 
 
-def _to_any_order(loader: Loader, trains_alone: bool | None) -> _Found:
+def _to_any_order(loader: LoaderSettings, trains_alone: bool | None) -> _Found:
     if loader.is_resumable:
         yield Kind.RESUMABLE, ""
     shuffles = loader.shuffles or loader.sampler == "RandomSampler"

@@ -11,7 +11,8 @@ from support.recordings import Trainer, at, report_of, save
 
 import unstall
 from unstall.store import notes, tables
-from unstall.store.tables import Activity
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 CRASHES = """
     import os, sys, torch
@@ -51,7 +52,7 @@ def test_an_exception_that_leaves_a_recorded_block_is_its_crash(tmp_path):
 
 def trained(rank=0, ranks=1, *, code=None, ended=()):
     trainer = Trainer(100 + rank)
-    trainer.writer.note(notes.Rank(rank, ranks, in_group=ranks > 1))
+    trainer.writer.note(facts.Placement(rank, ranks, in_group=ranks > 1))
     for _ in range(30):
         trainer.step()
     if code is not None:
@@ -101,7 +102,7 @@ def test_a_pause_is_a_hang_only_if_the_job_never_got_past_it(code, closed, crash
 
 
 def test_a_running_job_that_has_gone_on_is_not_hung():
-    trainer = standing(trained(), Activity.PULL)
+    trainer = standing(trained(), Activity.NEXT)
     trainer.writer.note(notes.Standing(at(trainer.now), at(trainer.now), False, Activity.OTHER, 0, 0, None, []))
     assert report_of(trainer).hang is None
 
@@ -109,4 +110,4 @@ def test_a_running_job_that_has_gone_on_is_not_hung():
 @pytest.mark.parametrize("is_stalled", [False, True])
 def test_ranks_that_wait_for_a_save_are_hung_only_once_the_save_is(is_stalled):
     saving = standing(trained(0, 2), Activity.CHECKPOINT, is_stalled=is_stalled)
-    assert (report_of(saving, standing(trained(1, 2), Activity.PEERS)).hang is not None) == is_stalled
+    assert (report_of(saving, standing(trained(1, 2), Activity.COLLECTIVE)).hang is not None) == is_stalled

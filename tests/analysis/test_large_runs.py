@@ -9,7 +9,7 @@ from support.recordings import report_of, save
 
 import unstall
 from unstall.analysis import arrays, job
-from unstall.render.exports import write_export
+from unstall.report.exports import write_export
 from unstall.store import reader, tables
 
 
@@ -63,7 +63,7 @@ def test_what_is_appended_later_is_not_seen(tmp_path, as_if_large):
     trainer.pull(0)
     with open(log.name, "ab") as file:
         file.write(trainer.writer.drain())
-    assert (len(log.rows(tables.PULLS)), len(reader.read_run(folder).logs[0].rows(tables.PULLS))) == (4, 5)
+    assert (len(log.rows(tables.NEXT_CALLS)), len(reader.read_run(folder).logs[0].rows(tables.NEXT_CALLS))) == (4, 5)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_file_that_goes_while_it_is_needed_is_named(tmp_path, as_if_large, spo
     (log,) = reader.read_run(save(tmp_path / "run", Loading([5] * 3, workers=0).build())).logs
     spoil(log.name)
     with pytest.raises(unstall.UnstallError, match=rf"100\.rec .*{words}"):
-        log.rows(tables.PULLS)
+        log.rows(tables.NEXT_CALLS)
 
 
 @pytest.mark.parametrize("format", ["csv", "trace"])

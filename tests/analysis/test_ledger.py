@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from support.recordings import Trainer, at, report_of
 
 from unstall.store import notes, tables
-from unstall.store.tables import Activity, Outcome
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity, Outcome
 
 
 def milliseconds(buckets):
@@ -117,7 +118,7 @@ def test_loaders_that_start_together_are_not_peeks():
 @pytest.mark.parametrize(("queued_ms", "lost_ms"), [(20, 0), (2, 3), (0, 5)])
 def test_a_wait_is_lost_only_where_no_queued_work_covers_it(queued_ms, lost_ms):
     trainer = Trainer()
-    trainer.writer.note(notes.Device("simulated"))
+    trainer.writer.note(facts.DeviceInfo("simulated"))
     trainer.loader()
     epoch = trainer.iterate()
     trainer.pull(epoch)
@@ -145,13 +146,13 @@ def test_a_job_killed_in_a_wait_has_that_wait_in_its_ledger():
     trainer = Trainer()
     trainer.ended = False
     trainer.step(10)
-    trainer.inside(Activity.PULL).gen.send(None)
+    trainer.inside(Activity.NEXT).gen.send(None)
     trainer.add(tables.USAGE, time=trainer.now + 2000)
     report = report_of(trainer)
     assert (report.lost["input"], report.complete) == (pytest.approx(2), False)
 
 
-ACTIVITIES = st.sampled_from([None, "gc", *range(Activity.FORWARD, Activity.PEERS + 1)])
+ACTIVITIES = st.sampled_from([None, "gc", *range(Activity.FORWARD, Activity.COLLECTIVE + 1)])
 SPANS = st.recursive(st.just([]), lambda inner: st.lists(st.tuples(ACTIVITIES, st.floats(0, 50), inner), max_size=4))
 
 

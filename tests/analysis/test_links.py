@@ -1,7 +1,7 @@
 import pytest
 from support.recordings import Trainer, job_of, report_of
 
-from unstall.store.tables import Activity, Outcome, ThreadState
+from unstall.timeline.codes import Activity, Outcome, ThreadState
 
 
 def steps_of_batches(script):

@@ -7,9 +7,10 @@ from support.recordings import ORIGIN, Process, Trainer, job_of
 
 from unstall.analysis.summary import summarise
 from unstall.store import format as fmt
-from unstall.store import notes, tables
+from unstall.store import tables
 from unstall.store.reader import parse
-from unstall.store.tables import Activity, Outcome
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity, Outcome
 
 MS = st.integers(1, 40)
 STEP = st.fixed_dictionaries(
@@ -32,7 +33,7 @@ def trained(steps, has_device, thin_at=None):
     trainer = Flushing()
     trainer.loader()
     if has_device:
-        trainer.writer.note(notes.Device("simulated"))
+        trainer.writer.note(facts.DeviceInfo("simulated"))
     epoch = trainer.iterate()
     for number, step in enumerate(steps):
         trainer.pull(epoch, step["pull"])

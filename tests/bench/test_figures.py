@@ -7,7 +7,7 @@ from unstall.analysis.statistics import distribution
 from unstall.experiments.bench.advice import advise
 from unstall.experiments.bench.results import BenchResult, Data, Mode, Request, Timing
 from unstall.experiments.bench.timing import Loop
-from unstall.render.bench import bench_document, print_bench
+from unstall.report.bench import bench_document, print_bench
 
 
 class Clock:

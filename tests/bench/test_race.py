@@ -16,7 +16,7 @@ from unstall.experiments.bench.results import AudioSettings, Request
 from unstall.experiments.bench.source import Source
 from unstall.experiments.takeover import Taken
 from unstall.experiments.target import Target
-from unstall.render.bench import print_bench
+from unstall.report.bench import print_bench
 
 
 @pytest.fixture

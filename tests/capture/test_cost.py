@@ -17,10 +17,11 @@ import unstall
 from unstall.capture import journal, pace, quick_pulls, sampler, session, shortcuts, switch, track
 from unstall.capture.pace import Pace
 from unstall.capture.probes import memory, modules
-from unstall.render.report import report_text
+from unstall.report.report import report_text
 from unstall.store import writer
-from unstall.store.tables import BATCHES, HOOK_TIMES, PULLS, STEPS, Outcome
+from unstall.store.tables import BATCHES, HOOK_TIMES, NEXT_CALLS, STEPS
 from unstall.store.writer import Writer
+from unstall.timeline.codes import Outcome
 
 SLOW, TAGGED, SAMPLES = 100, 50, 251
 
@@ -100,7 +101,7 @@ def test_shortcuts_leave_the_same_record_as_the_full_hooks(recorded, monkeypatch
         measured = totals.loader_s, totals.backward_s, totals.optimizer_s
         in_ledger = ledger["input"] + ledger["epoch_boundary"], ledger["backward"], ledger["optimizer"]
         assert measured == pytest.approx(in_ledger, abs=ledger["gc"] + 2e-3)
-        marks, pulls = log.marks(run.trainer.thread), log.rows(PULLS)
+        marks, pulls = log.marks(run.trainer.thread), log.rows(NEXT_CALLS)
         columns = marks.activity, marks.begins, pulls.seq, pulls.outcome, log.rows(STEPS).evaluating
         return switches.call_count / len(marks), [column.tolist() for column in columns]
 
@@ -126,7 +127,7 @@ def test_a_sampler_that_is_slow_once_among_quick_pulls_is_timed(recorded):
     with recorded() as run:
         list(stepping(DataLoader(range(40), batch_sampler=indices())))
     assert 29 not in run.trainer.log.rows(BATCHES).seq
-    assert run.trainer.log.rows(PULLS).sampler[30] >= 0.19
+    assert run.trainer.log.rows(NEXT_CALLS).sampler[30] >= 0.19
     assert run.summary.lines["input"][0].where.function == "indices"
 
 
@@ -148,7 +149,7 @@ def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(rec
         gc.enable()
         assert left() is None
     assert (seen, run.summary.pulls) == ([n for n in range(40) if n != 30], 39)
-    assert run.trainer.log.rows(PULLS).outcome[[30, 40]].tolist() == [Outcome.ERROR, Outcome.END]
+    assert run.trainer.log.rows(NEXT_CALLS).outcome[[30, 40]].tolist() == [Outcome.ERROR, Outcome.END]
 
 
 @pytest.mark.parametrize("calls", [20, 21], ids=["before", "after"])

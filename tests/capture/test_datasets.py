@@ -14,7 +14,7 @@ from torch.utils.data import get_worker_info as worker_info
 
 from unstall.capture.datasets.facts import Inspector
 from unstall.obstacles import Kind, obstacles_to
-from unstall.store import notes
+from unstall.timeline import facts
 
 MODULE_GENERATOR = np.random.default_rng(0)
 SIZES = {"side": 1}
@@ -180,7 +180,7 @@ def by_the_workers_seed(info):
 
 def kinds(inspector, loader, **values):
     is_stream = isinstance(loader.dataset, IterableDataset)
-    note = notes.Loader(0, "Rows", iterable=is_stream, num_workers=loader.num_workers, **inspector.facts)
+    note = facts.LoaderSettings(0, "Rows", iterable=is_stream, num_workers=loader.num_workers, **inspector.facts)
     return [obstacle.kind for obstacle in obstacles_to(note, values)]
 
 

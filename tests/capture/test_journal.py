@@ -3,8 +3,9 @@ import pytest
 from unstall.capture import journal
 from unstall.capture.journal import NO_FORWARD_SEEN, Journal
 from unstall.store.format import BEGINS, MARK_SHIFT, MARKS
-from unstall.store.tables import STEPS, Activity
+from unstall.store.tables import STEPS
 from unstall.store.writer import Stream
+from unstall.timeline.codes import Activity
 
 ORIGIN = 1000
 

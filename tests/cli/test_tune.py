@@ -6,10 +6,10 @@ from support.cli import assert_one_sentence, unstall, write_script
 from support.jobs import Loading, add_monitor
 from support.recordings import job_of, save
 
-from unstall.diagnosis.replay.model import Replay
 from unstall.experiments.tune.results import Trial, conclude
 from unstall.experiments.tune.shortlist import Shortlist
 from unstall.experiments.tune.trial import time_loader
+from unstall.simulation.model import Replay
 from unstall.store import tables
 
 SCRIPT = """

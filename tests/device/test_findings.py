@@ -7,8 +7,9 @@ import torch
 from support.models import Model, batches
 from support.recordings import Trainer, report_of
 
-from unstall.store import notes, tables
-from unstall.store.tables import Activity
+from unstall.store import tables
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 STEPS = 100
 SYNC_LINE, SECOND_SYNC_LINE, COPY_LINE = 30, 31, 20
@@ -19,7 +20,7 @@ class Queueing(Trainer):
 
     def __init__(self, workers=0):
         super().__init__()
-        self.writer.note(notes.Device("simulated"))
+        self.writer.note(facts.DeviceInfo("simulated"))
         self.loader(num_workers=workers)
         self.epoch = self.iterate(workers=workers)
         self.busy_until = 0

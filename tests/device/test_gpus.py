@@ -5,8 +5,9 @@ import pytest
 from support.recordings import Process, Trainer, report_of
 
 from unstall.monitor import gpus
-from unstall.store import notes, tables
+from unstall.store import tables
 from unstall.store.reader import parse
+from unstall.timeline import facts
 
 
 def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(monkeypatch):
@@ -34,7 +35,7 @@ def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(mon
     monitor = Process(1)
     gpus.Gpus(monitor.writer).sample()
     log = parse(monitor.data(), "monitor")
-    assert [gpu.uuid for gpu in log.notes(notes.Gpu)] == ["GPU-a", "GPU-b", "MIG-c"]
+    assert [gpu.uuid for gpu in log.notes(facts.Gpu)] == ["GPU-a", "GPU-b", "MIG-c"]
     assert log.rows(tables.GPUS).utilization.tolist() == [80, tables.UNKNOWN, tables.UNKNOWN]
     assert log.rows(tables.GPUS).memory.tolist() == [5, 5, 5]
 
@@ -43,10 +44,10 @@ def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(mon
 def test_a_rank_gets_the_gpu_with_its_uuid_not_its_index(uuid):
     trainer, monitor = Trainer(), Process(1)
     trainer.others.append(monitor)
-    trainer.writer.note(notes.Device("cuda", 0, "H100", uuid, 100))
-    monitor.writer.note(notes.Machine(2, None, None, 1, None, 1e-8, None))
+    trainer.writer.note(facts.DeviceInfo("cuda", 0, "H100", uuid, 100))
+    monitor.writer.note(facts.Machine(2, None, None, 1, None, 1e-8, None))
     for number, name in enumerate(["GPU-a", "GPU-b"]):
-        monitor.writer.note(notes.Gpu(number, name, "H100"))
+        monitor.writer.note(facts.Gpu(number, name, "H100"))
         monitor.add(tables.GPUS, time=0, gpu=number, utilization=0)  # before the loop
     for step in range(100):
         monitor.add(tables.GPUS, time=trainer.now + 1, gpu=0, utilization=100)

@@ -12,11 +12,11 @@ from support.jobs import Loading
 from support.recordings import save
 
 import unstall
-from unstall.render.compare import comparison_text
-from unstall.render.console import show
-from unstall.render.live import show_lines, show_once, views
-from unstall.store import notes
+from unstall.report.compare import comparison_text
+from unstall.report.console import show
+from unstall.report.live import show_lines, show_once, views
 from unstall.store.follow import Follower
+from unstall.timeline import facts
 
 DEPENDS_ON_THE_DEVICE = re.compile(r"lost.*|waiting_share|speedup|busy_s|own_lost_s|peers_s|last_share|idle_s|phases")
 A_FIGURE = re.compile(r"[Ww]aiting:? <?\d|[\d.]+ m?s lost|No finding|\$\d")
@@ -78,7 +78,7 @@ def test_a_dry_run_on_meta_leaves_a_cpu_job_a_cpu_job(recorded):
 def test_no_output_gives_a_figure_that_depends_on_the_device(tmp_path):
     trainers = [Loading([60] * 100, rank=(rank, 2), epochs=2).build(100 * (rank + 1)) for rank in range(2)]
     for trainer in trainers:
-        trainer.writer.note(notes.Device("mps", is_timed=False))
+        trainer.writer.note(facts.DeviceInfo("mps", is_timed=False))
     run = unstall.load(save(tmp_path / "run", *trainers))
     report, prediction, comparison = run.report(), run.whatif("num_workers=8"), unstall.compare(run, run)
     assert set(values_of(report.to_dict(), DEPENDS_ON_THE_DEVICE)) == {None}

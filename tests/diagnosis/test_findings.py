@@ -8,9 +8,10 @@ from support.jobs import INIT_LINE, READ_LINE, Loading, add_monitor
 from support.recordings import Trainer, at, job_of, report_of
 
 from unstall.diagnosis.report import make_report
-from unstall.render.report import report_text
+from unstall.report.report import report_text
 from unstall.store import notes, tables
-from unstall.store.tables import Activity
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 
 def causes(report):
@@ -82,7 +83,7 @@ def test_the_threshold_divides_findings_from_minor_ones():
 @pytest.mark.parametrize(("python", "shown"), [(sys.executable, ""), ("/other/python", "-- /other/python ")])
 def test_a_fix_says_what_it_changes_and_how_to_try_it(python, shown):
     trainer = Loading([1] * 20, epochs=5, boot_ms=500, settings={"is_inspected": True}).build()
-    add_monitor(trainer).writer.note(notes.Launch([python, "my train.py"], ["num_workers=2"]))
+    add_monitor(trainer).writer.note(facts.Launch([python, "my train.py"], ["num_workers=2"]))
     text = report_text(report_of(trainer), in_full=False)
     assert "seeded only once" in text
     assert f"unstall run --set num_workers=2 --set persistent_workers=True {shown}'my train.py'" in text

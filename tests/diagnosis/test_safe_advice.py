@@ -4,12 +4,12 @@ import pytest
 from support.jobs import Loading
 from support.recordings import job_of, report_of
 
-from unstall.diagnosis.replay.model import Replay
 from unstall.diagnosis.report import make_report
 from unstall.diagnosis.whatif import Change, predict
 from unstall.experiments.tune.shortlist import Shortlist
-from unstall.render.html.charts.workers import worker_curve
+from unstall.report.html.charts.workers import worker_curve
 from unstall.settings import parse_settings
+from unstall.simulation.model import Replay
 from unstall.store import notes
 
 IN_THE_TRAINER = {"batch_ms": [30] * 20, "workers": 0, "epochs": 3}

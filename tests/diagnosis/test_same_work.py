@@ -10,7 +10,8 @@ from support.recordings import Trainer, job_of, save
 import unstall
 from unstall.diagnosis.compare import compare
 from unstall.store import notes, tables
-from unstall.store.tables import Activity, Outcome
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity, Outcome
 
 
 def ranks_of(
@@ -32,7 +33,7 @@ def ranks_of(
     trainers = [Trainer(100 + rank) for rank in range(ranks)]
     for rank, trainer in enumerate(trainers):
         seqs, steps = {}, samples // batch // ranks
-        trainer.writer.note(notes.Rank(rank, ranks))
+        trainer.writer.note(facts.Placement(rank, ranks))
         trainer.loader("Train", 0)
         trainer.loader("Test", 1)
         epoch = iterate(trainer, 0)

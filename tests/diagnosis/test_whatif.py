@@ -7,12 +7,13 @@ from support.cli import as_json, assert_one_sentence, unstall
 from support.jobs import Loading, robbed
 from support.recordings import Trainer, job_of, save
 
-from unstall.diagnosis.replay import script
 from unstall.diagnosis.report import make_report
 from unstall.diagnosis.whatif import Change, predict
 from unstall.settings import parse_settings
-from unstall.store import notes, tables
-from unstall.store.tables import Activity
+from unstall.simulation import script
+from unstall.store import tables
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 SLOW_READS = Loading([60] * 100)
 RARE_OUTLIERS = Loading(([1] * 39 + [200]) * 4)
@@ -93,7 +94,7 @@ def test_a_faster_device_meets_the_loader_and_free_loading_is_the_ceiling():
 def test_a_wait_behind_queued_work_gives_nothing_when_removed():
     trainer = Trainer()
     trainer.loader()
-    trainer.writer.note(notes.Device("simulated"))
+    trainer.writer.note(facts.DeviceInfo("simulated"))
     epoch, done = trainer.iterate(), 0
     for seq in range(50):
         trainer.add(tables.BATCHES, in_process=True, generation=epoch, seq=seq, start=trainer.now, end=trainer.now + 5)

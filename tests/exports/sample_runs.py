@@ -9,7 +9,8 @@ from support.recordings import THREAD, Process, Trainer, at
 from unstall.cli.main import main
 from unstall.store import format as fmt
 from unstall.store import notes, reader, tables
-from unstall.store.tables import Activity
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 HOSTILE = "=1+1</script><img src=x onerror=alert(1)><b>é</b>\x1b[2J[red]*a*|`|[l](//x)%{x}&amp;@me\udc80"
 # How it reads once what could steer a terminal is spelled out.
@@ -56,7 +57,7 @@ def with_everything(name="Rows"):
         process.writer.note(notes.Frame(users_frame, f"{name}.py", READ_LINE, name, True, name))
     trainer.others[0].add(tables.TAGS, seq=0, name=1, count=3)
     monitor = add_monitor(trainer, cores=64)
-    monitor.writer.note(notes.Launch(["python", "train.py", name]))
+    monitor.writer.note(facts.Launch(["python", "train.py", name]))
     monitor.writer.note(notes.Exit(0, at(trainer.now)))
     for ms in range(1000, int(trainer.now), 100):
         monitor.add(tables.HOST, time=ms, busy=ms * 2, shm_free=1 << 29, disk_read=ms * 1000, memory_free=1 << 35)
@@ -67,7 +68,7 @@ def with_everything(name="Rows"):
 def _probe_layers(trainer, name):
     trainer.add(tables.LAYER_STEPS, step=10, time=trainer.now - 5, calls=3, trained=True)
     for number, (path, parent, ms) in enumerate([("", -1, 0.5), (name, 0, 1), ("head", 0, 2)]):
-        trainer.writer.note(notes.Layer(number, 0, path, "Linear" if path else "Net", "", 64, [[4]], False))
+        trainer.writer.note(facts.Layer(number, 0, path, "Linear" if path else "Net", "", 64, [[4]], False))
         trainer.add(tables.LAYER_CALLS, step=10, layer=number, parent=parent, forward=ms, backward=ms, nbytes=16)
 
 
@@ -77,15 +78,15 @@ def long_run(steps, slow_step, slow_ms=300, workers=2, rank=None):
     trainer, number = _Bulk(pid), np.arange(steps)
     trainer.loader(num_workers=workers, prefetch_factor=2)
     if rank:
-        trainer.writer.note(notes.Rank(*rank))
+        trainer.writer.note(facts.Placement(*rank))
     epoch = trainer.iterate(workers=workers)
     wait = np.where(number + 1 == slow_step, slow_ms, np.random.default_rng(pid).uniform(0.5, 1.5, steps))
     got = trainer.now + np.cumsum(wait + 10) - 10
-    phases = [(-wait, Activity.PULL), (0, Activity.FORWARD), (4, Activity.BACKWARD), (9, Activity.UPDATE), (9.99, 0)]
+    phases = [(-wait, Activity.NEXT), (0, Activity.FORWARD), (4, Activity.BACKWARD), (9, Activity.UPDATE), (9.99, 0)]
     marks = [((got + offset) * 1e6).astype(np.uint64) << np.uint64(8) | np.uint64(code) for offset, code in phases]
     trainer.extend(fmt.MARKS, np.column_stack(marks).ravel())
     trainer.rows(tables.STEPS, time=got - 0.001)
-    trainer.rows(tables.PULLS, start=got - wait, end=got, worker=number % workers, seq=number // workers)
+    trainer.rows(tables.NEXT_CALLS, start=got - wait, end=got, worker=number % workers, seq=number // workers)
     for index in range(workers):
         worker, own = _Bulk(pid + 1 + index, started_ms=1000.001), slice(index, None, workers)
         worker.writer.note(notes.Worker())

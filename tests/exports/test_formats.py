@@ -19,7 +19,7 @@ from exports.sample_runs import HOSTILE, SLOW_BATCH, SPELLED_OUT, command, long_
 from support.recordings import Trainer, save
 
 import unstall
-from unstall.render.exports import FORMATS, table_files, trace
+from unstall.report.exports import FORMATS, table_files, trace
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,9 @@ from support.jobs import Loading
 from support.recordings import Trainer, report_of, save
 
 from unstall import metrics
-from unstall.render.json import to_dict
-from unstall.render.markdown import escaped, report_markdown
-from unstall.render.schema import report_schema
+from unstall.report.json import to_dict
+from unstall.report.markdown import escaped, report_markdown
+from unstall.report.schema import report_schema
 
 PUBLISHED = Path(__file__).parents[2] / "docs" / "report.schema.json"
 to_html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render

@@ -13,8 +13,8 @@ from unstall.analysis.statistics import distribution
 from unstall.experiments.bench.advice import advise
 from unstall.experiments.bench.results import BenchResult, Data, Mode, Request, Timing
 from unstall.experiments.tune.results import Trial, conclude
-from unstall.render.html.bench import bench_page
-from unstall.render.html.tune import tuning_page
+from unstall.report.html.bench import bench_page
+from unstall.report.html.tune import tuning_page
 
 DRAWN = "html[data-drawn]"
 

@@ -21,11 +21,12 @@ from unstall.analysis.ledger import Bucket, by_bucket
 from unstall.analysis.slices import extremes_in_slices, lost_in_slices
 from unstall.diagnosis.hang import Hang
 from unstall.diagnosis.report import make_report
-from unstall.render.blocks import Grid, blocks_of
-from unstall.render.details import details
-from unstall.render.html.run import run_page
-from unstall.store import notes, tables
-from unstall.store.tables import Activity
+from unstall.report.blocks import Grid, blocks_of
+from unstall.report.details import details
+from unstall.report.html.run import run_page
+from unstall.store import tables
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 LARGEST_PAGE = 10_000_000
 
@@ -93,7 +94,7 @@ def test_the_graph_adds_up_to_the_headline():
 def test_hosts_share_one_axis_by_their_wall_clocks_or_better_by_their_steps(tmp_path, in_group, starts):
     def folder_of(number, clock_ms):
         trainer = Trainer(100 + number, started_ms=clock_ms, host=f"host{number}")
-        trainer.writer.note(notes.Rank(number, 2, in_group=in_group))
+        trainer.writer.note(facts.Placement(number, 2, in_group=in_group))
         trainer.now += 500 * number
         with trainer.inside(Activity.BACKWARD):
             trainer.add(tables.STEPS, time=trainer.now + clock_ms)
@@ -124,10 +125,10 @@ def test_the_worker_curve_rises_until_loading_keeps_up():
 
 def test_a_gpu_gets_its_curves_and_a_lane():
     trainer = Trainer()
-    trainer.writer.note(notes.Device("cuda", 0, "H100", "b", 10**9))
+    trainer.writer.note(facts.DeviceInfo("cuda", 0, "H100", "b", 10**9))
     monitor = add_monitor(trainer)
     for number, name in enumerate(["GPU-a", "GPU-b"]):
-        monitor.writer.note(notes.Gpu(number, name, "H100"))
+        monitor.writer.note(facts.Gpu(number, name, "H100"))
     for step in range(10):
         for gpu in (0, 1):
             monitor.add(tables.GPUS, time=trainer.now + 1, gpu=gpu, utilization=step if gpu else 99, memory=5)

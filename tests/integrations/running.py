@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from support.cli import TIMEOUT_S, as_json, line_of, unstall
 
 from unstall.analysis.job import analyse
-from unstall.store import notes
 from unstall.store.reader import read_run
+from unstall.timeline import facts
 
 SCRIPTS = Path(__file__).with_name("scripts")
 SOURCE = Path(__file__).parents[2] / "src"
@@ -62,7 +62,7 @@ def report_of(folder):
 
 def launchers():
     """Of each rank."""
-    return [trainer.log.last(notes.Environment).launcher for trainer in analyse(read_run(Path("run"))).trainers]
+    return [trainer.log.last(facts.Environment).launcher for trainer in analyse(read_run(Path("run"))).trainers]
 
 
 def loaders_of(report, rank=0):

@@ -7,7 +7,8 @@ from support.recordings import job_of, report_of
 from unstall.analysis.stacks import Line, Profile
 from unstall.diagnosis.finding import Claim, Fix, Gain
 from unstall.diagnosis.frameworks import reworded
-from unstall.store import notes, tables
+from unstall.store import tables
+from unstall.timeline import facts
 
 STREAMING = {"predownload": 64, "has_remote": True, "cache_limit": 10**9, "bytes": 5 * 10**9, "batch_size": 8}
 
@@ -56,7 +57,7 @@ def test_a_cache_that_evicts_is_mentioned_when_later_epochs_wait_for_shards():
 def test_shards_on_a_fuse_mount_become_the_remote():
     trainer = build("streaming", STREAMING)
     for worker in trainer.others:
-        worker.writer.note(notes.Blocker("fuse", "/mnt/bucket"))
+        worker.writer.note(facts.Blocker("fuse", "/mnt/bucket"))
         for ms in range(100):
             worker.add(tables.BLOCKED_ON, time=trainer.now - ms, blocker=0)
     assert "under /mnt/bucket as `remote`" in fix_for("sample_io", trainer, "get_item").text

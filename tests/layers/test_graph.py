@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from unstall.analysis.job import analyse
-from unstall.render.exports import write_export
+from unstall.report.exports import write_export
 from unstall.store.reader import read_run
 
 Node = namedtuple("Node", "kind forward backward activation parameters inputs")

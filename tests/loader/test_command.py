@@ -15,8 +15,8 @@ from unstall.experiments.loader.launch import profile_loader
 from unstall.experiments.loader.profile import _times
 from unstall.experiments.loader.request import Pulled, Request
 from unstall.experiments.target import Target
-from unstall.render.loader_profile import print_profile
-from unstall.render.progress import progress_bar
+from unstall.report.loader_profile import print_profile
+from unstall.report.progress import progress_bar
 
 CHAIN = """
     import random, sys, time

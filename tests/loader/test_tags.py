@@ -7,8 +7,8 @@ from support.recordings import Trainer, job_of
 from unstall.analysis.loader_summary import summarise_loader
 from unstall.analysis.statistics import outlier_threshold
 from unstall.analysis.tags import MAX_TAGS_FITTED, tag_costs
-from unstall.render.console import show
-from unstall.render.loader_details import loader_details
+from unstall.report.console import show
+from unstall.report.loader_details import loader_details
 from unstall.store import notes, tables
 from unstall.store.columns import Columns
 

@@ -9,10 +9,11 @@ import pytest
 from support.cli import unstall, write_script
 
 from unstall.api.runs import Run
-from unstall.render.findings import trial_command, trial_hint
+from unstall.report.findings import trial_command, trial_hint
 from unstall.store import format as fmt
 from unstall.store import notes
 from unstall.store.reader import parse
+from unstall.timeline import facts
 
 JOB = '''
 import time, torch, unstall
@@ -86,16 +87,16 @@ def test_an_error_in_a_loader_is_masked(tmp_path):
 def test_what_an_older_release_stored_is_masked_on_reading():
     stored = [
         notes.Process("host", 1, 0, 0.0),
-        notes.Launch(["python", "train.py", "--db-pass", "walrus"], ["TokenStream:num_workers=2"]),
+        facts.Launch(["python", "train.py", "--db-pass", "walrus"], ["TokenStream:num_workers=2"]),
         notes.Frame(1, "train.py", 3, "main", True, 'call(key="walrus")'),
         notes.Recompile(0, "forward", "0/0: text == 'walrus'"),
-        notes.Problem("loader", "OSError: https://walrus@store.invalid"),
+        facts.Problem("loader", "OSError: https://walrus@store.invalid"),
     ]
-    log = parse(fmt.file_header(0) + fmt.block(fmt.NOTES, 0, b"".join(note.encode() for note in stored)), "old")
-    assert log.last(notes.Launch) == notes.Launch(["python", "train.py", "--db-pass", "***"], stored[1].settings)
+    log = parse(fmt.file_header(0) + fmt.block(fmt.NOTES, 0, b"".join(notes.encode(note) for note in stored)), "old")
+    assert log.last(facts.Launch) == facts.Launch(["python", "train.py", "--db-pass", "***"], stored[1].settings)
     assert log.last(notes.Frame).source == 'call(key="***")'
     assert log.last(notes.Recompile).guard == "0/0: text == '***'"
-    assert log.last(notes.Problem).message == "OSError: https://***@store.invalid"
+    assert log.last(facts.Problem).message == "OSError: https://***@store.invalid"
 
 
 FINDING = types.SimpleNamespace(settings=["num_workers=2"])

@@ -9,8 +9,8 @@ from unstall.capture.stacks import StackTable
 from unstall.capture.standstill import Standstill
 from unstall.capture.track import Track
 from unstall.store import notes
-from unstall.store.tables import Activity
 from unstall.store.writer import Writer
+from unstall.timeline.codes import Activity
 
 UNEVEN = """
     import multiprocessing, os, torch, torch.distributed as dist
@@ -87,7 +87,7 @@ class Job:
     def __init__(self):
         writer = Writer("", notes.Process("host", 1, 0, 0), 0)
         self.now, self.track = 0.0, Track(writer, is_worker=False)
-        self.track.activity = Activity.PULL
+        self.track.activity = Activity.NEXT
         self.watch = Standstill(StackTable(writer), None, lambda: int(self.now * 1e9))
 
     def steps(self, count, seconds):

@@ -4,8 +4,8 @@ import pytest
 from support.recordings import Trainer, job_of, report_of
 
 from unstall.diagnosis.whatif import Change, predict
-from unstall.store import notes
-from unstall.store.tables import Activity
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 STEPS = 40
 
@@ -14,7 +14,7 @@ def ranks(count, compute=lambda rank, step: 10, pause=lambda rank, step: 0, host
     trainers = [Trainer(100 + rank, host=f"host{rank * hosts // count}") for rank in range(count)]
     for rank, trainer in enumerate(trainers):
         trainer.now += 7777 * rank
-        trainer.writer.note(notes.Rank(rank, count, in_group=True))
+        trainer.writer.note(facts.Placement(rank, count, in_group=True))
     for step in range(STEPS):
         own = [compute(rank, step) + pause(rank, step) * (step > 0) for rank in range(count)]
         for rank, trainer in enumerate(trainers):
@@ -24,7 +24,7 @@ def ranks(count, compute=lambda rank, step: 10, pause=lambda rank, step: 0, host
             trainer.do(Activity.FORWARD, 1)
             with trainer.inside(Activity.BACKWARD):
                 trainer.spend(compute(rank, step) - 1.5)
-                trainer.do(Activity.PEERS, max(own) - own[rank] + 0.2)
+                trainer.do(Activity.COLLECTIVE, max(own) - own[rank] + 0.2)
             trainer.do(Activity.UPDATE, 0.5)
     return trainers
 
@@ -70,7 +70,7 @@ def test_whatif_goes_at_the_pace_of_the_slowest_rank():
 def test_what_differs_between_ranks_is_shown():
     trainers = ranks(3)
     for trainer, threads in zip(trainers, "114", strict=True):
-        trainer.writer.note(notes.Environment("torchrun", {"OMP_NUM_THREADS": threads}, 1))
+        trainer.writer.note(facts.Environment("torchrun", {"OMP_NUM_THREADS": threads}, 1))
     (difference,) = report_of(*trainers).rank_differences
     assert (difference.name, difference.ranks) == ("OMP_NUM_THREADS", {"1": [0, 1], "4": [2]})
 

@@ -11,7 +11,7 @@ with atheris.instrument_imports(include=["unstall"]):
     from unstall.store import notes, tables
     from unstall.store.reader import parse
 
-NOTE_NAMES = [kind.__name__.encode() for kind in notes.Note.__subclasses__()]
+NOTE_NAMES = [tag.encode() for tag in notes.KINDS]
 
 
 def framed(data):

@@ -9,6 +9,7 @@ from unstall.store import format as fmt
 from unstall.store import notes, tables
 from unstall.store.reader import parse, read_run
 from unstall.store.writer import BUFFER_BYTES, Writer
+from unstall.timeline import facts
 
 PROCESS = notes.Process("a host/with:odd letters", 7, 1, 0.0)
 
@@ -17,7 +18,7 @@ def written(tmp_path, flushes=3, last=True):
     writer = Writer(str(tmp_path), PROCESS, origin=0)
     for number in range(flushes):
         writer.stream(5).add(tables.STEPS, number * 10**9, False)
-        writer.note(notes.Device(f"device {number}"))
+        writer.note(facts.DeviceInfo(f"device {number}"))
         writer.flush(last=last and number == flushes - 1)
     return next(tmp_path.iterdir())
 
@@ -26,14 +27,14 @@ def written(tmp_path, flushes=3, last=True):
 @given(st.lists(st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 2**52), st.integers(0, 2**52))), st.text())
 def test_what_is_written_is_read(rows, text):
     writer = Writer("", PROCESS, origin=0)
-    writer.note(notes.Gpu(0, text, "model"))
+    writer.note(facts.Gpu(0, text, "model"))
     for row in rows:
         writer.stream(1).add(tables.TEARDOWNS, *row)
     log = parse(fmt.file_header(0) + writer.drain(last=True), "file")
     read = log.rows(tables.TEARDOWNS)
     assert read.epoch.tolist() == [row[0] for row in rows]
     assert read.end.tolist() == pytest.approx([row[2] / 1e9 for row in rows])
-    assert (log.process, log.last(notes.Gpu).uuid, log.ended) == (PROCESS, text, True)
+    assert (log.process, log.last(facts.Gpu).uuid, log.ended) == (PROCESS, text, True)
 
 
 def test_unknown_durations_stay_unknown():
@@ -77,7 +78,7 @@ def test_a_newer_format_names_both_versions(tmp_path):
 def test_kinds_and_fields_from_a_later_release_are_passed_over():
     later = b'["Weather",{"rain":1}]\n["Device",{"name":"cpu","colour":"red"}]\n'
     log = parse(fmt.file_header(0) + fmt.block(fmt.NOTES, 0, later) + fmt.block(999, 0, b"abc"), "file")
-    assert (log.notes(notes.Device), log.damage) == ([notes.Device("cpu")], None)
+    assert (log.notes(facts.DeviceInfo), log.damage) == ([facts.DeviceInfo("cpu")], None)
 
 
 @pytest.mark.parametrize("line", [b"[1", b'["Rank",{"rank":"0","world_size":1}]', b'["Rank",{}]', b"3"])

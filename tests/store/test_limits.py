@@ -12,6 +12,7 @@ from unstall.store import format as fmt
 from unstall.store import notes, tables
 from unstall.store.reader import parse, read_run
 from unstall.store.writer import Writer
+from unstall.timeline import facts
 
 VALUES = {
     "?": st.booleans(),
@@ -60,10 +61,10 @@ def test_no_changed_byte_gives_a_wrong_row():
     ("blocks", "words"),
     [
         (fmt.BLOCK_HEADER.pack(fmt.MARKS, 0, 2**32 - 1), f"limit of {fmt.MAX_PAYLOAD}"),
-        (fmt.block(fmt.NOTES, 0, notes.Rank(0, 10**15).encode()), "world_size"),
-        (fmt.block(fmt.NOTES, 0, notes.Loader(0, "Rows", num_workers=-1).encode()), "num_workers"),
-        (fmt.block(fmt.NOTES, 0, notes.Exit(0, 10**400).encode()), "malformed"),
-        (fmt.block(fmt.NOTES, 0, notes.Process("host", 1, 1, float("nan")).encode()), "malformed"),
+        (fmt.block(fmt.NOTES, 0, notes.encode(facts.Placement(0, 10**15))), "world_size"),
+        (fmt.block(fmt.NOTES, 0, notes.encode(facts.LoaderSettings(0, "Rows", num_workers=-1))), "num_workers"),
+        (fmt.block(fmt.NOTES, 0, notes.encode(notes.Exit(0, 10**400))), "malformed"),
+        (fmt.block(fmt.NOTES, 0, notes.encode(notes.Process("host", 1, 1, float("nan")))), "malformed"),
         (fmt.block(fmt.NOTES, 0, b"[" * 100_000), "malformed"),
         (fmt.block(tables.STEPS.kind, 0, b"four"), "whole rows"),
     ],

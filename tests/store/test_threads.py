@@ -5,6 +5,7 @@ from unstall.store import notes
 from unstall.store.reader import read_run
 from unstall.store.tables import STEPS
 from unstall.store.writer import Writer
+from unstall.timeline import facts
 
 
 def writer_in(folder):
@@ -44,4 +45,4 @@ def test_threads_past_the_readers_limit_do_not_cost_the_trainer_its_recording(tm
     writer.flush()
     recording = read_run(tmp_path)
     assert (recording.damage, len(recording.logs[0].rows(STEPS, 1))) == ([], 20)
-    assert [note.probe for note in recording.logs[0].notes(notes.Problem)] == ["threads"]
+    assert [note.probe for note in recording.logs[0].notes(facts.Problem)] == ["threads"]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from support.recordings import Process, Trainer
 from unstall.store import notes, tables
-from unstall.store.tables import Outcome, Stage, ThreadState
+from unstall.timeline import facts
+from unstall.timeline.codes import Outcome, Stage, ThreadState
 
 READ_LINE, INIT_LINE = 20, 30
 
@@ -37,7 +38,7 @@ class Loading:
         )
         trainer.writer.note(notes.Affinity(list(range(self.cores))))
         if self.rank:
-            trainer.writer.note(notes.Rank(*self.rank))
+            trainer.writer.note(facts.Placement(*self.rank))
         pids, workers = itertools.count(pid + 1), []
         for number in range(self.epochs):
             generation = number if self.persistent else 0
@@ -88,7 +89,7 @@ class Loading:
 
 def add_monitor(trainer, cores=64, shm_size=1 << 30, quota=None):
     monitor = Process(1)
-    monitor.writer.note(notes.Machine(cores, list(range(cores)), quota, 1 << 36, shm_size, 17e-9, 1e-9))
+    monitor.writer.note(facts.Machine(cores, list(range(cores)), quota, 1 << 36, shm_size, 17e-9, 1e-9))
     trainer.others.append(monitor)
     return monitor
 

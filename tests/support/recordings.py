@@ -10,8 +10,9 @@ from unstall.diagnosis.report import make_report
 from unstall.store import format as fmt
 from unstall.store import notes, tables
 from unstall.store.reader import Recording, parse
-from unstall.store.tables import UNKNOWN, Activity, Outcome, Stage, ThreadState
 from unstall.store.writer import Writer
+from unstall.timeline import facts
+from unstall.timeline.codes import UNKNOWN, Activity, Outcome, Stage, ThreadState
 
 ORIGIN = 10**12
 THREAD = 1
@@ -114,17 +115,17 @@ class Trainer(Process):
         """Yields the row, so that it can be completed."""
         start = self.now
         row.update(worker=worker, outcome=outcome)
-        with self.inside(Activity.PULL):
+        with self.inside(Activity.NEXT):
             yield row
         seq = self._seq[epoch, row["worker"]] = self._seq.get((epoch, row["worker"]), -1) + 1
-        self.add(tables.PULLS, epoch=epoch, start=start, end=self.now, seq=seq, **row)
+        self.add(tables.NEXT_CALLS, epoch=epoch, start=start, end=self.now, seq=seq, **row)
 
     def pull(self, epoch, ms=0.01, line=None, **row):
         with self.pulling(epoch, **row):
             self.spend(ms, line, stage=Stage.FETCH)
 
     def loader(self, name="Rows", number=0, **settings):
-        self.writer.note(notes.Loader(number, name, stack=self.stack(1), batch_size=8, **settings))
+        self.writer.note(facts.LoaderSettings(number, name, stack=self.stack(1), batch_size=8, **settings))
 
 
 def recording(*trainers):

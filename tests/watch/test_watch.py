@@ -18,12 +18,13 @@ from support.recordings import Process, Trainer, at, save
 from unstall.analysis.recent import recent_job, steps_so_far
 from unstall.api.metrics import Meter
 from unstall.diagnosis.report import make_report
-from unstall.render.live import show_lines, views
-from unstall.render.watch import screen, status_line
+from unstall.report.live import show_lines, views
+from unstall.report.watch import screen, status_line
 from unstall.store import follow, notes, tables
 from unstall.store.follow import Follower
 from unstall.store.reader import read_run
-from unstall.store.tables import Activity
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 
 class Running:
@@ -119,7 +120,7 @@ def test_plain_lines_from_before_the_first_step_to_the_end(job):
 def test_a_hang_and_a_kill_are_told_apart(job):
     watched = job.watched(every_s=30)
     job.train(50)
-    with job.trainer.inside(Activity.PULL):
+    with job.trainer.inside(Activity.NEXT):
         job.trainer.add(tables.USAGE, time=job.trainer.now + 45_000)
         job.trainer.writer.flush()
     assert status_line(next(watched)).endswith("No step for 45.0 s; running")
@@ -129,7 +130,7 @@ def test_a_hang_and_a_kill_are_told_apart(job):
 def test_it_goes_on_until_the_launcher_has_ended(job):
     launcher = Process(1)
     launcher.writer.path = str(job.folder / "host-1-0.rec")
-    launcher.writer.note(notes.Launch(["sh", "two-trainings.sh"]))
+    launcher.writer.note(facts.Launch(["sh", "two-trainings.sh"]))
     launcher.writer.flush()
     job.train(10)
     job.trainer.writer.flush(last=True)

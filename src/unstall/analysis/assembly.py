@@ -25,7 +25,8 @@ from unstall.store import notes, tables
 from unstall.store.columns import Array, Columns, is_sorted
 from unstall.store.format import MARKS
 from unstall.store.reader import NANOSECOND, ProcessLog
-from unstall.store.tables import Activity, Outcome, ThreadState
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity, Outcome, ThreadState
 
 
 def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> Trainer | None:
@@ -37,7 +38,7 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     marks = _marks_until_last_word(log, thread)
     steps = log.rows(tables.STEPS, thread)
     epochs, pulls, teardowns = (
-        log.rows(table).sorted_by("start") for table in (tables.EPOCHS, tables.PULLS, tables.TEARDOWNS)
+        log.rows(table).sorted_by("start") for table in (tables.EPOCHS, tables.NEXT_CALLS, tables.TEARDOWNS)
     )
     own_pulls = pulls.where((pulls.thread == thread) & ~pulls.nested)
     is_own = _is_pulled(epochs, own_pulls) | (not len(own_pulls) and epochs.thread == thread)
@@ -60,14 +61,14 @@ def build_trainer(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> 
     calls = charge_calls(outermost_calls(epochs, pulls, teardowns, thread), timeline)
     in_loaders_s = float((calls.end - calls.start).sum())
     epochs = with_losses(epochs, calls, Activity.ITER)
-    pulls = with_losses(pulls, calls, Activity.PULL)
+    pulls = with_losses(pulls, calls, Activity.NEXT)
     teardowns = with_losses(teardowns, calls, Activity.TEARDOWN)
     del calls
 
     steps, has_model = _steps(log, thread, steps, pulls, timeline, loop)
     makers = join_makers(log, epochs, pulls, worker_logs)
     stacks = StackBook(makers.logs, thread)
-    settings = {note.id: note for note in log.notes(notes.Loader)}
+    settings = {note.id: note for note in log.notes(facts.LoaderSettings)}
     loaders = [
         build_loader(
             note, stacks.stack(note.stack), epochs[epochs.loader == note.id], pulls, teardowns, makers, steps.time
@@ -104,7 +105,7 @@ def _steps(
     if not has_model:
         ends = pulls.end[pulls.is_outermost & (pulls.outcome == Outcome.BATCH)]
         steps = steps_ending_at(ends, np.zeros(len(ends), dtype=bool), timeline, loop)
-    return with_probing(steps, log.rows(tables.PROBED_STEPS, thread).time, timeline), has_model
+    return with_probing(steps, log.rows(tables.PROFILED_STEPS, thread).time, timeline), has_model
 
 
 def _is_pulled(epochs: Columns, pulls: Columns) -> Array:
@@ -143,7 +144,7 @@ def _timeline(
     samples = log.rows(tables.SAMPLES, thread)
     gil_waits = samples[samples.state == ThreadState.WAITING_FOR_GIL]
     gaps = np.array([(gap.start, gap.end) for gap in log.notes(notes.Gap)]) * NANOSECOND
-    device = log.last(notes.Device)
+    device = log.last(facts.DeviceInfo)
     if device is not None and not device.is_timed:
         lost, gil, backlog = np.zeros((3, len(timeline)))
         return timeline.replace(lost=lost, gil=gil, backlog=backlog)

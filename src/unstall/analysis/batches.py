@@ -12,7 +12,8 @@ from unstall.analysis.joins import find, find_rows
 from unstall.analysis.stacks import TRAINER
 from unstall.store.columns import Columns
 from unstall.store.reader import ProcessLog, rows_of
-from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, SENDS, UNKNOWN, Outcome
+from unstall.store.tables import BATCHES, EPOCH_WORKERS, FETCHERS, SENDS
+from unstall.timeline.codes import UNKNOWN, Outcome
 
 _FETCHER_COLUMNS = {"opening": "start", "ready": "end", "cpu": "cpu", "run_queue": "run_queue"}
 

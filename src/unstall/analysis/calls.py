@@ -8,16 +8,16 @@ from unstall.analysis.arrays import count_before, is_among, place_in_group, sum_
 from unstall.analysis.joins import find
 from unstall.analysis.ledger import Bucket
 from unstall.store.columns import Array, Columns
-from unstall.store.tables import Activity, Outcome
+from unstall.timeline.codes import Activity, Outcome
 
-_IN_LOADER = (Activity.PULL, Activity.ITER, Activity.TEARDOWN)
+_IN_LOADER = (Activity.NEXT, Activity.ITER, Activity.TEARDOWN)
 
 
 def outermost_calls(epochs: Columns, pulls: Columns, teardowns: Columns, thread: int) -> Columns:
     """`row` is the call's place in the table that its `activity` names. A call inside another is left out."""
     tables = (
         (Activity.ITER, epochs, epochs.id),
-        (Activity.PULL, pulls, pulls.epoch),
+        (Activity.NEXT, pulls, pulls.epoch),
         (Activity.TEARDOWN, teardowns, teardowns.epoch),
     )
     calls = Columns.join(
@@ -27,7 +27,7 @@ def outermost_calls(epochs: Columns, pulls: Columns, teardowns: Columns, thread:
             epoch=epoch,
             start=rows.start,
             end=rows.end,
-            at_boundary=_is_at_boundary(pulls, epochs) if activity == Activity.PULL else np.ones(len(rows), dtype=bool),
+            at_boundary=_is_at_boundary(pulls, epochs) if activity == Activity.NEXT else np.ones(len(rows), dtype=bool),
         ).where(rows.thread == thread)
         for activity, rows, epoch in tables
     ).sorted_by("start")

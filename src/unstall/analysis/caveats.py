@@ -15,7 +15,9 @@ from unstall.analysis.machine import NOTICEABLE_STEAL, host_use
 from unstall.analysis.traces import trace_caveats
 from unstall.settings import parse_settings
 from unstall.store import notes
-from unstall.store.tables import STEPS, Activity, ThreadState
+from unstall.store.tables import STEPS
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity, ThreadState
 from unstall.wording import counted, duration, percent, ranks_named
 
 # A killed worker loses its last moments; more unlinked batches than this were never recorded.
@@ -91,7 +93,7 @@ def _about_the_ending(job: Job) -> Iterator[str]:
 
 def _about_gaps(job: Job) -> Iterator[str]:
     for log in job.recording.logs:
-        yield from (f"The {note.probe} probe failed and was off: {note.message}" for note in log.notes(notes.Problem))
+        yield from (f"The {note.probe} probe failed and was off: {note.message}" for note in log.notes(facts.Problem))
     if dropped := sum(gap.records for log in job.recording.logs for gap in log.notes(notes.Gap)):
         yield f"{counted(dropped, 'record')} were dropped because the disk was too slow; that time is in `other`."
     if not any(trainer.has_model for trainer in job.trainers):
@@ -170,7 +172,7 @@ def _about_devices(job: Job) -> Iterator[str]:
     for trainer in job.ranks_in_detail:
         yield from trace_caveats(trainer.log)
         yield from layer_caveats(trainer)
-        if trainer.has_queue and any(note.probe == "device" for note in trainer.log.notes(notes.Problem)):
+        if trainer.has_queue and any(note.probe == "device" for note in trainer.log.notes(facts.Problem)):
             yield "From the device probe's failure on, which waits idled the device is unknown: none counts as lost."
         monitor = job.monitor_of(trainer)
         if trainer.device == "cuda" and monitor is not None and own_gpu(job, trainer) is None:

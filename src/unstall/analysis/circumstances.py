@@ -9,6 +9,7 @@ from unstall.analysis.job import Job
 from unstall.analysis.loaders import SETTINGS
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
+from unstall.timeline import facts
 
 _LOADER_SETTINGS = (*SETTINGS, "start_method")
 
@@ -22,7 +23,7 @@ class Difference:
 
 def circumstances(job: Job, trainer: Trainer) -> dict[str, str]:
     process, affinity, monitor = trainer.log.process, trainer.log.last(notes.Affinity), job.monitor_of(trainer)
-    machine = monitor.last(notes.Machine) if monitor else None
+    machine = monitor.last(facts.Machine) if monitor else None
     found = {
         "command": shlex.join(job.launch.command) if job.launch else None,
         "ranks": trainer.world_size,
@@ -32,7 +33,7 @@ def circumstances(job: Job, trainer: Trainer) -> dict[str, str]:
         "cores allowed": len(affinity.cores) if affinity else None,
         "CPU quota": machine.quota if machine else None,
     }
-    if environment := trainer.log.last(notes.Environment):
+    if environment := trainer.log.last(facts.Environment):
         found.update(environment.variables, launcher=environment.launcher)
         found["torch threads"] = environment.torch_threads
     names = [loader.name for loader in trainer.tallies]

@@ -16,7 +16,8 @@ from unstall.analysis.ledger import Bucket, segments_in
 from unstall.analysis.stacks import Line, Profile, where
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns, selected
-from unstall.store.tables import SYNCS, TRANSFERS, ThreadState
+from unstall.store.tables import SYNCS, TRANSFERS
+from unstall.timeline.codes import ThreadState
 
 _TABLES = {Bucket.sync: SYNCS, Bucket.transfer: TRANSFERS}
 # Saving and compiling wait for the device by themselves.

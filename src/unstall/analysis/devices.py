@@ -13,9 +13,9 @@ from unstall.analysis.job import Job
 from unstall.analysis.ledger import SAME_INSTANT_S, USEFUL, Bucket
 from unstall.analysis.memory import MemoryUse, memory_use
 from unstall.analysis.trainer import Trainer
-from unstall.store import notes
 from unstall.store.columns import Columns
 from unstall.store.tables import DEVICE_PROGRESS
+from unstall.timeline import facts
 
 SITES_LISTED = 10
 
@@ -54,7 +54,7 @@ class DeviceSummary:
 
 
 def summarise_device(job: Job, trainer: Trainer) -> DeviceSummary:
-    device = trainer.log.last(notes.Device)
+    device = trainer.log.last(facts.DeviceInfo)
     if device is None or not trainer.has_queue:
         return DeviceSummary(trainer.rank, trainer.device, trainer.is_timed, memory=memory_use(trainer, None))
     hidden, found = trainer.ledger - trainer.lost, crossings(trainer, trainer.timeline.lost)
@@ -77,7 +77,7 @@ def summarise_device(job: Job, trainer: Trainer) -> DeviceSummary:
 
 
 def own_gpu(job: Job, trainer: Trainer) -> GpuUse | None:
-    device, monitor = trainer.log.last(notes.Device), job.monitor_of(trainer)
+    device, monitor = trainer.log.last(facts.DeviceInfo), job.monitor_of(trainer)
     if device is None or monitor is None:
         return None
     gpus = gpu_use(monitor, trainer.start, trainer.end)

@@ -16,7 +16,7 @@ from unstall.analysis.step_range import StepRange
 from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns
-from unstall.store.tables import UNKNOWN
+from unstall.timeline.codes import UNKNOWN
 
 Table = dict[str, Array]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.store import notes
 from unstall.store.columns import Array
 from unstall.store.reader import ProcessLog
 from unstall.store.tables import GPUS
+from unstall.timeline import facts
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def gpu_use(monitor: ProcessLog, start: float, end: float) -> list[GpuUse]:
     rows = monitor.rows(GPUS)
     rows = rows[(rows.time >= start) & (rows.time <= end)]
     uses = []
-    for gpu in monitor.notes(notes.Gpu):
+    for gpu in monitor.notes(facts.Gpu):
         own = rows[rows.gpu == gpu.id]
         weights = np.gradient(own.time) if len(own) > 1 else np.ones(len(own))  # samples get rarer as a job ages
         readings = (_readings(values, weights) for values in (own.utilization / 100, own.memory))

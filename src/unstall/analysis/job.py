@@ -15,6 +15,7 @@ from unstall.analysis.trainer import Trainer
 from unstall.errors import UnstallError
 from unstall.store import notes
 from unstall.store.reader import ProcessLog, Recording
+from unstall.timeline import facts
 
 RANKS_IN_DETAIL = 16
 
@@ -58,12 +59,12 @@ class Job:
         return map(dataclasses.replace, self.trainers)
 
     @property
-    def launch(self) -> notes.Launch | None:
-        return next((note for log in self.recording.logs for note in log.notes(notes.Launch)), None)
+    def launch(self) -> facts.Launch | None:
+        return next((note for log in self.recording.logs for note in log.notes(facts.Launch)), None)
 
     @functools.cached_property
     def _monitors(self) -> list[ProcessLog]:
-        return [log for log in self.recording.logs if log.notes(notes.Machine)]
+        return [log for log in self.recording.logs if log.notes(facts.Machine)]
 
     def monitor_of(self, trainer: Trainer) -> ProcessLog | None:
         monitors = [log for log in self._monitors if log.process.host == trainer.log.process.host]
@@ -112,7 +113,7 @@ def _importance(trainer: Trainer) -> tuple[bool, bool, float]:
 def _why_nothing(recording: Recording) -> str:
     if recording.damage:
         return recording.damage[0]
-    launchers = [log for log in recording.logs if log.notes(notes.Launch)]
+    launchers = [log for log in recording.logs if log.notes(facts.Launch)]
     exits = [note.code for log in launchers for note in log.notes(notes.Exit)]
     if launchers and not exits:
         return f"{recording.folder} holds no step or batch yet: try again once the job has begun to train."

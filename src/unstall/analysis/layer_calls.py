@@ -10,16 +10,16 @@ import numpy as np
 from unstall.analysis.arrays import sum_by
 from unstall.analysis.joins import find
 from unstall.analysis.trainer import Trainer
-from unstall.store import notes
 from unstall.store.columns import Array, Columns
 from unstall.store.tables import LAYER_CALLS, LAYER_STEPS
+from unstall.timeline import facts
 
 
 @dataclass(frozen=True)
 class LayerCalls:
     """Of the steps that trained; with none, of those that evaluated."""
 
-    layers: list[notes.Layer]  # in the order of their first calls
+    layers: list[facts.Layer]  # in the order of their first calls
     names: list[str]
     steps: Columns
     calls: Columns  # `step`, `layer` and `parent` (-1 for a root) are rows of `steps`, `layers` and `calls`
@@ -39,7 +39,7 @@ class LayerCalls:
 def layer_calls(trainer: Trainer) -> LayerCalls | None:
     log = trainer.log
     steps, calls = log.rows(LAYER_STEPS, trainer.thread), log.rows(LAYER_CALLS, trainer.thread)
-    noted = {layer.id: layer for layer in log.notes(notes.Layer)}
+    noted = {layer.id: layer for layer in log.notes(facts.Layer)}
     # A step of which records are missing is left out.
     is_whole = sum_by(find(steps.step, calls.step), np.isin(calls.layer, list(noted)), len(steps)) == steps.calls
     steps = steps[is_whole & (steps.trained | ~steps.trained[is_whole].any())]
@@ -54,7 +54,7 @@ def layer_calls(trainer: Trainer) -> LayerCalls | None:
     return LayerCalls(layers, _names(layers), steps, calls)
 
 
-def _names(layers: list[notes.Layer]) -> list[str]:
+def _names(layers: list[facts.Layer]) -> list[str]:
     """As in `named_modules()`. Where several models have modules, each one's class goes in front."""
     roots, seen = {}, Counter[str]()
     for layer in layers:

@@ -9,7 +9,7 @@ import numpy as np
 from unstall.analysis.arrays import place_in_group, ratio, sum_by, take
 from unstall.analysis.layer_calls import layer_calls
 from unstall.analysis.trainer import Trainer
-from unstall.store import notes
+from unstall.timeline import facts
 
 # These move no data.
 _VIEWS = frozenset("View UnsafeView ReshapeAlias Expand Permute Transpose T Squeeze Unsqueeze Alias".split())  # noqa: SIM905
@@ -29,7 +29,7 @@ class GraphNode:
 
 def layer_graph(trainer: Trainer) -> list[GraphNode] | None:
     found = layer_calls(trainer)
-    graphs = [graph for graph in trainer.log.notes(notes.Graph) if found and graph.step in found.steps.step]
+    graphs = [graph for graph in trainer.log.notes(facts.Graph) if found and graph.step in found.steps.step]
     if found is None or not graphs or len(graphs[0].calls) < 2:
         return None
     graph, calls = graphs[0], found.calls
@@ -55,5 +55,5 @@ def layer_graph(trainer: Trainer) -> list[GraphNode] | None:
     return [GraphNode(*values) for values in zip(*columns, strict=True)]
 
 
-def _describe(layer: notes.Layer) -> str:
+def _describe(layer: facts.Layer) -> str:
     return f"{layer.type}({'compiled' if layer.compiled else layer.settings})"

@@ -15,7 +15,9 @@ from unstall.analysis.ledger import Bucket
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.columns import Array
-from unstall.store.tables import LAYER_PROBES, LAYER_STEPS, PROBE_NAMES, PROBED_STEPS, STEPS
+from unstall.store.tables import LAYER_PROBES, LAYER_STEPS, PROFILED_STEPS, STEPS
+from unstall.timeline import facts
+from unstall.timeline.codes import PROBE_NAMES
 
 _MS = 1000
 
@@ -185,7 +187,7 @@ def _accounts(trainer: Trainer, found: LayerCalls) -> Iterator[PassAccount]:
     }
     probed = step_at(found.steps.time)
     is_usual = (whole[Bucket.forward] > 0) & ((whole[Bucket.backward] > 0) == found.trained)
-    is_usual[[0, *step_at(trainer.log.rows(PROBED_STEPS, trainer.thread).time)]] = False
+    is_usual[[0, *step_at(trainer.log.rows(PROFILED_STEPS, trainer.thread).time)]] = False
     for bucket, seconds in whole.items():
         layers = sum_by(found.calls.step, getattr(found.calls, bucket.name), len(found.steps))
         outside, usual = getattr(found.steps, f"outside_{bucket.name}"), median(seconds[is_usual] * _MS)
@@ -208,7 +210,7 @@ def _probes(trainer: Trainer, found: LayerCalls) -> dict[str, ProbeSummary]:
 
 def layer_caveats(trainer: Trainer) -> Iterator[str]:
     log = trainer.log
-    asked = log.last(notes.Asked)
+    asked = log.last(facts.Asked)
     if asked and asked.layers and log.ended and not log.threads(LAYER_STEPS.kind):
         yield "No layer was timed: --layers needs at least two steps that call a module."
     for note in log.notes(notes.Unmatched):

@@ -8,7 +8,7 @@ import numpy as np
 
 from unstall.analysis.arrays import chunks, count_before, is_among, is_on, sum_by, take
 from unstall.store.columns import Array, Columns, constant
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 
 class Bucket(enum.IntEnum):
@@ -29,7 +29,7 @@ class Bucket(enum.IntEnum):
 USEFUL = (Bucket.forward, Bucket.backward, Bucket.optimizer)
 LOADING = (Bucket.input, Bucket.epoch_boundary)
 _BUCKETS = {
-    Activity.PULL: Bucket.input,
+    Activity.NEXT: Bucket.input,
     Activity.ITER: Bucket.epoch_boundary,
     Activity.TEARDOWN: Bucket.epoch_boundary,
     Activity.FORWARD: Bucket.forward,
@@ -42,7 +42,7 @@ _BUCKETS = {
     Activity.COMPILE: Bucket.compile,
     Activity.TRANSFER: Bucket.transfer,
     Activity.SYNC: Bucket.sync,
-    Activity.PEERS: Bucket.peers,
+    Activity.COLLECTIVE: Bucket.peers,
 }
 _FORWARDS = (Activity.FORWARD, Activity.COMPILED)
 _USEFUL_ACTIVITIES = tuple(activity for activity, bucket in _BUCKETS.items() if bucket in USEFUL)
@@ -85,7 +85,7 @@ def _is_unmarked_forward(marks: Columns, step_times: Array) -> Array:
         activity == Activity.BACKWARD,
         activity == Activity.UPDATE,
     )
-    loading = is_among(activity, (Activity.PULL, Activity.ITER))
+    loading = is_among(activity, (Activity.NEXT, Activity.ITER))
     leads_to_backward = is_on(backward, forward | update | loading, backwards=True)
     ends_step = np.zeros(len(marks) + 1, dtype=bool)
     ends_step[count_before(marks.time, step_times)] = True

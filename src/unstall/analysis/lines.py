@@ -10,7 +10,8 @@ from unstall.analysis.loaders import WAIT_PARTS, Loader
 from unstall.analysis.stacks import TRAINER, Profile
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns
-from unstall.store.tables import CALLS, COLLECTIONS, Activity, Stage, ThreadState
+from unstall.store.tables import CALLS, COLLECTIONS
+from unstall.timeline.codes import Activity, Stage, ThreadState
 
 _ANY_STATE = (ThreadState.ON_CPU, ThreadState.BLOCKED)
 _MAKING = {"sampling": Stage.FETCH, "collating": Stage.COLLATE}

@@ -15,9 +15,9 @@ from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.tags import TagCost, tag_costs
 from unstall.analysis.transforms import TransformCost, transform_costs
 from unstall.store.columns import Array
-from unstall.store.notes import Setting
 from unstall.store.reader import ProcessLog
-from unstall.store.tables import Outcome
+from unstall.timeline.codes import Outcome
+from unstall.timeline.facts import Setting
 
 MAX_EPOCHS_LISTED = 1000
 _SLOWEST_LISTED = 5

@@ -12,9 +12,9 @@ from unstall.analysis.arrays import chunks, count_before, max_by, order_by, plac
 from unstall.analysis.batches import Makers
 from unstall.analysis.joins import find, find_rows
 from unstall.analysis.stacks import TRAINER, Stack
-from unstall.store import notes
 from unstall.store.columns import Array, Columns, is_sorted, selected
-from unstall.store.tables import UNKNOWN, Outcome
+from unstall.timeline import facts
+from unstall.timeline.codes import UNKNOWN, Outcome
 
 # The parts of a pull's duration. They add up to it.
 WAIT_PARTS = ("sampler", "starting", "sampling", "collating", "handoff", "tail", "teardown")
@@ -26,7 +26,7 @@ SETTINGS = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers"
 class Loader:
     """In every table, `epoch` is a row of `epochs`; `lost` is device idle time."""
 
-    settings: notes.Loader
+    settings: facts.LoaderSettings
     created_at: Stack
     epochs: Columns
     pulls: Columns  # with WAIT_PARTS, the row of its `batch` and the `step` that used it, each -1 if none
@@ -83,7 +83,7 @@ def with_losses(rows: Columns, calls: Columns, activity: int) -> Columns:
 
 
 def build_loader(
-    settings: notes.Loader,
+    settings: facts.LoaderSettings,
     created_at: Stack,
     epochs: Columns,
     pulls: Columns,

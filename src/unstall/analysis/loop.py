@@ -7,7 +7,7 @@ import numpy as np
 from unstall.analysis.arrays import count_before, is_among, max_by, sum_by, sums_between, take
 from unstall.analysis.joins import find
 from unstall.store.columns import Array, Columns
-from unstall.store.tables import Activity, Outcome
+from unstall.timeline.codes import Activity, Outcome
 
 MODEL_WORK = (Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE)
 # More than these before training starts are not peeks or dry runs, but the work itself.
@@ -26,7 +26,7 @@ def loop_bounds(marks: Columns, steps: Columns, epochs: Columns, pulls: Columns)
         after_peeks = pulls.end[np.isin(pulls.epoch, epochs.id[:peeks])].max(initial=-np.inf)
         # With a closure, the update begins before the step that it runs.
         start = min(start, training_from, steps.time[steps.time > after_peeks].min(initial=np.inf))
-    last_in_loop = is_among(marks.activity[:-1], (*MODEL_WORK, Activity.PULL)).tobytes().rfind(True)
+    last_in_loop = is_among(marks.activity[:-1], (*MODEL_WORK, Activity.NEXT)).tobytes().rfind(True)
     if last_in_loop < 0 or not np.isfinite(start):
         return None
     end = marks.time[last_in_loop + 1]

@@ -15,6 +15,7 @@ from unstall.store import notes
 from unstall.store.columns import Array
 from unstall.store.reader import ProcessLog, rows_of
 from unstall.store.tables import HOST, PROCESSES, STOLEN, USAGE
+from unstall.timeline import facts
 
 NOTICEABLE_STEAL = 0.05
 _LONGEST_EXIT_S = 0.05
@@ -62,7 +63,7 @@ def host_use(job: Job, trainer: Trainer) -> HostUse:
     host, monitor = trainer.log.process.host, job.monitor_of(trainer)
     if monitor is None:
         return HostUse(host)
-    machine, rows = monitor.notes(notes.Machine)[0], monitor.rows(HOST)
+    machine, rows = monitor.notes(facts.Machine)[0], monitor.rows(HOST)
     stolen = monitor.rows(STOLEN)
     during = rows[_around(rows.time, trainer)]
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array
-from unstall.store.tables import MEMORY, Moment
+from unstall.store.tables import MEMORY
+from unstall.timeline.codes import Moment
 
 
 @dataclass(frozen=True)

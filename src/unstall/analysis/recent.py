@@ -17,7 +17,8 @@ from unstall.store.columns import Columns
 from unstall.store.follow import FollowedLog
 from unstall.store.format import MARKS
 from unstall.store.reader import Recording
-from unstall.store.tables import Outcome
+from unstall.timeline import facts
+from unstall.timeline.codes import Outcome
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def recent_job(recording: Recording) -> Job:
 
 
 def has_ended(recording: Recording) -> bool:
-    launchers = [log for log in recording.logs if log.notes(notes.Launch)]
+    launchers = [log for log in recording.logs if log.notes(facts.Launch)]
     others = [log for log in recording.logs if not log.is_worker]
     return bool(others) and all(log.ended or log.notes(notes.Exit) for log in launchers or others)
 
@@ -50,7 +51,7 @@ def steps_so_far(trainer: Trainer) -> int:
             if log.forgotten[table.kind]:
                 return log.forgotten[table.kind] + len(log.rows(table, trainer.thread))
         if not trainer.has_model:
-            return log.forgotten[tables.PULLS.kind] + len(trainer.steps)
+            return log.forgotten[tables.NEXT_CALLS.kind] + len(trainer.steps)
     return len(trainer.steps)
 
 

@@ -10,7 +10,7 @@ from unstall.analysis.arrays import count_before, stretches, sums_between
 from unstall.analysis.ledger import Bucket, segments_in
 from unstall.analysis.trainer import Trainer
 from unstall.store.columns import Array, Columns
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 # Below this share of the differences in lost time, waits for peers were not seen, as on a stream that is not timed.
 _SEEN_SHARE = 0.25

@@ -8,7 +8,7 @@ import numpy as np
 
 from unstall.analysis.arrays import count_before, order_by, sums_by_key, take
 from unstall.store.columns import Array, Columns, is_constant, is_sorted
-from unstall.store.tables import ThreadState
+from unstall.timeline.codes import ThreadState
 
 
 class Weights:

@@ -14,7 +14,8 @@ from unstall.analysis.sample_weights import Rates, Weights
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog, rows_of
-from unstall.store.tables import SAMPLES, ThreadState
+from unstall.store.tables import SAMPLES
+from unstall.timeline.codes import ThreadState
 
 TRAINER = 0  # the process's number among a trainer's samples; its workers follow
 

@@ -11,12 +11,13 @@ from unstall.analysis.stacks import TRAINER, Line, where
 from unstall.analysis.trainer import Trainer
 from unstall.store import notes
 from unstall.store.reader import NANOSECOND
-from unstall.store.tables import BATCHES, Activity, Stage
+from unstall.store.tables import BATCHES
+from unstall.timeline.codes import Activity, Stage
 
 # Every live process writes twice a second.
 SILENT_S = 2.5
 _DOING = {
-    Activity.PULL: "waiting for a batch",
+    Activity.NEXT: "waiting for a batch",
     Activity.ITER: "starting a loader",
     Activity.TEARDOWN: "ending a loader's workers",
     Activity.FORWARD: "in forward",
@@ -26,10 +27,10 @@ _DOING = {
     Activity.UPDATE: "in the optimizer",
     Activity.CHECKPOINT: "saving",
     Activity.SYNC: "waiting for the device",
-    Activity.PEERS: "waiting for other ranks",
+    Activity.COLLECTIVE: "waiting for other ranks",
 }
 _MAY_AWAIT_PEERS = frozenset(
-    {Activity.PEERS, Activity.SYNC, Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD}
+    {Activity.COLLECTIVE, Activity.SYNC, Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD}
 )
 _WORKING = {Stage.FETCH: "reading a sample", Stage.COLLATE: "collating", Stage.START: "starting", Stage.EXIT: "exiting"}
 IN_LOOP_CODE, IDLE, SILENT, ENDED, MOVING = "in the script's own code", "idle", "silent", "ended", "getting on"
@@ -42,7 +43,7 @@ class Standstill:
     loader: str | None  # for a worker
     doing: str
     for_s: float | None = None
-    blocked_on: str | None = None  # as in notes.Blocker
+    blocked_on: str | None = None  # as in facts.Blocker
     where: Line | None = None
     stack: list[Line] | None = None
     other_threads: list[list[Line]] | None = None

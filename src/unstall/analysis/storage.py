@@ -11,10 +11,10 @@ from unstall.analysis.arrays import count_before, order_by, ratio, stretches, ta
 from unstall.analysis.growth import growth
 from unstall.analysis.loaders import Loader
 from unstall.analysis.trainer import Trainer
-from unstall.store import notes
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog
 from unstall.store.tables import BLOCKED_ON, READS
+from unstall.timeline import facts
 
 MAX_EPOCHS_LISTED = 100
 MAX_PROCESSES_READ = 512
@@ -32,7 +32,7 @@ _FETCH_COLUMNS = ("process", "epoch", "start", "end", "samples", "nbytes")
 
 @dataclass(frozen=True)
 class Place:
-    kind: str  # as in notes.Blocker
+    kind: str  # as in facts.Blocker
     mount: str
     share: float  # of the time blocked
 
@@ -98,7 +98,7 @@ def storage_of(trainer: Trainer, loader: Loader) -> Storage:
 
 def _reads_only_files(logs: list[ProcessLog], places: list[Place], opens: float | None) -> bool:
     """The kernel's count of bytes is taken for files' only with a sign of files, and none of anything else."""
-    seen, kinds = [note for log in logs for note in log.notes(notes.ReadsFrom)], {place.kind for place in places}
+    seen, kinds = [note for log in logs for note in log.notes(facts.ReadsFrom)], {place.kind for place in places}
     has_files = bool(opens or kinds & _FILES) or any(note.files for note in seen)
     has_streams = any(place.kind in _STREAMS and place.share >= _SMALLEST_STREAM_SHARE for place in places)
     return has_files and not has_streams and not any(note.streams for note in seen)
@@ -118,9 +118,9 @@ def _reads_by_epoch(epochs: list[int], made: dict[int, Columns], reads: dict[int
 
 
 def _places(trainer: Trainer, made: dict[int, Columns]) -> list[Place]:
-    counts: Counter[notes.Blocker] = Counter()
+    counts: Counter[facts.Blocker] = Counter()
     for process, own in made.items():
-        rows, blockers = trainer.logs[process].rows(BLOCKED_ON), trainer.logs[process].notes(notes.Blocker)
+        rows, blockers = trainer.logs[process].rows(BLOCKED_ON), trainer.logs[process].notes(facts.Blocker)
         during = rows.time <= take(own.end, count_before(own.start, rows.time) - 1, -np.inf)
         counts.update(blockers[number] for number in rows.blocker[during].tolist() if number < len(blockers))
     return [Place(blocker.kind, blocker.mount, count / counts.total()) for blocker, count in counts.most_common(3)]

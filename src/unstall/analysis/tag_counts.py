@@ -9,12 +9,12 @@ from unstall.analysis.joins import find_rows
 from unstall.analysis.stacks import TRAINER
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog, rows_of
-from unstall.store.tables import PULL_TAGS, TAGS
+from unstall.store.tables import NEXT_TAGS, TAGS
 
 
 def tag_counts(logs: list[ProcessLog], epochs: Columns, batches: Columns) -> dict[str, Array]:
     """For each tag, its count in each of a loader's `batches`: 0 where it is absent. `logs` are the trainer's."""
-    made, pulled = rows_of(logs, TAGS), rows_of(logs[: TRAINER + 1], PULL_TAGS)
+    made, pulled = rows_of(logs, TAGS), rows_of(logs[: TRAINER + 1], NEXT_TAGS)
     if not len(made) and not len(pulled):
         return {}
     of_made = find_rows(*((rows.process, rows.in_process, rows.generation, rows.seq) for rows in (batches, made)))

@@ -8,15 +8,15 @@ import numpy as np
 
 from unstall.analysis.arrays import known_sum, sum_by
 from unstall.analysis.loaders import Loader, delivered_counts
-from unstall.store import notes
 from unstall.store.columns import Array, Columns
+from unstall.timeline import facts
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
     """A loader without its pulls and batches."""
 
-    settings: notes.Loader
+    settings: facts.LoaderSettings
     epochs: Columns
     workers: Columns
     is_inner: bool

@@ -10,7 +10,8 @@ from unstall.analysis.ledger import Bucket, bucket_of
 from unstall.store import tables
 from unstall.store.columns import Array
 from unstall.store.reader import ProcessLog
-from unstall.store.tables import FOLDED_SLOTS, PAUSED, Outcome
+from unstall.store.tables import FOLDED_SLOTS, PAUSED
+from unstall.timeline.codes import Outcome
 
 
 def _by_bucket() -> Array:
@@ -49,7 +50,7 @@ def thinned_after(log: ProcessLog, thread: int, end: float, has_model: bool) -> 
     ledger[Bucket.other] += seconds - ledger.sum()  # around a step that was marked by hand
 
     # The last flush that was kept may hold rows from just after its last mark.
-    steps, pulls = log.rows(tables.STEPS, thread), log.rows(tables.PULLS, thread)
+    steps, pulls = log.rows(tables.STEPS, thread), log.rows(tables.NEXT_CALLS, thread)
     steps = steps[steps.time >= end]
     pulled = row["pulls"] + int(np.sum((pulls.start >= end) & (pulls.outcome == Outcome.BATCH) & ~pulls.nested))
     if row["marked_steps"] and not row["steps"]:  # the steps' work is of a kind that we cannot see

@@ -10,6 +10,7 @@ import numpy as np
 from unstall.store import notes
 from unstall.store.columns import Array
 from unstall.store.reader import ProcessLog
+from unstall.timeline import facts
 
 OPERATORS_LISTED = 20
 
@@ -33,12 +34,12 @@ class TraceSummary:
 
 
 def summarise_traces(logs: list[ProcessLog]) -> TraceSummary | None:
-    traces = [trace for log in logs for trace in log.notes(notes.Trace)]
+    traces = [trace for log in logs for trace in log.notes(facts.Trace)]
     steps = sum(trace.steps for trace in traces)
     if not steps:
         return None
     sums: dict[tuple[str, bool], Array] = {}
-    for each in (operator for log in logs for operator in log.notes(notes.Operator)):
+    for each in (operator for log in logs for operator in log.notes(facts.Operator)):
         key = each.name, each.is_kernel
         sums[key] = sums.get(key, 0) + np.array([each.calls, each.host_s * 1000, each.device_s * 1000]) / steps
     has_device = any(row[2] for row in sums.values())
@@ -51,8 +52,8 @@ def summarise_traces(logs: list[ProcessLog]) -> TraceSummary | None:
 
 
 def trace_caveats(log: ProcessLog) -> Iterator[str]:
-    asked = log.last(notes.Asked)
+    asked = log.last(facts.Asked)
     if log.notes(notes.TraceYielded):
         yield "The job has a profiler of its own, and two cannot run at once, so --trace gave way to it."
-    elif asked and asked.trace_from and log.ended and not log.notes(notes.Trace):
+    elif asked and asked.trace_from and log.ended and not log.notes(facts.Trace):
         yield f"No trace was written: it was to begin at step {asked.trace_from}. Run longer, or lower --trace-wait."

@@ -15,7 +15,8 @@ from unstall.analysis.thinned import Thinned, thinned_after
 from unstall.store import notes
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog
-from unstall.store.tables import Activity
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,21 +83,21 @@ class Trainer:
 
     @property
     def attempt(self) -> int:
-        note = self.log.last(notes.Rank)
+        note = self.log.last(facts.Placement)
         return note.attempt if note else 0
 
     @property
     def is_in_group(self) -> bool:
-        return any(note.in_group for note in self.log.notes(notes.Rank))
+        return any(note.in_group for note in self.log.notes(facts.Placement))
 
     @property
     def rank(self) -> int:
-        note = self.log.last(notes.Rank)
+        note = self.log.last(facts.Placement)
         return note.rank if note else 0
 
     @property
     def world_size(self) -> int:
-        note = self.log.last(notes.Rank)
+        note = self.log.last(facts.Placement)
         return note.world_size if note else 1
 
     @functools.cached_property
@@ -106,18 +107,18 @@ class Trainer:
             return note.number
         # With no wrapper to say so, ranks that exchange tensors in most forward passes have split the model by hand.
         activity = self.timeline.activity
-        exchanges = ((activity[:-1] == Activity.FORWARD) & (activity[1:] == Activity.PEERS)).sum()
+        exchanges = ((activity[:-1] == Activity.FORWARD) & (activity[1:] == Activity.COLLECTIVE)).sum()
         return self.rank if exchanges > len(self.steps) / 2 else 0
 
     @property
     def device(self) -> str:
-        note = self.log.last(notes.Device)
+        note = self.log.last(facts.DeviceInfo)
         return note.name if note else "cpu"
 
     @property
     def is_timed(self) -> bool:
         """If not, its timeline holds no lost time, which must be given as unknown and never as zero."""
-        note = self.log.last(notes.Device)
+        note = self.log.last(facts.DeviceInfo)
         return note is None or note.is_timed
 
     @property

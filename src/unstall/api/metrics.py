@@ -13,7 +13,7 @@ from unstall.analysis.recent import recent_job
 from unstall.analysis.summary import summarise
 from unstall.capture import switch
 from unstall.errors import UnstallError
-from unstall.render.metrics import PREFIX, flat_metrics
+from unstall.report.metrics import PREFIX, flat_metrics
 from unstall.store.follow import Follower
 
 WINDOW_S = 30

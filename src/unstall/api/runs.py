@@ -11,12 +11,12 @@ from unstall.diagnosis import compare as comparing
 from unstall.diagnosis import report as diagnosis
 from unstall.diagnosis.whatif import Change, Prediction, predict
 from unstall.errors import UnstallError
-from unstall.render.exports import check_format, write_export
-from unstall.render.files import write_text
-from unstall.render.json import to_dict
-from unstall.render.markdown import report_markdown
-from unstall.render.metrics import PREFIX, flat_metrics
-from unstall.render.report import report_text
+from unstall.report.exports import check_format, write_export
+from unstall.report.files import write_text
+from unstall.report.json import to_dict
+from unstall.report.markdown import report_markdown
+from unstall.report.metrics import PREFIX, flat_metrics
+from unstall.report.report import report_text
 from unstall.settings import parse_settings
 from unstall.store import folders
 from unstall.store.reader import read_run
@@ -41,7 +41,7 @@ class Report(diagnosis.Report):
 
     def to_html(self, *, gpu_hour_cost: float | None = None) -> str:
         """The report page, complete in itself. With a price in dollars, it says what the waiting costs."""
-        from unstall.render.html.run import run_page
+        from unstall.report.html.run import run_page
 
         return run_page(vars(self).get(_JOB) or _job(*vars(self)[_FOLDERS]), self, gpu_hour_cost)
 
@@ -49,7 +49,7 @@ class Report(diagnosis.Report):
         write_text(Path(path), self.to_html(gpu_hour_cost=gpu_hour_cost))
 
     def _repr_html_(self) -> str:
-        from unstall.render.html.page import in_a_frame
+        from unstall.report.html.page import in_a_frame
 
         return in_a_frame(self.to_html())
 

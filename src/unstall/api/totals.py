@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unstall.capture import switch
-from unstall.store.tables import PROBE_NAMES, Activity, Moment
+from unstall.timeline.codes import PROBE_NAMES, Activity, Moment
 
 if TYPE_CHECKING:
     from unstall.capture.session import Session
@@ -144,7 +144,7 @@ def _totals(session: Session) -> Counter[Any]:
         steps, host = track.steps.so_far, track.journal.spent()
         device = (track.device_spent or host)[:]
         totals.update({name: sum(device[activity] for activity in activities) for name, activities in _PHASES.items()})
-        totals.update(steps=steps, loader_s=host[Activity.PULL] + host[Activity.ITER] + host[Activity.TEARDOWN])
+        totals.update(steps=steps, loader_s=host[Activity.NEXT] + host[Activity.ITER] + host[Activity.TEARDOWN])
         totals["copy_s"] += track.device_spent[Activity.TRANSFER] if track.device_spent else 0
     (spans, counts), names = session.tallies.totals(), session.names.texts
     for number, tally in spans.items():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from unstall.capture.inspection import host_array, is_array, is_dense, members, without_tensor_overrides
-from unstall.store.tables import UNKNOWN
+from unstall.timeline.codes import UNKNOWN
 
 MAX_DEPTH = 4
 # Of a longer list only this many items are looked at, and taken to stand for the rest.

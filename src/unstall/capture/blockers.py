@@ -10,7 +10,7 @@ import re
 import struct
 
 from unstall.capture.threads import ThreadHandle
-from unstall.store.notes import Blocker
+from unstall.timeline.facts import Blocker
 
 _NUMBERS = {
     "x86_64": {

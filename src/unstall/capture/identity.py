@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping
 
 from unstall.store import notes
+from unstall.timeline import facts
 
 # Recordings get shared, so no variable but these is ever written.
 RECORDED_VARIABLES = (
@@ -45,15 +46,17 @@ def this_process() -> notes.Process:
     return notes.Process(platform.node(), os.getpid(), os.getppid(), time.time(), version, torch and str(torch))
 
 
-def this_rank() -> notes.Rank | None:
+def this_rank() -> facts.Placement | None:
     """Asked once training runs, since some launchers assign ranks long after the process starts."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return notes.Rank(distributed.get_rank(), distributed.get_world_size(), _attempt(os.environ), in_group=True)
+        return facts.Placement(
+            distributed.get_rank(), distributed.get_world_size(), _attempt(os.environ), in_group=True
+        )
     return rank_in(os.environ)
 
 
-def rank_in(environment: Mapping[str, str]) -> notes.Rank | None:
+def rank_in(environment: Mapping[str, str]) -> facts.Placement | None:
     def number(name: str) -> int | None:
         return int(environment[name]) if environment.get(name, "").isdecimal() else None
 
@@ -62,7 +65,7 @@ def rank_in(environment: Mapping[str, str]) -> notes.Rank | None:
         pairs.insert(1, (number("LOCAL_RANK"), number("WORLD_SIZE")))
     for rank, size in pairs:
         if rank is not None and size is not None and rank < size:
-            return notes.Rank(rank, size, _attempt(environment))
+            return facts.Placement(rank, size, _attempt(environment))
     return None
 
 
@@ -71,10 +74,10 @@ def _attempt(environment: Mapping[str, str]) -> int:
     return (int(requeues) if requeues.isdecimal() else 0) * 1000 + (int(restarts) if restarts.isdecimal() else 0)
 
 
-def this_environment() -> notes.Environment:
+def this_environment() -> facts.Environment:
     torch = sys.modules.get("torch")
     variables = {name: os.environ[name][:_MAX_VALUE_LENGTH] for name in RECORDED_VARIABLES if name in os.environ}
-    return notes.Environment(launcher_in(os.environ), variables, torch.get_num_threads() if torch else None)
+    return facts.Environment(launcher_in(os.environ), variables, torch.get_num_threads() if torch else None)
 
 
 def launcher_in(environment: Mapping[str, str]) -> str | None:

@@ -17,8 +17,8 @@ from unstall.capture.making import Making
 from unstall.capture.names import MAX_LENGTH
 from unstall.capture.recorder import Recorder
 from unstall.capture.stacks import Lines, is_users, lines_of
-from unstall.store import notes
-from unstall.store.tables import Activity
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 
 class RecordedIterator:
@@ -62,7 +62,7 @@ class Iterables:
     ) -> Iterator[Any]:
         """`lines` is where it was handed to us, if that is known. One that is `started` gets no iter().
 
-        The keywords are further fields of its `notes.Loader`.
+        The keywords are further fields of its `facts.LoaderSettings`.
         """
         known = (_torch_class("torch.utils.data.dataloader", name) for name in ("DataLoader", "_BaseDataLoaderIter"))
         if isinstance(iterable, tuple(known)):
@@ -97,7 +97,7 @@ class Iterables:
         if number not in session.noted_iterables:
             session.noted_iterables.add(number)
             stack = session.stacks.number(lines)
-            note = notes.Loader(number, name, stack, iterable=True, in_order=None, is_dataloader=False)
+            note = facts.LoaderSettings(number, name, stack, iterable=True, in_order=None, is_dataloader=False)
             session.writer.note(dataclasses.replace(note, **recorded.described))
         return number
 

@@ -6,8 +6,9 @@ import threading
 from typing import Any
 
 from unstall.store.format import BEGINS, MARK_SHIFT
-from unstall.store.tables import PULLS, STEPS, Activity
+from unstall.store.tables import NEXT_CALLS, STEPS
 from unstall.store.writer import Stream
+from unstall.timeline.codes import Activity
 
 # Past this many values the thread packs its own marks, since the writing thread may be stuck on a disk. It also
 # bounds what a very quick loop adds to the process's memory between two flushes.
@@ -46,7 +47,7 @@ class Journal:
             try:
                 self._is_packing = True
                 self._pack_marks()
-                for table, values in ((STEPS, self.steps), (PULLS, self.pulls)):
+                for table, values in ((STEPS, self.steps), (NEXT_CALLS, self.pulls)):
                     taken = values[:]
                     del values[: len(taken)]
                     self._stream.add_flat(table, taken)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from unstall.masking import mask_text
-from unstall.store.notes import Setting
+from unstall.timeline.facts import Setting
 
 Facts = dict[str, Setting]
 

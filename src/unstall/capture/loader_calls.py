@@ -10,7 +10,8 @@ from unstall.capture.pace import Pace
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import Source
 from unstall.capture.track import Track
-from unstall.store.tables import EPOCHS, LOADING, UNKNOWN, Activity, Outcome
+from unstall.store.tables import EPOCHS
+from unstall.timeline.codes import LOADING, UNKNOWN, Activity, Outcome
 
 
 class Epoch(Source):
@@ -68,7 +69,7 @@ def begin_pull(recorder: Recorder, epoch: Epoch) -> LoaderCall:
     track = recorder.local.track or recorder.track()
     if recorder.watches_pulls and track.activity not in LOADING:
         recorder.pull_begins(track)
-    call = LoaderCall(track, Activity.PULL, None, epoch)
+    call = LoaderCall(track, Activity.NEXT, None, epoch)
     call.cpu = thread_time_ns()
     return call
 

@@ -14,8 +14,8 @@ from unstall.capture import libraries, overrides
 from unstall.capture.datasets.facts import Inspector
 from unstall.capture.recorder import Recorder
 from unstall.capture.stacks import Lines, is_users, lines_of
-from unstall.store import notes
 from unstall.store.writer import Writer
+from unstall.timeline.facts import LoaderSettings
 
 _MAX_WRAPPERS = 4
 # In these Accelerate, Lightning and Ray Train make a loader anew from the one that is passed to them.
@@ -36,7 +36,7 @@ class _Identity:
     is_dispatched: bool = False
     facts: libraries.Facts = dataclasses.field(default_factory=dict)
     inspector: Inspector = dataclasses.field(default_factory=Inspector)
-    noted: tuple[Writer, notes.Loader] | None = None
+    noted: tuple[Writer, LoaderSettings] | None = None
 
 
 class LoaderRegistry:
@@ -97,7 +97,7 @@ class LoaderRegistry:
         """For an iterator whose loader was never seen."""
         identity = self._identify(iterator, iterator._dataset, ())
         identity.holder = None
-        description = notes.Loader(
+        description = LoaderSettings(
             identity.number,
             dataset_name(iterator._dataset),
             iterable=isinstance(iterator._dataset, self._torch.utils.data.IterableDataset),
@@ -125,20 +125,20 @@ class LoaderRegistry:
         self._by_loader[id(loader)] = identity
         weakref.finalize(loader, self._by_loader.pop, id(loader), None).atexit = False
 
-    def _note(self, identity: _Identity, description: notes.Loader) -> None:
+    def _note(self, identity: _Identity, description: LoaderSettings) -> None:
         writer = self._recorder.session.writer
         if identity.noted != (writer, description):
             identity.noted = writer, description
             writer.note(description)
 
-    def _describe(self, identity: _Identity, loader: Any) -> notes.Loader:
+    def _describe(self, identity: _Identity, loader: Any) -> LoaderSettings:
         data = self._torch.utils.data
         iterable = isinstance(loader.dataset, data.IterableDataset)
         batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
         stock_batches = loader.batch_sampler is None or type(loader.batch_sampler) is data.BatchSampler
         sampler = getattr(loader.batch_sampler, "sampler", loader.sampler) if stock_batches else loader.batch_sampler
         dataset = libraries.unwrapped(loader.dataset)
-        return notes.Loader(
+        return LoaderSettings(
             identity.number,
             dataset_name(dataset),
             stack=self._recorder.session.stacks.number(identity.lines),

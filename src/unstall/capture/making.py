@@ -10,7 +10,8 @@ from typing import Any
 from unstall.capture import batches
 from unstall.capture.pace import MEASURED_FIRST, Pace
 from unstall.capture.track import Track
-from unstall.store.tables import BATCHES, TAGS, UNKNOWN, Outcome, Stage
+from unstall.store.tables import BATCHES, TAGS
+from unstall.timeline.codes import UNKNOWN, Outcome, Stage
 
 FINGERPRINTED_BATCHES = MEASURED_FIRST
 

@@ -9,7 +9,8 @@ from time import monotonic_ns
 
 from unstall.capture.iterables import Iterables
 from unstall.capture.recorder import Recorder
-from unstall.store.tables import MARKED_STEPS, PULL_TAGS, UNKNOWN, Stage
+from unstall.store.tables import MARKED_STEPS, NEXT_TAGS
+from unstall.timeline.codes import UNKNOWN, Stage
 
 
 class Manual:
@@ -48,9 +49,9 @@ class Manual:
                 tags[number] = tags.get(number, 0) + count
             elif track.stage == Stage.FETCH and track.loader_call is not None:  # a quick batch, with no row of its own
                 epoch = track.loader_call.epoch
-                track.stream.add(PULL_TAGS, epoch.id, UNKNOWN, epoch.delivered.get(UNKNOWN, 0), number, count)
+                track.stream.add(NEXT_TAGS, epoch.id, UNKNOWN, epoch.delivered.get(UNKNOWN, 0), number, count)
             elif track.latest_pull is not None:
-                track.stream.add(PULL_TAGS, *track.latest_pull, number, count)
+                track.stream.add(NEXT_TAGS, *track.latest_pull, number, count)
 
     def _step(self) -> None:
         track, session = self.recorder.track(), self.recorder.session

@@ -14,7 +14,7 @@ from unstall.capture.libraries import is_from
 from unstall.capture.options import Options
 from unstall.obstacles import obstacles_to
 from unstall.settings import NAMES, needs_workers, parse_settings, settings_for
-from unstall.store import notes
+from unstall.timeline.facts import LoaderSettings, Setting
 
 DEFAULT_PREFETCH_FACTOR = 2
 _CHANGEABLE = (*NAMES, "timeout", "_DataLoader__multiprocessing_context")
@@ -37,10 +37,10 @@ class Overrides:
     def wanted_for(self, dataset: str) -> Values:
         return settings_for(self._settings, dataset)
 
-    def applied_to(self, loader: Any) -> dict[str, notes.Setting]:
+    def applied_to(self, loader: Any) -> dict[str, Setting]:
         return dict(self._overrides[loader].applied) if self._settings and loader in self._overrides else {}
 
-    def apply(self, loader: Any, facts: notes.Loader) -> None:
+    def apply(self, loader: Any, facts: LoaderSettings) -> None:
         """Called before every epoch, since what the job has done by then may rule a setting out."""
         wanted = self.wanted_for(facts.dataset)
         if loader not in self._overrides:
@@ -71,7 +71,7 @@ class Overrides:
         if values:
             change(loader, values)
 
-    def _allowed(self, loader: Any, facts: notes.Loader, wanted: Values) -> tuple[Values, str | None]:
+    def _allowed(self, loader: Any, facts: LoaderSettings, wanted: Values) -> tuple[Values, str | None]:
         """The settings that can be applied, and the first reason for leaving one out."""
         if reason := why_impossible(loader, facts.num_workers, wanted):
             return {}, reason

@@ -13,12 +13,12 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import OTHER
 from unstall.capture.track import Track
 from unstall.store.format import BEGINS
-from unstall.store.tables import UNKNOWN, Activity, Outcome, Stage
+from unstall.timeline.codes import UNKNOWN, Activity, Outcome, Stage
 
 # The CPU clock takes a system call. It is read before a pull only if the last reading is older than this, and after
 # one only if that was slow. So a slow pull may be charged with this much time off the CPU that came before it.
 STALE_NS = 2_000_000
-PULL, BATCH, NO_STAGE, SAMPLER, FETCH = Activity.PULL, Outcome.BATCH, Stage.NONE, Stage.SAMPLER, Stage.FETCH
+PULL, BATCH, NO_STAGE, SAMPLER, FETCH = Activity.NEXT, Outcome.BATCH, Stage.NONE, Stage.SAMPLER, Stage.FETCH
 _VARIADIC = CO_VARARGS | CO_VARKEYWORDS
 _PULL_BEGINS = BEGINS | PULL
 

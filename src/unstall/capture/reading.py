@@ -14,9 +14,10 @@ from typing import Any
 from unstall.capture.blockers import STORAGE_KINDS, blocker_of, is_in_read
 from unstall.capture.threads import ThreadHandle
 from unstall.capture.track import Track
-from unstall.store.notes import Blocker, ReadsFrom
-from unstall.store.tables import BLOCKED_ON, READS, UNKNOWN, Stage
+from unstall.store.tables import BLOCKED_ON, READS
 from unstall.store.writer import Writer
+from unstall.timeline.codes import UNKNOWN, Stage
+from unstall.timeline.facts import Blocker, ReadsFrom
 
 LOOK_AT_EVERY = 4  # of the samples that find a fetch blocked
 MAX_HELPERS = 16

@@ -22,6 +22,7 @@ from unstall.capture.track import PerThread, Track
 from unstall.capture.upkeep import until_next_flush
 from unstall.masking import mask_message
 from unstall.store import notes
+from unstall.timeline import facts
 
 _FLUSH_TAKES_S = 0.05
 
@@ -45,7 +46,7 @@ class Recorder:
         self.step_watchers: list[tuple[Probe, Callable[[Session], StepWatcher]]] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
         self.probes: dict[str, Probe] = {}
-        self._problems: list[notes.Problem] = []
+        self._problems: list[facts.Problem] = []
         self._session: Session | None = None
         self._making_session = threading.RLock()
         self._stopping = threading.Lock()
@@ -168,13 +169,13 @@ class Recorder:
             self._session.end_shortcuts()
 
     def _probe_failed(self, name: str, message: str) -> None:
-        problem = notes.Problem(name, message)
+        problem = facts.Problem(name, message)
         self._problems.append(problem)
         self._end_shortcuts()
         if self._session is not None and self._session.is_open:
             self._announce(problem)
 
-    def _announce(self, problem: notes.Problem) -> None:
+    def _announce(self, problem: facts.Problem) -> None:
         self.session.writer.note(problem)
         if not self.session.is_worker:  # every epoch's workers would repeat it; the report lists theirs
             say(f"the {problem.probe} probe failed and is off; training goes on ({mask_message(problem.message)})")

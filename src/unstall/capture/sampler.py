@@ -16,8 +16,9 @@ from unstall.capture.stacks import StackTable, lines_of
 from unstall.capture.threads import ThreadHandle
 from unstall.capture.ticker import Ticker
 from unstall.capture.track import Track
-from unstall.store.tables import SAMPLES, Stage, ThreadState
+from unstall.store.tables import SAMPLES
 from unstall.store.writer import Writer
+from unstall.timeline.codes import Stage, ThreadState
 
 # How well a line's share is known depends on the number of samples, not on their rate. So both kinds begin often, and
 # grow rarer in step with the process's age.

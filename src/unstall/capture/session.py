@@ -16,9 +16,9 @@ from unstall.capture.tallies import Tallies
 from unstall.capture.totals import Totals
 from unstall.capture.track import Track
 from unstall.capture.upkeep import Upkeep
-from unstall.store import notes
 from unstall.store.tables import CALLS
 from unstall.store.writer import Writer
+from unstall.timeline import facts
 
 if TYPE_CHECKING:
     from unstall.capture.recorder import Recorder
@@ -60,9 +60,9 @@ class Session:
         self.is_closed = False
         self.limit = Limit(options) if options.is_limited else None
         self.sampler = Sampler(probe("stacks"), self.writer, self.stacks, self._live_tracks)
-        self.rank: notes.Rank | None = None
+        self.rank: facts.Placement | None = None
         self._upkeep = Upkeep(self, probe)
-        self._environment: notes.Environment | None = None
+        self._environment: facts.Environment | None = None
         self._flusher = self._upkeep.ticker
         self._recorder = recorder
         self._on_step: list[Callable[[Track, bool], object]] | None = None
@@ -81,7 +81,7 @@ class Session:
             options = self.options
             if (options.trace or options.probes_layers) and not self.is_worker:
                 trace_from = options.trace_wait + options.trace_warmup + 1 if options.trace else None
-                self.writer.note(notes.Asked(trace_from, options.probes_layers))
+                self.writer.note(facts.Asked(trace_from, options.probes_layers))
             self._upkeep.note_usage()
             self._flusher.start()
 

@@ -18,7 +18,7 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.steps import StepCounter
 from unstall.capture.track import Track
 from unstall.store.format import BEGINS
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 OTHER = Activity.OTHER  # 0, so `not track.activity` tests for it
 

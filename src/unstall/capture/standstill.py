@@ -11,7 +11,7 @@ from unstall.capture.blockers import blocker_of
 from unstall.capture.stacks import Lines, StackTable, is_users, lines_of
 from unstall.capture.track import Track
 from unstall.store import notes
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 SECOND_NS = 1_000_000_000
 FIRST_NOTE_NS = 1 * SECOND_NS
@@ -24,7 +24,7 @@ MORE_PATIENCE = 4
 PATIENCE_WITH_A_SAVE = 40
 COMPUTING_SHARE = 0.5
 # A thread that waits for a device or for other ranks may spin on its core.
-_SPINNING = (Activity.SYNC, Activity.PEERS, Activity.TRANSFER)
+_SPINNING = (Activity.SYNC, Activity.COLLECTIVE, Activity.TRANSFER)
 MAX_THREADS = 8
 
 

@@ -16,8 +16,8 @@ from unstall.capture.steps import StepCounter
 from unstall.capture.threads import ThreadHandle
 from unstall.capture.worker_output import WorkerOutput
 from unstall.store.format import BEGINS
-from unstall.store.tables import USEFUL, Activity, Stage
 from unstall.store.writer import Writer
+from unstall.timeline.codes import USEFUL, Activity, Stage
 
 # Where a model call, a backward pass or an update is the loop's own, and not part of something larger.
 TOP_LEVEL = frozenset({Activity.OTHER, Activity.COMPILED})
@@ -42,7 +42,7 @@ class Track:
         self.output = WorkerOutput()
         self.quick_until = 0  # the instant until which hooks may take their shortcuts
         # All that a worker does is inside a loader call.
-        self.activity = Activity.PULL if is_worker else Activity.OTHER
+        self.activity = Activity.NEXT if is_worker else Activity.OTHER
         self.stage = Stage.NONE
         self.since = 0  # the instant of the latest `switch`
         self.observers: tuple[Observer, ...] = ()

@@ -51,9 +51,9 @@ def bench(
     from unstall.experiments.bench.launch import run_bench
     from unstall.experiments.bench.results import AudioSettings, Request
     from unstall.experiments.target import parse_target
-    from unstall.render.bench import bench_document, print_bench
-    from unstall.render.console import make_console, plain
-    from unstall.render.json import to_json
+    from unstall.report.bench import bench_document, print_bench
+    from unstall.report.console import make_console, plain
+    from unstall.report.json import to_json
 
     audio = {"samples": samples, "batch_size": batch_size, "features": features, "frames": frames}
     given = {name: value for name, value in audio.items() if value is not None}
@@ -70,7 +70,7 @@ def bench(
     else:
         print_bench(result, sys.stdout)
     if html:
-        from unstall.render.html.bench import bench_page
+        from unstall.report.html.bench import bench_page
 
         save_page(html, bench_page(result))
     if not any(mode.timings for mode in result.modes):

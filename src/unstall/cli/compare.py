@@ -29,10 +29,10 @@ def compare(
       unstall compare --fail-slower-than 10 runs/main runs/branch
     """
     from unstall.api import runs
-    from unstall.render.compare import UNMATCHED, comparison_text
-    from unstall.render.console import show, tell
-    from unstall.render.json import to_json
-    from unstall.render.markdown import comparison_markdown
+    from unstall.report.compare import UNMATCHED, comparison_text
+    from unstall.report.console import show, tell
+    from unstall.report.json import to_json
+    from unstall.report.markdown import comparison_markdown
 
     if fail_slower_than is not None and not 0 <= fail_slower_than < math.inf:
         raise UnstallError(f"--fail-slower-than takes a percentage of zero or more, not {fail_slower_than}.")
@@ -45,7 +45,7 @@ def compare(
     else:
         show(sys.stdout, comparison_text(comparison))
     if html:
-        from unstall.render.html.compare import comparison_page
+        from unstall.report.html.compare import comparison_page
 
         save_page(html, comparison_page(comparison))
     if fail_slower_than is not None and comparison.unmatched:

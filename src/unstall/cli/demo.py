@@ -27,10 +27,10 @@ def demo(
     """
     from unstall.api.runs import compare
     from unstall.experiments.demo.workload import check_requirements, write_project
-    from unstall.render.compare import comparison_text
-    from unstall.render.console import plain, show
-    from unstall.render.report import print_pointer, print_verdict
-    from unstall.render.whatif import prediction_text
+    from unstall.report.compare import comparison_text
+    from unstall.report.console import plain, show
+    from unstall.report.report import print_pointer, print_verdict
+    from unstall.report.whatif import prediction_text
     from unstall.store import folders
 
     check_requirements()
@@ -74,6 +74,6 @@ def _flags(settings: list[str]) -> list[str]:
 
 
 def _type(*words: str) -> None:
-    from unstall.render.console import show, unbroken
+    from unstall.report.console import show, unbroken
 
     show(sys.stdout, ["", unbroken(f"$ unstall {shlex.join(words)}", "bold blue")])

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unstall.cli.options import RunFolders
-from unstall.render.exports import FORMATS
+from unstall.report.exports import FORMATS
 
 _FORMAT_HELP = " ".join(f"{name}: {each.what}." for name, each in FORMATS.items())
 
@@ -27,7 +27,7 @@ def export(
       unstall export --format csv --out tables
     """
     from unstall.api.runs import load
-    from unstall.render.console import tell
+    from unstall.report.console import tell
 
     for path in load(*run or ()).export(name, out, steps=steps):
         tell(f"wrote {path}")

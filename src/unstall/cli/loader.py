@@ -44,9 +44,9 @@ def loader(
     from unstall.experiments.loader.launch import profile_loader
     from unstall.experiments.loader.request import Request
     from unstall.experiments.target import parse_target
-    from unstall.render.json import to_json
-    from unstall.render.loader_profile import print_profile
-    from unstall.render.progress import progress_bar
+    from unstall.report.json import to_json
+    from unstall.report.loader_profile import print_profile
+    from unstall.report.progress import progress_bar
     from unstall.settings import parse_settings
 
     subject, request = parse_target(target), Request(batches, warmup, step_ms, seed, describe)
@@ -60,7 +60,7 @@ def loader(
     else:
         print_profile(profile, sys.stdout)
     if html:
-        from unstall.render.html.loader import loader_page
+        from unstall.report.html.loader import loader_page
 
         save_page(html, loader_page(profile))
     if profile.error is not None:

@@ -9,8 +9,8 @@ import typer
 
 from unstall.cli.options import check_positive
 from unstall.errors import UnstallError
-from unstall.render.console import tell
-from unstall.render.files import check_writable, write_text
+from unstall.report.console import tell
+from unstall.report.files import check_writable, write_text
 
 PAGE_NAME = "report.html"  # in a run's folder
 

@@ -26,9 +26,9 @@ def report(
       unstall report --json > report.json
     """
     from unstall.api.runs import load
-    from unstall.render.json import to_json
-    from unstall.render.report import print_report
-    from unstall.render.schema import report_schema
+    from unstall.report.json import to_json
+    from unstall.report.report import print_report
+    from unstall.report.schema import report_schema
 
     if schema:
         print(report_schema())

@@ -75,8 +75,8 @@ def run(
     from unstall.experiments.command import check_command, script_command
     from unstall.experiments.launch import launch, launch_unrecorded
     from unstall.experiments.signals import exit_like
-    from unstall.render.console import tell
-    from unstall.render.files import check_writable
+    from unstall.report.console import tell
+    from unstall.report.files import check_writable
     from unstall.settings import parse_settings
     from unstall.store import folders
 
@@ -129,8 +129,8 @@ def run(
 def _print_hang(folder: Path) -> bool:
     from unstall.analysis.job import analyse
     from unstall.diagnosis.hang import find_hang
-    from unstall.render.console import plain, show
-    from unstall.render.hang import hang_text
+    from unstall.report.console import plain, show
+    from unstall.report.hang import hang_text
     from unstall.store.reader import read_run
 
     with contextlib.suppress(UnstallError, OSError):
@@ -154,7 +154,7 @@ def _speaks_for_the_job(folder: Path) -> bool:
 
 def _print_verdict(folder: Path, page: Path | None, gpu_hour_cost: float | None) -> None:
     from unstall.api.runs import Run
-    from unstall.render.report import print_pointer, print_verdict
+    from unstall.report.report import print_pointer, print_verdict
 
     report = Run(folder).report()
     print_verdict(report, sys.stderr, gpu_hour_cost)

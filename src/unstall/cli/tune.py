@@ -35,10 +35,10 @@ def tune(
     from unstall.experiments.tune import launch
     from unstall.experiments.tune.real_steps import REAL_STEPS
     from unstall.experiments.tune.results import Request, Step
-    from unstall.render.console import show, tell
-    from unstall.render.json import to_json
-    from unstall.render.progress import progress_bar
-    from unstall.render.tune import tuning_text
+    from unstall.report.console import show, tell
+    from unstall.report.json import to_json
+    from unstall.report.progress import progress_bar
+    from unstall.report.tune import tuning_text
     from unstall.wording import duration
 
     if earlier is not None and step_ms is not None:
@@ -61,6 +61,6 @@ def tune(
     else:
         show(sys.stdout, tuning_text(tuning))
     if html:
-        from unstall.render.html.tune import tuning_page
+        from unstall.report.html.tune import tuning_page
 
         save_page(html, tuning_page(tuning))

@@ -29,7 +29,7 @@ def watch(
       unstall watch --every 1m --window 10m runs/big >> progress.log
     """
     from unstall.api.runs import load
-    from unstall.render.live import show_lines, show_live, show_once, views
+    from unstall.report.live import show_lines, show_live, show_once, views
     from unstall.store.follow import Follower
 
     can_redraw = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"

@@ -24,9 +24,9 @@ def whatif(
       unstall whatif --device-speed 2
     """
     from unstall.api.runs import load
-    from unstall.render.console import show
-    from unstall.render.json import to_json
-    from unstall.render.whatif import prediction_text
+    from unstall.report.console import show
+    from unstall.report.json import to_json
+    from unstall.report.whatif import prediction_text
 
     prediction = load(*run or ()).whatif(
         *settings or (), cores=cores, device_speed=device_speed, free_loading=free_loading

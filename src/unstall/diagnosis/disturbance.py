@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from unstall.analysis.job import Job
 from unstall.analysis.trainer import Trainer
-from unstall.diagnosis.replay.processors import SMALLEST_NEIGHBOUR_CORES, processors_of
+from unstall.simulation.processors import SMALLEST_NEIGHBOUR_CORES, processors_of
 
 
 def disturbed_share(job: Job) -> float:

@@ -6,10 +6,10 @@ from unstall.analysis.arrays import mean
 from unstall.analysis.loaders import Loader
 from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Fix
-from unstall.diagnosis.replay.costs import Costs
-from unstall.diagnosis.replay.scenario import Setup
 from unstall.obstacles import Obstacle, obstacles_to
 from unstall.settings import Setting
+from unstall.simulation.costs import Costs
+from unstall.simulation.scenario import Setup
 from unstall.wording import size
 
 SETTING_OF = {

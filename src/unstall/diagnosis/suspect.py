@@ -15,10 +15,10 @@ from unstall.analysis.stacks import Profile, where
 from unstall.diagnosis.effects import changed_settings, edit_first, obstacle_to, obstacle_to_setup, side_effects
 from unstall.diagnosis.finding import Claim, Fix, Gain
 from unstall.diagnosis.inquiry import Inquiry
-from unstall.diagnosis.replay.gain import gain_of
-from unstall.diagnosis.replay.model import Replay, segments_after_pulls
-from unstall.diagnosis.replay.scenario import Scenario, Setup
 from unstall.obstacles import Obstacle
+from unstall.simulation.gain import gain_of
+from unstall.simulation.model import Replay, segments_after_pulls
+from unstall.simulation.scenario import Scenario, Setup
 from unstall.store.columns import Array
 
 # A loader that loses less of the loop than this is not worth a replay.

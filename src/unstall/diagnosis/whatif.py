@@ -11,13 +11,13 @@ from unstall.analysis.job import Job
 from unstall.analysis.machine import NOTICEABLE_STEAL
 from unstall.analysis.storage import waits_for_storage
 from unstall.diagnosis.effects import SETTING_OF, obstacle_to, side_effects
-from unstall.diagnosis.replay.costs import Costs
-from unstall.diagnosis.replay.gain import seconds_range, why_unreliable
-from unstall.diagnosis.replay.model import Replay
-from unstall.diagnosis.replay.scenario import Scenario, Setup
 from unstall.errors import UnstallError
 from unstall.obstacles import obstacles_to
 from unstall.settings import Setting, needs_workers, settings_for
+from unstall.simulation.costs import Costs
+from unstall.simulation.gain import seconds_range, why_unreliable
+from unstall.simulation.model import Replay
+from unstall.simulation.scenario import Scenario, Setup
 from unstall.wording import figure, percent
 
 _FIELD_OF = {name: field for field, name in SETTING_OF.items()}

@@ -18,6 +18,7 @@ from unstall.experiments.signals import SignalRelay
 from unstall.experiments.stopping import Stopper
 from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
+from unstall.timeline import facts
 
 POLL_S = 0.05
 STALL_POLL_S, LONGEST_STALL_POLL_S = 1.0, 600.0
@@ -31,7 +32,7 @@ def launch(command: Sequence[str], options: Options, on_stall: Callable[[], obje
     """
     options = dataclasses.replace(options, launcher=f"{platform.node()}:{os.getpid()}")
     monitor = Monitor(options.folder, options.max_disk)
-    monitor.writer.note(notes.Launch(list(command), options.settings))
+    monitor.writer.note(facts.Launch(list(command), options.settings))
     environment = {**os.environ, **options.variables(os.environ)}
     with SignalRelay() as signals:
         job = _start(command, environment, signals)

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from unstall.store import notes
-from unstall.store.tables import GPUS, UNKNOWN
+from unstall.store.tables import GPUS
 from unstall.store.writer import Writer
+from unstall.timeline import facts
+from unstall.timeline.codes import UNKNOWN
 
 
 class Gpus:
@@ -32,7 +34,7 @@ class Gpus:
             with contextlib.suppress(pynvml.NVMLError):  # a container may see GPUs that it may not open
                 for handle in self._with_instances(pynvml.nvmlDeviceGetHandleByIndex(index)):
                     uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-                    writer.note(notes.Gpu(len(self._handles), str(uuid), str(name)))
+                    writer.note(facts.Gpu(len(self._handles), str(uuid), str(name)))
                     self._handles.append(handle)
 
     def sample(self) -> None:

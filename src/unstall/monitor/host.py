@@ -10,9 +10,10 @@ import time
 import psutil
 
 from unstall.monitor.cgroup import ControlGroup
-from unstall.store import notes
-from unstall.store.tables import HOST, STOLEN, UNKNOWN
+from unstall.store.tables import HOST, STOLEN
 from unstall.store.writer import Stream
+from unstall.timeline import facts
+from unstall.timeline.codes import UNKNOWN
 
 SHM = "/dev/shm"
 _LOOP_TURNS = 20_000
@@ -25,9 +26,9 @@ class Host:
         self._group = ControlGroup()
         self._affinity = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
-    def describe(self) -> notes.Machine:
+    def describe(self) -> facts.Machine:
         memory = psutil.virtual_memory().total
-        return notes.Machine(
+        return facts.Machine(
             cores=os.cpu_count() or 1,
             affinity=self._affinity,
             quota=self._group.quota(),

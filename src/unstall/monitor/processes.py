@@ -10,8 +10,9 @@ from collections import defaultdict
 import psutil
 
 from unstall.store import notes
-from unstall.store.tables import PROCESSES, UNKNOWN
+from unstall.store.tables import PROCESSES
 from unstall.store.writer import Writer
+from unstall.timeline.codes import UNKNOWN
 
 # Counting private pages walks a process's page tables, so it gets at most this share of the time.
 PRIVATE_MEMORY_BUDGET = 0.0025

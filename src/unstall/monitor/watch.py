@@ -17,6 +17,7 @@ from unstall.monitor.usage import DiskUse
 from unstall.store import notes
 from unstall.store.thinning import DEFAULT_CAP
 from unstall.store.writer import Writer
+from unstall.timeline import facts
 
 SHORTEST_INTERVAL_S = 0.25
 LONGEST_INTERVAL_S = 5.0
@@ -48,7 +49,7 @@ class Monitor:
         try:
             self._sample_until_stopped(root)
         except (OSError, psutil.Error, ValueError, NotImplementedError) as error:
-            self.writer.note(notes.Problem("monitor", f"{type(error).__name__}: {error}"))
+            self.writer.note(facts.Problem("monitor", f"{type(error).__name__}: {error}"))
             self._flush()
             self._stopping.wait()
         self._flush(last=True)

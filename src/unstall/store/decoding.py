@@ -17,13 +17,13 @@ from unstall.store.blocks import CHUNK_BYTES, Damage, Piece
 from unstall.store.columns import Array, Columns
 from unstall.store.masked import masked
 from unstall.store.tables import Table
+from unstall.timeline import facts
 
 NANOSECOND = 1e-9
 # Single bytes are codes, on which no arithmetic is done.
 _READ_AS: dict[str, type] = {"?": bool, "B": np.uint8, **dict.fromkeys(("f", "d", *tables.STRUCT_CODES), np.float64)}
 _COUNTS = frozenset({"rank", "world_size", "cores", "num_workers", "prefetch_factor"})
 _LARGEST_NUMBER = 2**63
-_NOTE_TYPES: dict[str, Any] = {kind.__name__: kind for kind in notes.Note.__subclasses__()}
 
 
 @functools.cache
@@ -72,14 +72,14 @@ def _chunks(pieces: Sequence[Piece], dtype: np.dtype[Any]) -> Iterator[tuple[sli
 
 
 @functools.lru_cache(maxsize=4096)  # workers write much the same frames and stacks
-def decode_note(line: bytes) -> notes.Note | None:
+def decode_note(line: bytes) -> facts.Fact | None:
     """The note on this line, or None if it is of a kind that a later release added."""
     try:
         name, fields = json.loads(line)
-        kind = _NOTE_TYPES.get(name)
+        kind = notes.KINDS.get(name)
         if kind is None:
             return None
-        hints = _hints(kind)
+        hints = _hints(name)
         known = {key: value for key, value in fields.items() if key in hints}
         if not all(_fits(value, hints[key]) for key, value in known.items()):
             raise TypeError(name)
@@ -105,5 +105,5 @@ def _fits(value: object, hint: Any) -> bool:
 
 
 @functools.cache
-def _hints(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
+def _hints(tag: str) -> dict[str, Any]:
+    return typing.get_type_hints(notes.KINDS[tag])

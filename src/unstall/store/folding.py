@@ -10,12 +10,13 @@ from typing import Any
 
 from unstall.store import format as fmt
 from unstall.store import tables
-from unstall.store.tables import FOLDED_COUNTS, FOLDED_SLOTS, PAUSED, USEFUL, Activity, Outcome, Table, ThreadState
+from unstall.store.tables import FOLDED_COUNTS, FOLDED_SLOTS, PAUSED, Table
+from unstall.timeline.codes import USEFUL, Activity, Outcome, ThreadState
 
 _FORWARDS = frozenset({Activity.FORWARD, Activity.COMPILED})
 _PASSES = _FORWARDS | {Activity.BACKWARD, Activity.UPDATE}
 # The loop lasts until the last of these ends.
-_IN_LOOP = _PASSES | {Activity.LOSS, Activity.PULL}
+_IN_LOOP = _PASSES | {Activity.LOSS, Activity.NEXT}
 _MOST_HELD = 1 << 17  # of marks or rows that wait for a later one
 
 
@@ -87,7 +88,7 @@ class Fold:
         for (time,) in _rows(tables.MARKED_STEPS, payloads):
             self._marked_until = time
             counts["marked_steps"] += 1
-        for _, start, end, outcome, nested, _, seq, *_ in _rows(tables.PULLS, payloads):
+        for _, start, end, outcome, nested, _, seq, *_ in _rows(tables.NEXT_CALLS, payloads):
             if not nested:
                 counts["pulls"] += outcome == Outcome.BATCH
                 if seq == 0 or outcome == Outcome.END:
@@ -114,8 +115,8 @@ class Fold:
             return
         if activity in _IN_LOOP or activity == Activity.ITER:
             self._decide_plain_code(activity)
-        slot = Activity.ITER if activity == Activity.PULL and self._boundaries.overlap(start, end) else activity
-        if activity == Activity.PEERS and self._has_device:  # it loses what it adds to the device's queue
+        slot = Activity.ITER if activity == Activity.NEXT and self._boundaries.overlap(start, end) else activity
+        if activity == Activity.COLLECTIVE and self._has_device:  # it loses what it adds to the device's queue
             lost = max(0, end + self._backlog_at(end) - start - backlog)
         lost = slowed if activity in USEFUL else 0 if activity == Activity.PROFILER else lost
         self._unsettled.append((slot, spent, lost))

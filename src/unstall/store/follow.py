@@ -126,7 +126,7 @@ class Follower:
         for log in self._logs.values() if old else ():
             if log.threads(tables.EPOCH_WORKERS.kind) and log.notes(notes.Process):
                 workers = log.rows(tables.EPOCH_WORKERS)
-                pids = workers.pid[np.isin(workers.epoch, log.rows(tables.PULLS).epoch)]
+                pids = workers.pid[np.isin(workers.epoch, log.rows(tables.NEXT_CALLS).epoch)]
                 needed.update((log.process.host, pid) for pid in pids.tolist())
         for name, log in old.items():
             if (log.process.host, log.process.pid) not in needed:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from unstall import masking
-from unstall.store.notes import Note
+from unstall.store.notes import TAGS
+from unstall.timeline.facts import Fact
 
 # By a field's name. Text in any other field is masked as a name is.
 _MASKS: dict[str, Callable[[str], str]] = {
@@ -27,7 +28,7 @@ _MASKS: dict[str, Callable[[str], str]] = {
 }
 
 
-def masked(note: Note) -> Note:
+def masked(note: Fact) -> Fact:
     changes = {}
     for name, mask in _text_fields(type(note)):  # type: ignore[arg-type]
         value = getattr(note, name)
@@ -39,7 +40,7 @@ def masked(note: Note) -> Note:
 @functools.cache
 def _text_fields(kind: Any) -> list[tuple[str, Callable[[Any], Any]]]:
     names = [field.name for field in dataclasses.fields(kind) if "str" in str(field.type)]
-    return [(name, _mask_for(kind.__name__, name)) for name in names]
+    return [(name, _mask_for(TAGS[kind], name)) for name in names]
 
 
 def _mask_for(kind: str, field: str) -> Callable[[Any], Any]:

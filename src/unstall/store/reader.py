@@ -20,14 +20,15 @@ from unstall.store.blocks import CHUNK_BYTES, Blocks, Chunk, Damage, LeftOnDisk,
 from unstall.store.columns import Columns, constant
 from unstall.store.folders import check_is_run
 from unstall.store.tables import Table
+from unstall.timeline import facts
 
-N = TypeVar("N", bound=notes.Note)
+N = TypeVar("N", bound=facts.Fact)
 NANOSECOND = decoding.NANOSECOND
 row_type = decoding.row_type
 # Of a larger run, what grows with each step is left on disk until it is asked for.
 LARGEST_HELD_BYTES = 64 << 20
 _BULKY = frozenset(
-    {fmt.MARKS, *(table.kind for table in (tables.PULLS, tables.BATCHES, tables.SENDS, tables.SAMPLES))}
+    {fmt.MARKS, *(table.kind for table in (tables.NEXT_CALLS, tables.BATCHES, tables.SENDS, tables.SAMPLES))}
     | {table.kind for table in (tables.DEVICE_PROGRESS, tables.SYNCS, tables.TRANSFERS)}
 )
 

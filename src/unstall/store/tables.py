@@ -4,78 +4,14 @@ from __future__ import annotations
 
 import struct
 
+from unstall.timeline.codes import Activity
+
 # Instants (of the host's monotonic clock) and durations are written as nanoseconds and read as seconds.
 # A duration that could not be measured is NaN; a count that could not be is UNKNOWN.
 INSTANT = "instant"
 DURATION = "duration"
 TOTAL = "total"  # a duration since the process or host started, too long for single precision
-UNKNOWN = -1
 STRUCT_CODES = {INSTANT: "q", DURATION: "f", TOTAL: "d"}
-
-
-class Activity:
-    """What a thread is doing from one mark until the next."""
-
-    OTHER = 0
-    PULL = 1
-    ITER = 2
-    TEARDOWN = 3
-    FORWARD = 4
-    LOSS = 5  # a root module with no parameters
-    COMPILED = 6  # a compiled function, whose modules cannot be seen
-    BACKWARD = 7
-    UPDATE = 8
-    GRADIENTS = 9  # zero_grad, clipping, the scaler
-    CHECKPOINT = 10
-    COMPILE = 11
-    TRANSFER = 12
-    SYNC = 13
-    PEERS = 14
-    PROFILER = 15  # our own work for `--trace` and `--layers`
-    COUNT = 16
-
-
-LOADING = frozenset({Activity.PULL, Activity.ITER, Activity.TEARDOWN})
-USEFUL = frozenset(
-    {Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE, Activity.GRADIENTS}
-)
-
-
-class Moment:
-    """When in a step its memory is read."""
-
-    BEFORE_STEP = 0
-    AFTER_FORWARD = 1
-    AFTER_BACKWARD = 2
-
-
-# The coarse parts of a language model. `head` is the logits with the loss.
-PROBE_NAMES = ("embedding", "first_block", "blocks", "head")
-
-
-class Stage:
-    """Which part of a loader's work a thread is in."""
-
-    NONE = 0
-    SAMPLER = 1
-    FETCH = 2
-    COLLATE = 3
-    RECEIVE = 4
-    START = 5
-    EXIT = 6
-
-
-class ThreadState:
-    ON_CPU = 0
-    BLOCKED = 1
-    WAITING_FOR_GIL = 2
-    BESIDE = 3  # on CPU, in a thread that neither trains nor fetches
-
-
-class Outcome:
-    BATCH = 0
-    END = 1
-    ERROR = 2
 
 
 class Table:
@@ -99,7 +35,7 @@ EPOCHS = Table(
 EPOCH_WORKERS = Table(18, epoch="I", index="H", pid="I")
 TEARDOWNS = Table(19, epoch="I", start=INSTANT, end=INSTANT)
 # One next(iterator). It took the `seq`-th batch that `worker` made in this epoch; worker is UNKNOWN if there is none.
-PULLS = Table(
+NEXT_CALLS = Table(
     20,
     epoch="I",
     start=INSTANT,
@@ -166,8 +102,8 @@ PROCESSES = Table(
 )
 # `unstall.tag` while a batch was made; the first three columns are those of its row in BATCHES.
 TAGS = Table(31, in_process="?", generation="I", seq="I", name="I", count="f")
-# `unstall.tag` after a batch was pulled; the first three columns are those of its row in PULLS.
-PULL_TAGS = Table(32, epoch="I", worker="h", seq="I", name="I", count="f")
+# `unstall.tag` after a batch was pulled; the first three columns are those of its row in NEXT_CALLS.
+NEXT_TAGS = Table(32, epoch="I", worker="h", seq="I", name="I", count="f")
 MARKED_STEPS = Table(33, time=INSTANT)
 # The totals of `unstall.span` and `unstall.count` so far, whenever they have changed, and the longer spans one by one.
 SPAN_TOTALS = Table(34, time=INSTANT, name="I", calls="q", total=TOTAL, own=TOTAL)
@@ -183,7 +119,7 @@ MEMORY = Table(39, time=INSTANT, moment="B", in_use="q", reserved="q", peak="q")
 # From the monitor. `utilization` is in percent.
 GPUS = Table(40, time=INSTANT, gpu="H", utilization="b", memory="q")
 # An instant in each step that was slowed by `--trace` or `--layers`.
-PROBED_STEPS = Table(41, time=INSTANT)
+PROFILED_STEPS = Table(41, time=INSTANT)
 # For `--layers`. A step's calls are in the order they began, and `parent` is a place among them; times are their own.
 LAYER_CALLS = Table(42, step="I", layer="I", parent="i", forward=DURATION, backward=DURATION, nbytes="q")
 LAYER_STEPS = Table(

@@ -15,6 +15,7 @@ from unstall.store import notes
 from unstall.store.masked import masked
 from unstall.store.tables import Table
 from unstall.store.thinning import Thinner, last_mark
+from unstall.timeline import facts
 
 BUFFER_BYTES = 1 << 20
 BUFFER_MARKS = BUFFER_BYTES // 4
@@ -82,7 +83,7 @@ class Writer:
         self.origin = origin
         self._streams: dict[int, Stream] = {}
         self._streams_made = 0
-        self._notes: deque[notes.Note | Callable[[], notes.Note]] = deque([process])
+        self._notes: deque[facts.Fact | Callable[[], facts.Fact]] = deque([process])
         self._is_created = False
         self._written = 0  # bytes that are known to be in the file
         self._unwritten = b""
@@ -105,7 +106,7 @@ class Writer:
     def _new_stream(self, thread: int) -> Stream:
         self._streams_made += 1
         if self._streams_made == fmt.MAX_THREADS:
-            self.note(notes.Problem("threads", f"threads after the first {fmt.MAX_THREADS:,} are left out"))
+            self.note(facts.Problem("threads", f"threads after the first {fmt.MAX_THREADS:,} are left out"))
         return Stream(thread, is_written=self._streams_made < fmt.MAX_THREADS or not thread)
 
     def forget_threads(self, keeping: Collection[int]) -> None:
@@ -115,7 +116,7 @@ class Writer:
                 self._streams.pop(thread).before_drain = bool  # or the two would wait for the job's collector
                 self._last_marks.pop(thread, None)
 
-    def note(self, note: notes.Note | Callable[[], notes.Note]) -> None:
+    def note(self, note: facts.Fact | Callable[[], facts.Fact]) -> None:
         """Queue a note. A function is called while flushing, so it may read files."""
         if len(self._notes) < BUFFER_NOTES:
             self._notes.append(note)
@@ -188,7 +189,7 @@ class Writer:
         with contextlib.suppress(IndexError):
             while True:
                 note = self._notes.popleft()
-                payload += masked(note() if callable(note) else note).encode()
+                payload += notes.encode(masked(note() if callable(note) else note))
                 if len(payload) > BUFFER_BYTES:
                     blocks.append(fmt.block(fmt.NOTES, 0, bytes(payload)))
                     payload.clear()

@@ -25,7 +25,7 @@ _EPOCH_SETTER, _SETTER = re.compile(r"epoch"), re.compile(r"epoch|^(set_|update|
 
 
 class Inspector:
-    """`facts` are fields of `notes.Loader`. It keeps tokens of the job's objects, and never the objects."""
+    """`facts` are fields of `facts.LoaderSettings`. It keeps tokens of the job's objects, and never the objects."""
 
     def __init__(self) -> None:
         self.facts: dict[str, Any] = {"is_inspected": False}

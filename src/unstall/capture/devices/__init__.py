@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from unstall.store import notes
+from unstall.timeline import facts
 
 
 class Memory(NamedTuple):
@@ -19,7 +19,7 @@ class Memory(NamedTuple):
 class Device(Protocol):
     """No method waits for the device. An event is read once, by `finished_at` or by `intervals`."""
 
-    note: notes.Device
+    note: facts.DeviceInfo
 
     def follow_current_stream(self) -> None:
         """Called where the model runs. Events go to this stream until the next call."""

@@ -10,8 +10,8 @@ from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.devices import Memory
-from unstall.store import notes
-from unstall.store.tables import UNKNOWN
+from unstall.timeline import facts
+from unstall.timeline.codes import UNKNOWN
 
 # More than the host's and the device's clocks drift apart.
 MAX_DRIFT = 2e-4
@@ -57,7 +57,7 @@ class CudaDevice:
         cuda = torch.cuda
         properties = cuda.get_device_properties(index)
         uuid = getattr(properties, "uuid", None)
-        self.note = notes.Device("cuda", index, properties.name, uuid and str(uuid), int(properties.total_memory))
+        self.note = facts.DeviceInfo("cuda", index, properties.name, uuid and str(uuid), int(properties.total_memory))
         self._cuda = cuda
         self._index = index
         self._is_capturing = is_capturing

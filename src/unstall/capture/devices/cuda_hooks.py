@@ -12,7 +12,7 @@ from unstall.capture.guard import Arguments, Before, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import site_of
 from unstall.capture.track import Track
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 # On a CUDA tensor, each of these returns only when the device has caught up.
 READS = ("item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__repr__", "nonzero", "masked_select")

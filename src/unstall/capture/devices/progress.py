@@ -8,19 +8,20 @@ from typing import Any
 
 from unstall.capture.devices import Device
 from unstall.capture.track import Track
-from unstall.store.tables import DEVICE_PROGRESS, USEFUL, Activity
+from unstall.store.tables import DEVICE_PROGRESS
+from unstall.timeline.codes import USEFUL, Activity
 
 _PASSES = frozenset({Activity.FORWARD, Activity.COMPILED, Activity.BACKWARD})
 # An event before a wait also covers what the loop's own code queued.
 _EVENT_BEFORE = _PASSES | {
-    Activity.PULL,
+    Activity.NEXT,
     Activity.ITER,
     Activity.SYNC,
     Activity.TRANSFER,
     Activity.CHECKPOINT,
-    Activity.PEERS,
+    Activity.COLLECTIVE,
 }
-_EVENT_AFTER = USEFUL | {Activity.TRANSFER, Activity.PEERS}
+_EVENT_AFTER = USEFUL | {Activity.TRANSFER, Activity.COLLECTIVE}
 COLLECT_EVERY = 64  # events
 MAX_PENDING = 4096
 

@@ -10,11 +10,11 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 
-from unstall.store import notes
+from unstall.timeline import facts
 
 
 class SimulatedDevice:
-    note = notes.Device("simulated")
+    note = facts.DeviceInfo("simulated")
 
     def __init__(
         self, now_ns: Callable[[], int] = time.monotonic_ns, sleep: Callable[[float], None] = time.sleep

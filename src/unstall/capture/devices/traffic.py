@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from unstall.capture.recorder import Recorder
 from unstall.capture.session import Session
 from unstall.capture.track import Track
-from unstall.store.tables import LOADING, SYNCS, TRANSFERS, Activity
+from unstall.store.tables import SYNCS, TRANSFERS
+from unstall.timeline.codes import LOADING, Activity
 
 _PART_OF_A_WAIT = LOADING | {Activity.CHECKPOINT, Activity.COMPILE}
 _NOT_THE_JOBS = frozenset({Activity.SYNC, Activity.TRANSFER, Activity.PROFILER})

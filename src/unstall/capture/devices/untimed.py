@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from unstall.capture.session import Session
-from unstall.store import notes
+from unstall.timeline import facts
 
 # A job on a device may call some modules on the CPU, and a job on the CPU may count its FLOPs once on `meta`.
 SMALLEST_SHARE = 0.2
@@ -26,4 +26,4 @@ class UntimedDevice:
         others = (name for name in seen if name not in _TIMED and seen[name] >= SMALLEST_SHARE * seen.total())
         if (name := next(others, "cpu")) != self._name:
             self._name, self.session.totals.is_device_timed = name, name == "cpu"
-            self.session.writer.note(notes.Device(name, is_timed=name == "cpu"))
+            self.session.writer.note(facts.DeviceInfo(name, is_timed=name == "cpu"))

@@ -8,8 +8,8 @@ from typing import Any
 
 from unstall.capture.layers.tensors import shape_of, size_of
 from unstall.capture.options import Options
-from unstall.store import notes
 from unstall.store.writer import Writer
+from unstall.timeline import facts
 
 MAX_LAYERS = 50_000
 MAX_DESCRIPTION_LENGTH = 200
@@ -69,7 +69,7 @@ class Catalog:
         settings = "" if module is None or layer.is_compiled else module.extra_repr()[:MAX_DESCRIPTION_LENGTH]
         shapes = [shape_of(tensor) for tensor in outputs[:MAX_SHAPES]]
         self._writer.note(
-            notes.Layer(
+            facts.Layer(
                 layer.id, layer.root, layer.path, layer.type, settings, layer.parameter_bytes, shapes, layer.is_compiled
             )
         )

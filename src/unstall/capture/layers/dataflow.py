@@ -14,7 +14,7 @@ from typing import Any
 
 from unstall.capture.layers.step import OUTSIDE, ProbedStep
 from unstall.capture.layers.tensors import size_of
-from unstall.store import notes
+from unstall.timeline import facts
 
 INPUT = 0
 UNSEEN_OPERATIONS = "Operations"
@@ -54,9 +54,9 @@ class Dataflow:
         if not any(tensor.grad_fn for tensor in outputs):
             self._made_without_gradient(node)
 
-    def note(self, step: int) -> notes.Graph:
+    def note(self, step: int) -> facts.Graph:
         columns = zip(*(vars(node).values() for node in self._nodes), strict=True)
-        return notes.Graph(step, *map(list, columns))
+        return facts.Graph(step, *map(list, columns))
 
     def _source(self, tensor: Any, is_root: bool) -> int | None:
         known = self._known(tensor)

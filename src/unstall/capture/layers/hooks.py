@@ -15,7 +15,7 @@ from unstall.capture.layers.dataflow import Dataflow
 from unstall.capture.layers.step import BACKWARD, Owner, ProbedStep, nodes_below
 from unstall.capture.layers.tensors import size_of, tensors_in
 from unstall.capture.track import Track
-from unstall.store.tables import LOADING, Activity
+from unstall.timeline.codes import LOADING, Activity
 
 # Beyond this, as in a long unrolled loop, a module's time stays with its caller.
 MAX_CALLS = 20_000

@@ -12,7 +12,7 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import with_shortcut
 from unstall.capture.steps import StepCounter, site_of
 from unstall.capture.track import TOP_LEVEL, Track
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 _INSIDE_FORWARD = frozenset({Activity.FORWARD, Activity.LOSS, Activity.UPDATE})
 

@@ -8,7 +8,7 @@ from typing import Any
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import TOP_LEVEL, Track, leave
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 SAVERS = {
     "torch": ["save"],

@@ -8,10 +8,10 @@ from unstall.capture.dynamo import is_backward_compiled
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import Track
-from unstall.store.tables import LOADING, Activity
+from unstall.timeline.codes import LOADING, Activity
 
 # A loader that broadcasts its batches, or a save that gathers them, keeps that time.
-_NOT_INSIDE = LOADING | {Activity.COMPILE, Activity.PEERS}
+_NOT_INSIDE = LOADING | {Activity.COMPILE, Activity.COLLECTIVE}
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
@@ -19,7 +19,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
         return
 
     def begin(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
-        return None if track is None or track.activity in _NOT_INSIDE else Activity.PEERS
+        return None if track is None or track.activity in _NOT_INSIDE else Activity.COLLECTIVE
 
     # Every collective called from Python ends in this method. Hooking it leaves the public functions, which
     # torch.compile knows by identity, as they are.
@@ -55,7 +55,7 @@ def _hook_reductions(recorder: Recorder, probe: Probe, torch: Any) -> None:
 
         def local_part_ends() -> None:  # perhaps on a thread of the engine's, while the trainer waits for it
             if track.activity == Activity.BACKWARD:
-                track.enter(Activity.PEERS)
+                track.enter(Activity.COLLECTIVE)
 
         return root.register_prehook(probe.guarded(lambda _: engine.queue_callback(probe.guarded(local_part_ends))))
 

@@ -13,7 +13,7 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.steps import site_of
 from unstall.capture.track import Track, leave
 from unstall.store import notes
-from unstall.store.tables import LOADING, Activity
+from unstall.timeline.codes import LOADING, Activity
 
 MAX_GUARD_LENGTH = 300
 

@@ -15,7 +15,8 @@ from unstall.capture.making import Making
 from unstall.capture.pace import Pace
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import Track
-from unstall.store.tables import FETCHERS, UNKNOWN, Stage
+from unstall.store.tables import FETCHERS
+from unstall.timeline.codes import UNKNOWN, Stage
 
 _LARGEST_INDEX = 2**63
 _STOCK_COLLATE = "torch.utils.data._utils.collate"

@@ -9,7 +9,8 @@ from typing import Any
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import Track
-from unstall.store.tables import SENDS, Stage
+from unstall.store.tables import SENDS
+from unstall.timeline.codes import Stage
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:

@@ -16,7 +16,8 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.session import Session
 from unstall.capture.track import Observer, Track
 from unstall.store import notes
-from unstall.store.tables import LAYER_CALLS, LAYER_PROBES, LAYER_STEPS, LOADING, PROBE_NAMES, PROBED_STEPS, Activity
+from unstall.store.tables import LAYER_CALLS, LAYER_PROBES, LAYER_STEPS, PROFILED_STEPS
+from unstall.timeline.codes import LOADING, PROBE_NAMES, Activity
 
 # Every second step at first, and then ever more rarely. The first is not like the others.
 FIRST_STEP = 2
@@ -95,7 +96,7 @@ class _Watcher:
         self._observer = self._probe.guarded(self.hooks.observe)
         track.add_observer(self._observer)
         track.probes_layers = True
-        track.stream.add(PROBED_STEPS, self.hooks.step.time)
+        track.stream.add(PROFILED_STEPS, self.hooks.step.time)
 
     def close(self) -> None:
         self._end_step()

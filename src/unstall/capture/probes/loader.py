@@ -13,7 +13,8 @@ from unstall.capture.loader_calls import Epoch, LoaderCall, begin_pull, end_pull
 from unstall.capture.loaders import LoaderRegistry
 from unstall.capture.recorder import Recorder
 from unstall.capture.track import Track
-from unstall.store.tables import EPOCH_WORKERS, TEARDOWNS, UNKNOWN, Activity, Stage
+from unstall.store.tables import EPOCH_WORKERS, TEARDOWNS
+from unstall.timeline.codes import UNKNOWN, Activity, Stage
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:

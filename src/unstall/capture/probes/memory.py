@@ -11,7 +11,8 @@ from unstall.capture.guard import Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.session import Session
 from unstall.capture.track import Track
-from unstall.store.tables import MEMORY, UNKNOWN, Activity, Moment
+from unstall.store.tables import MEMORY
+from unstall.timeline.codes import UNKNOWN, Activity, Moment
 
 # Unless every step is asked for: the first steps, in which the optimizer's state appears, and then one now and again.
 FIRST_STEPS = 4

@@ -13,7 +13,7 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import OTHER
 from unstall.capture.track import Track
 from unstall.store.format import BEGINS
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 _STOCK_CALL_USES = ("_compiled_call_impl", "_call_impl")
 _MAX_REMEMBERED = 1024

@@ -13,7 +13,7 @@ from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import with_shortcut
 from unstall.capture.steps import StepCounter
 from unstall.capture.track import TOP_LEVEL, Track
-from unstall.store.tables import Activity
+from unstall.timeline.codes import Activity
 
 _CLIPPERS = ["clip_grad_norm_", "clip_grad_value_"]
 _CAN_UPDATE = TOP_LEVEL | {Activity.GRADIENTS}  # a scaler calls the optimizer

@@ -10,7 +10,7 @@ from typing import Any
 from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.recorder import Recorder
 from unstall.store import notes
-from unstall.store.tables import Activity, Stage
+from unstall.timeline.codes import Activity, Stage
 
 
 def sample_from_the_start(recorder: Recorder) -> None:
@@ -26,7 +26,7 @@ def install(recorder: Recorder, probe: Probe, torch: Any) -> None:
             session.is_worker = True
             session.writer.note(notes.Worker())
             track = session.trainer = recorder.track()
-            track.is_worker, track.activity, track.stage = True, Activity.PULL, Stage.START
+            track.is_worker, track.activity, track.stage = True, Activity.NEXT, Stage.START
         elif recorder.open_session is None:
             recorder.discard_session()
         return True

@@ -12,7 +12,7 @@ from unstall.capture.guard import Arguments, Keywords, Probe
 from unstall.capture.iterables import Iterables
 from unstall.capture.recorder import Recorder
 from unstall.capture.stacks import Lines
-from unstall.store.tables import LOADING
+from unstall.timeline.codes import LOADING
 
 _FOR_TRAINING = frozenset({"iter_torch_batches", "iter_batches"})
 _THREAD_RUNNER = "ray.train.v2._internal.execution.worker_group.thread_runner"

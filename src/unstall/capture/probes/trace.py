@@ -17,7 +17,9 @@ from unstall.capture.trace_file import export_masked
 from unstall.capture.track import Track
 from unstall.store import notes
 from unstall.store.folders import TRACES
-from unstall.store.tables import PROBED_STEPS, Activity
+from unstall.store.tables import PROFILED_STEPS
+from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 OPERATORS_KEPT = 30
 MAX_NAME_LENGTH = 200
@@ -102,7 +104,7 @@ class _Tracer:
             self._prepare(track)
         if self._profile is None:
             return
-        track.stream.add(PROBED_STEPS, monotonic_ns())
+        track.stream.add(PROFILED_STEPS, monotonic_ns())
         if place == options.trace_wait + options.trace_warmup:
             with track.profiling():
                 self._profile.start_trace()
@@ -161,7 +163,7 @@ class _Tracer:
         path = os.path.join(folder, f"{name}.json.gz")
         os.makedirs(os.path.dirname(path), exist_ok=True)
         export_masked(profile, path)
-        writer.note(notes.Trace(f"{name}.json.gz", self._cycle, self._recorded))
+        writer.note(facts.Trace(f"{name}.json.gz", self._cycle, self._recorded))
         for operator in _top_operators(profile.key_averages(), self._torch.autograd.DeviceType.CPU):
             writer.note(operator)
 
@@ -179,10 +181,10 @@ class _Tracer:
             self._ranges.pop().__exit__(None, None, None)
 
 
-def _top_operators(averages: Any, host: object) -> list[notes.Operator]:
+def _top_operators(averages: Any, host: object) -> list[facts.Operator]:
     """By their own time: on the device where any was spent there, and on the host."""
     operators = [
-        notes.Operator(
+        facts.Operator(
             each.key[:MAX_NAME_LENGTH],
             each.count,
             each.self_cpu_time_total / 1e6,

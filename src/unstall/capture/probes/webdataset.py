@@ -8,7 +8,7 @@ from typing import Any
 from unstall.capture.guard import Probe
 from unstall.capture.recorder import Recorder
 from unstall.capture.steps import Source
-from unstall.store.tables import LOADING
+from unstall.timeline.codes import LOADING
 
 
 def install(recorder: Recorder, probe: Probe, torch: Any) -> None:

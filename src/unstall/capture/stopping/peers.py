@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from unstall.store import notes, stops
+from unstall.store import stops
+from unstall.timeline import facts
 
 
 class DistantRanks:
     """Each method does nothing where the run's folder holds every rank."""
 
-    def __init__(self, folder: str, rank: notes.Rank | None) -> None:
+    def __init__(self, folder: str, rank: facts.Placement | None) -> None:
         self._folder = folder
         self._world_size = rank.world_size if rank is not None and rank.in_group else 1
         self._prefix = f"unstall/{rank.attempt if rank else 0}/"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.diagnosis.finding import Claim, Fix, Gain
-from unstall.diagnosis.replay.scenario import Scenario
 from unstall.diagnosis.suspect import Suspect
+from unstall.simulation.scenario import Scenario
 from unstall.wording import counted, duration, figure, percent
 
 SMALLEST_QUEUED_SHARE = 0.15

@@ -11,9 +11,9 @@ from unstall.analysis.loader_summary import slowest_samples
 from unstall.analysis.stacks import TRAINER, Profile
 from unstall.diagnosis.effects import batch_bytes
 from unstall.diagnosis.finding import Claim, Fix
-from unstall.diagnosis.replay.handoff import LARGE_BATCH_BYTES
 from unstall.diagnosis.suspect import Suspect
-from unstall.store.tables import Stage
+from unstall.simulation.handoff import LARGE_BATCH_BYTES
+from unstall.timeline.codes import Stage
 from unstall.wording import counted, duration, milliseconds, size
 
 OUTLIER_TIMES_TYPICAL = 3

@@ -12,7 +12,8 @@ from unstall.analysis.lines import call_profile, collection_profile, gil_holders
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.inquiry import Inquiry
 from unstall.store import notes
-from unstall.store.tables import COLLECTIONS, Activity
+from unstall.store.tables import COLLECTIONS
+from unstall.timeline.codes import Activity
 from unstall.wording import counted, duration, percent
 
 GUARDS_NAMED = 3

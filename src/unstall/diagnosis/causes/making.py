@@ -13,10 +13,10 @@ from unstall.analysis.tag_counts import tag_counts
 from unstall.analysis.tags import tag_costs
 from unstall.diagnosis.effects import why_not
 from unstall.diagnosis.finding import Claim, Fix
-from unstall.diagnosis.replay.gain import with_best_workers
 from unstall.diagnosis.storage import storage_evidence
 from unstall.diagnosis.suspect import Suspect
-from unstall.store.tables import ThreadState
+from unstall.simulation.gain import with_best_workers
+from unstall.timeline.codes import ThreadState
 from unstall.wording import counted, duration, milliseconds, percent
 
 # A sample this cheap does no real work. In a large batch, a row of a DataFrame or an Arrow table is one too.

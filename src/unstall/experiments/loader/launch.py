@@ -21,6 +21,7 @@ from unstall.experiments.target import Target, run_task
 from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
 from unstall.store.reader import read_run
+from unstall.timeline import facts
 
 _SEEDS = 2**32
 
@@ -73,7 +74,7 @@ def _record(
 ) -> tuple[Pass, int]:
     monitor, pids = Monitor(options.folder), []
     command = ["python", target.script, *target.arguments] if target.script else []
-    monitor.writer.note(notes.Launch(list(command), options.settings))
+    monitor.writer.note(facts.Launch(list(command), options.settings))
     env = {**os.environ, **options.variables(os.environ)}
     if request.seed is not None:
         env["PYTHONHASHSEED"] = str(request.seed)

@@ -18,7 +18,7 @@ from unstall.analysis.trainer import Trainer
 from unstall.analysis.transforms import transform_costs
 from unstall.experiments.loader.results import BusyLine, Level, Outliers, SlowBatch
 from unstall.store.columns import Array, Columns
-from unstall.store.tables import Stage
+from unstall.timeline.codes import Stage
 
 _SLOWEST_LISTED = 20
 _LINES_LISTED = 10

@@ -23,12 +23,13 @@ from unstall.experiments.loader.results import LoaderProfile
 from unstall.store import notes, tables
 from unstall.store.columns import Array, Columns
 from unstall.store.reader import ProcessLog, Recording
+from unstall.timeline import facts
 from unstall.wording import counted, percent
 
 _NOTABLE_SHARE = 0.1
 _FEW_ROUNDS = 5
 _SAID_OF_WARMUP = (PAID_ONCE, SPENT_PROFILING)
-_INSTANT_OF = {tables.STEPS: "time", tables.MARKED_STEPS: "time", tables.PULLS: "start"}
+_INSTANT_OF = {tables.STEPS: "time", tables.MARKED_STEPS: "time", tables.NEXT_CALLS: "start"}
 
 
 @dataclass(eq=False)
@@ -119,7 +120,7 @@ def make_profile(target: str, request: Request, seen: Pass, recording: Recording
 
 def _only_the_loop(recording: Recording, pid: int, since: float) -> Recording:
     """Any other process that the target started is left out too, as it might pass for the trainer."""
-    kept = [log for log in recording.logs if any([log.notes(notes.Worker), log.notes(notes.Launch)])]
+    kept = [log for log in recording.logs if any([log.notes(notes.Worker), log.notes(facts.Launch)])]
     own = [_LogSince(**vars(log), since=since) for log in recording.logs if log.process.pid == pid]
     return replace(recording, logs=[*own, *kept])
 

@@ -25,7 +25,7 @@ from unstall.experiments.loaders import seed_loader
 from unstall.experiments.simulated_step import oversleep_s
 from unstall.experiments.takeover import Taken
 from unstall.experiments.target_child import error_in_a_line, find_function, print_traceback
-from unstall.store.tables import Activity, Stage
+from unstall.timeline.codes import Activity, Stage
 
 _BATCHES = 100
 _WARMUP = 5

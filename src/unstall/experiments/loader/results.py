@@ -11,7 +11,7 @@ from unstall.analysis.tags import TagCost
 from unstall.analysis.transforms import TransformCost
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
-from unstall.store.notes import Setting
+from unstall.timeline.facts import Setting
 
 
 @dataclass(frozen=True)

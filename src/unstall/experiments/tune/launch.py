@@ -11,11 +11,11 @@ from pathlib import Path
 
 from unstall.analysis.caveats import untimed_reason
 from unstall.analysis.job import analyse
-from unstall.diagnosis.replay.model import Replay
 from unstall.errors import UnstallError
 from unstall.experiments.target import Target, parse_target, run_task
 from unstall.experiments.tune.results import Request, Step, Trial, Tuning, conclude
 from unstall.monitor.watch import Monitor
+from unstall.simulation.model import Replay
 from unstall.store import folders
 from unstall.store.reader import read_run
 

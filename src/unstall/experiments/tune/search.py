@@ -17,13 +17,13 @@ from unstall.capture.install import recording
 from unstall.capture.options import Options
 from unstall.capture.overrides import why_impossible
 from unstall.diagnosis.effects import side_effects
-from unstall.diagnosis.replay.model import Replay
 from unstall.errors import UnstallError
 from unstall.experiments.takeover import Taken
 from unstall.experiments.tune.real_steps import real_steps
 from unstall.experiments.tune.results import Request, Settings, Step, Trial, as_code
 from unstall.experiments.tune.shortlist import Shortlist
 from unstall.experiments.tune.trial import SimulatedStep, time_loader
+from unstall.simulation.model import Replay
 from unstall.store.reader import read_run
 
 MOST_TRIALS = 4

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from unstall.analysis.job import Job
 from unstall.analysis.machine import process_use
 from unstall.diagnosis.effects import SETTING_OF, batch_bytes, why_not
-from unstall.diagnosis.replay.gain import most_workers
-from unstall.diagnosis.replay.model import Replay
-from unstall.diagnosis.replay.scenario import Setup
 from unstall.experiments.tune.results import NOISE, Settings, cost_of
 from unstall.obstacles import obstacles_to
+from unstall.simulation.gain import most_workers
+from unstall.simulation.model import Replay
+from unstall.simulation.scenario import Setup
 from unstall.wording import size
 
 WORKERS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)

@@ -1,0 +1,56 @@
+"""How step times and waits are spread."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from unstall.analysis.job import Job
+from unstall.analysis.loop import usual_steps
+from unstall.report.html.figures import Chart, Section, figure_of, hovering, numbers, paint
+from unstall.store.columns import Array, Columns
+from unstall.wording import counted, duration, percent
+
+BINS = 48
+SHORTEST_S = 1e-6
+
+
+def distributions(job: Job) -> Section:
+    steps = Columns.join(usual_steps(trainer.steps) for trainer in job.ranks_in_detail)
+    charts = [
+        _histogram("Step time", steps.end - steps.start - steps.profiling, "model"),
+        _histogram("Lost in a step", steps.lost, "waiting"),
+    ]
+    lead = "Both scales are logarithmic, so that a rare slow step shows beside the usual ones."
+    return Section("distributions", "Steps and waits", lead, list(filter(None, charts)))
+
+
+def _histogram(title: str, seconds: Array, colour: str) -> Chart | None:
+    powers = np.log10(seconds[seconds >= SHORTEST_S])
+    if not len(powers):
+        return None
+    low, high = powers.min() - 0.15, powers.max() + 0.15
+    counts, edges = np.histogram(powers, BINS, (low, high))
+    bins = np.flatnonzero(counts)
+    hover = [
+        f"<b>{counted(counts[n], 'step')}</b> ({percent(counts[n] / len(seconds))})<br>"
+        f"{duration(10 ** edges[n])} to {duration(10 ** edges[n + 1])}"
+        for n in bins.tolist()
+    ]
+    bars = {"x": numbers(edges[bins]), "y": counts[bins].tolist(), "offset": 0, "width": (high - low) / BINS * 0.9}
+    multiples = (1,) if high - low > 2.5 else (1, 2, 5) if high - low > 0.8 else (1, 1.5, 2, 3, 5, 7)
+    ticks = [each * 10.0**power for power in range(math.floor(low), math.ceil(high) + 1) for each in multiples]
+    labels = [
+        f"{float(number):g} {unit}" for number, unit in (duration(tick).replace(",", "").split() for tick in ticks)
+    ]
+    figure = figure_of(
+        [{"type": "bar", "marker": paint(colour), **bars, **hovering(hover)}],
+        220,
+        xaxis={"range": [low, high], "tickvals": numbers(np.log10(ticks)), "ticktext": labels},
+        yaxis={"type": "log", "range": [-0.3, math.log10(counts.max()) + 0.2], "dtick": 1, "fixedrange": True}
+        | {"title": {"text": "steps"}},
+    )
+    median, p99, longest = map(duration, np.percentile(seconds, [50, 99, 100]))
+    zeros = f" Nothing in {percent(1 - len(powers) / len(seconds))} of them." if len(powers) < len(seconds) else ""
+    return Chart(title, figure, f"Median {median}, p99 {p99}, longest {longest}.{zeros}")

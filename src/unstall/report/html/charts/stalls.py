@@ -1,0 +1,204 @@
+"""What the trainer and each worker were doing around the worst waits."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unstall.analysis.job_clock import JobClock
+from unstall.analysis.ledger import Bucket
+from unstall.analysis.loaders import WAIT_PARTS, Loader
+from unstall.analysis.slices import phases
+from unstall.analysis.stalls import Stall
+from unstall.report.html.figures import (
+    Chart,
+    Section,
+    Spec,
+    TimeAxis,
+    colour_name,
+    figure_of,
+    hovering,
+    labelled_rows,
+    paint,
+    text,
+)
+from unstall.report.shares import bucket_label, phase_label
+from unstall.store.columns import Columns
+from unstall.timeline.codes import UNKNOWN, Outcome
+from unstall.wording import duration, percent
+
+MOST_SEGMENTS_A_SIDE = 250
+MOST_BATCHES = 600
+MOST_WORKERS = 64
+STEPS_AROUND = 4
+SMALLEST_SHARE_NAMED = 0.02
+# Data reaches this many times further than the first view, for panning.
+REACH = 4
+_WAITED_FOR = {
+    "sampler": "the sampler",
+    "starting": "the worker to start",
+    "sampling": "its samples to be read",
+    "collating": "its collation",
+    "handoff": "the hand-off between processes",
+    "tail": "the dataset to end",
+    "teardown": "the workers to exit",
+}
+
+
+@dataclass
+class _Lanes:
+    """Bars by kind. Instants are given on the trainer's clock, and drawn from the stall's start."""
+
+    zero: float
+    axis: TimeAxis
+    trainer_lane: int = 0
+    labels: list[str] = field(default_factory=list)
+    bars: dict[tuple[str, str], list[tuple[int, float, float, str]]] = field(default_factory=lambda: defaultdict(list))
+
+    def lane(self, label: str) -> int:
+        self.labels.append(label)
+        return len(self.labels) - 1
+
+    def add(self, lane: int, kind: str, colour: str, start: float, end: float, hover: str) -> None:
+        if end > start:
+            self.bars[kind, colour].append((lane, start - self.zero, end - start, hover))
+
+    def traces(self, view_s: float) -> list[Spec]:
+        traces = []
+        for (kind, colour), bars in self.bars.items():
+            lanes, starts, lengths, texts = zip(*bars, strict=True)
+            outline = {"line": {"color": "--outline", "width": int(colour == "batch")}}  # however short, a batch shows
+            is_named = lanes[0] > self.trainer_lane or float(sum(lengths)) >= SMALLEST_SHARE_NAMED * view_s
+            traces.append(
+                {"type": "bar", "orientation": "h", "name": kind, "marker": paint(colour) | outline, "width": 0.62}
+                | {"showlegend": is_named}
+                | {"y": lanes, "base": self.axis.values(starts), "x": self.axis.values(lengths), **hovering(texts)}
+            )
+        return traces
+
+
+def stall_timelines(stalls: list[Stall], clock: JobClock, has_ranks: bool) -> Section:
+    lead = "What the trainer and each worker were doing around the longest waits. Time counts from the wait's start."
+    charts = [_timeline(stall, clock, has_ranks) for stall in stalls]
+    return Section("stalls", "Worst stalls", lead, charts, has_tabs=True)
+
+
+def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
+    trainer, awaited = stall.trainer, stall.awaited()
+    batch = awaited[0].batches[awaited[1].batch[awaited[1].batch >= 0]] if awaited else None
+    typical = float(np.median(trainer.steps.end - trainer.steps.start)) if len(trainer.steps) else 0
+    margin = max(STEPS_AROUND * typical, (stall.end - stall.start) / 3)
+    first, last = np.searchsorted(trainer.timeline.start, [stall.start - REACH * margin, stall.end + REACH * margin])
+    near_first, near_last = np.searchsorted(trainer.timeline.start, [stall.start, stall.end])
+    rows = slice(max(0, first - 1, near_first - MOST_SEGMENTS_A_SIDE), min(last, near_last + MOST_SEGMENTS_A_SIDE))
+    segments = phases(trainer.timeline[rows])
+    start, end = float(segments.start[0]), float(segments.end[-1])
+    begins = min(stall.start - margin, batch.start.min(initial=np.inf) if batch is not None else np.inf)
+    view = max(start, begins), min(end, stall.end + margin)
+
+    lanes = _Lanes(stall.start, TimeAxis.spanning((view[1] - view[0]) / 4))
+    _add_trainer(lanes, stall, segments)
+    arrows = []
+    for loader in sorted(trainer.loaders, key=lambda loader: not awaited or loader is not awaited[0]):
+        own = batch if awaited and loader is awaited[0] else None
+        if (lane := _add_workers(lanes, loader, own, (start, end), stall, len(trainer.loaders) > 1)) is not None:
+            assert own is not None and awaited is not None
+            tail, head = lanes.axis.values([own.end[0] - stall.start, awaited[1].end[0] - stall.start])
+            arrow = {"ax": tail, "ay": lane, "axref": "x", "ayref": "y", "x": head, "y": lanes.trainer_lane + 0.3}
+            arrows.append({**arrow, "text": "", "arrowhead": 2, "arrowwidth": 1.5, "arrowcolor": "--ink"})
+    x0, x1 = lanes.axis.values([0, stall.end - stall.start])
+    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "x0": x0, "x1": x1, "layer": "below"}
+    figure = figure_of(
+        lanes.traces(float(view[1] - view[0])),
+        90 + len(lanes.labels) * (42 if len(lanes.labels) < 8 else 20),
+        barmode="overlay",
+        showlegend=True,
+        xaxis=lanes.axis.spec(view[0] - stall.start, view[1] - stall.start, showgrid=True),
+        yaxis=labelled_rows(lanes.labels),
+        shapes=[{**band, "fillcolor": "--band", "line": {"width": 0}}],
+        annotations=arrows,
+    )
+    label, rank = bucket_label(stall.bucket.name), f"Rank {trainer.rank}, " if has_ranks else ""
+    when = f"{duration(stall.start - clock.zero(trainer.log))} into the loop, at step {stall.step:,}"
+    caption = f"{rank}{when}: {duration(stall.lost_s)} lost to {label}. {_story(*awaited) if awaited else ''}"
+    return Chart(f"{duration(stall.lost_s)} at step {stall.step:,}", figure, caption, colour_name(stall.bucket.name))
+
+
+def _add_trainer(lanes: _Lanes, stall: Stall, segments: Columns) -> None:
+    trainer = stall.trainer
+    device = lanes.lane("device") if trainer.device != "cpu" else None
+    lane = lanes.trainer_lane = lanes.lane("trainer")
+    steps = np.searchsorted(trainer.steps.end, segments.start, side="right") + 1
+    columns = (segments.start, segments.end, segments.bucket, segments.lost, steps)
+    for start, end, code, lost, step in zip(*(column.tolist() for column in columns), strict=True):
+        bucket = Bucket(code)
+        label = phase_label(bucket.name)
+        idle = f", {duration(lost)} of it lost" if 0 < lost < 0.99 * (end - start) else ""
+        lanes.add(
+            lane, label, bucket.name, start, end, f"<b>{label}</b> {duration(end - start)}{idle}<br>step {step:,}"
+        )
+        if device is not None:
+            lanes.add(device, "device busy", "model", start, end - lost, "device busy")
+
+
+def _add_workers(
+    lanes: _Lanes, loader: Loader, awaited: Columns | None, window: tuple[float, float], stall: Stall, named: bool
+) -> int | None:
+    """Gives the lane of the `awaited` batch, which is one row or none."""
+    rows = np.flatnonzero((loader.batches.sent > window[0]) & (loader.batches.start < window[1]))
+    distance = np.maximum(loader.batches.start[rows] - stall.end, stall.start - loader.batches.end[rows])
+    rows = np.sort(rows[np.argsort(distance)[: MOST_BATCHES // len(stall.trainer.loaders)]])
+    batches = loader.batches[rows]
+    used_by = np.full(len(loader.batches) + 1, -1)
+    used_by[loader.pulls.batch] = loader.pulls.step
+    starts = loader.workers.replace(start=loader.epochs.start[loader.workers.epoch])
+    starts = starts[starts.is_new & (starts.ready > window[0]) & (starts.start < window[1])]
+    wanted = awaited.worker.tolist() if awaited is not None else []
+    epochs = np.flatnonzero((loader.epochs.last_pull > window[0]) & (loader.epochs.start < window[1]))
+    workers = [*wanted, *range(loader.epochs.workers[epochs].max(initial=0)), *np.unique(batches.worker).tolist()]
+    found = None
+    for worker in sorted(list(dict.fromkeys(workers))[: max(len(wanted), MOST_WORKERS - len(lanes.labels))]):
+        lane = lanes.lane(
+            (f"{loader.name} " if named else "") + ("in-process" if worker == UNKNOWN else f"worker {worker}")
+        )
+        own = starts[starts.index == worker]
+        for start, ready in zip(own.start[:MOST_BATCHES].tolist(), own.ready.tolist(), strict=False):
+            lanes.add(lane, "worker starting", "starting", start, ready, f"<b>starting</b> {duration(ready - start)}")
+        for row in rows[batches.worker == worker].tolist():
+            start, end = float(loader.batches.start[row]), float(loader.batches.end[row])
+            is_awaited = worker in wanted and awaited is not None and start == awaited.start[0]
+            kind = ("the batch waited for", "awaited") if is_awaited else ("making a batch", "batch")
+            lanes.add(lane, *kind, start, end, _batch_hover(loader, row, int(used_by[row])))
+            found = lane if is_awaited else found
+    return found
+
+
+def _batch_hover(loader: Loader, row: int, step: int) -> str:
+    batches = loader.batches
+    took = batches.end[row] - batches.start[row]
+    if batches.outcome[row] != Outcome.BATCH:
+        return f"<b>{'end of the data' if batches.outcome[row] == Outcome.END else 'failed'}</b> {duration(took)}"
+    name = f"batch for step {step + 1:,}" if step >= 0 else "unused batch"
+    on_cpu = f"<br>{percent(min(1, batches.cpu[row] / took))} on CPU" if took > 0 and batches.cpu[row] >= 0 else ""
+    return f"<b>{name}</b> {duration(took)}{on_cpu}<br>{text(_slowest_sample(loader, row))}"
+
+
+def _slowest_sample(loader: Loader, row: int) -> str:
+    slowest, index = loader.batches.slowest[row], loader.batches.slowest_index[row]
+    which = f", index {index}," if index >= 0 and not loader.settings.iterable else ""
+    return "" if np.isnan(slowest) else f"Its slowest sample{which} took {duration(slowest)}."
+
+
+def _story(loader: Loader, pull: Columns) -> str:
+    epoch = f"epoch {pull.epoch[0] + 1:,} of {loader.name}"
+    mostly = _WAITED_FOR.get(max(WAIT_PARTS, key=lambda part: float(getattr(pull, part)[0])), "the loader")
+    if pull.outcome[0] == Outcome.END:
+        return f"The trainer was waiting for {epoch} to end, mostly for {mostly}."
+    maker = f", from worker {pull.worker[0]}" if pull.worker[0] != UNKNOWN else ""
+    story = f"The trainer was waiting for batch {pull.place[0] + 1:,} in {epoch}{maker}, mostly for {mostly}."
+    if (row := int(pull.batch[0])) >= 0:
+        took = loader.batches.end[row] - loader.batches.start[row]
+        story += f" That batch took {duration(took)} to make. {_slowest_sample(loader, row)}"
+    return story

@@ -1,0 +1,201 @@
+"""The utilisation graph, with every hole coloured by what was waited on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from unstall.analysis.arrays import ratio, stretches
+from unstall.analysis.job import Job
+from unstall.analysis.job_clock import JobClock
+from unstall.analysis.ledger import Bucket
+from unstall.analysis.slices import (
+    covered,
+    edges_between_steps,
+    highest_in_slices,
+    lost_in_slices,
+    turn_ends,
+)
+from unstall.analysis.trainer import Trainer
+from unstall.report.html.figures import (
+    Chart,
+    Section,
+    Spec,
+    TimeAxis,
+    colour_name,
+    figure_of,
+    hatching,
+    hovering,
+    numbers,
+    text,
+)
+from unstall.report.shares import MODEL, bucket_label
+from unstall.store.columns import Array, Columns
+from unstall.wording import duration, percent
+
+SLICES = 500
+MOST_MARKS = 80
+MOST_EPOCH_LINES = 40
+SMALLEST_SHARE_NAMED = 0.02
+# A wait this many typical rounds of steps long is drawn as the full hole that it is.
+HOLE_ROUNDS = 1.5
+
+
+def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]) -> Section:
+    """`waits` are the longest of each slice; `stall_rows` are those of them that have a timeline."""
+    lead = max(job.trainers, key=lambda trainer: len(trainer.steps))
+    axis, zero = TimeAxis.spanning(clock.length), clock.zero(lead.log)
+    edges = _edges(lead, clock, waits)
+    shares = _shares(job, clock, edges)
+    marks = list(_marks(lead, clock, axis))
+    explanations = _explanations(axis, edges, shares, lead.steps.end - zero)
+    figure = figure_of(
+        [*_areas(axis, edges, shares), explanations, *marks, *_spikes(job, axis, waits, stall_rows)],
+        400,
+        xaxis=axis.spec(0, clock.length, anchor="y2"),
+        yaxis={"domain": [0.34, 0.93], "range": [0, 1], "tickformat": ".0%", "fixedrange": True, "showgrid": False}
+        | {"title": {"text": "utilisation"}},
+        yaxis2={"domain": [0, 0.27], "rangemode": "tozero", "fixedrange": True, "nticks": 4}
+        | {"title": {"text": "longest wait"}, "ticksuffix": f" {_wait_axis(waits).unit}"},
+        yaxis3={"domain": [0.935, 1], "range": [-1, 1], "visible": False, "fixedrange": True},
+        shapes=_epoch_lines(marks),
+        barmode="overlay",
+    )
+    of_ranks = f", as a mean over {len(job.trainers):,} ranks" if len(job.trainers) > 1 else ""
+    lead_in = (
+        f"The share of time in which the device had work{of_ranks}, and what it waited for in the rest. "
+        "Drag to zoom; double-click to go back."
+    )
+    return Section("utilisation", "Utilisation", lead_in, [Chart("", figure)])
+
+
+def _edges(lead: Trainer, clock: JobClock, waits: Columns) -> Array:
+    ends = turn_ends(lead) - clock.zero(lead.log)
+    edges = edges_between_steps(ends, clock.length, SLICES // 2)
+    typical = float(np.median(np.diff(ends, prepend=0))) if len(ends) else np.inf
+    holes = waits[waits.lost >= max(HOLE_ROUNDS * typical, clock.length / SLICES / 2)]
+    edges = np.union1d(edges, np.concatenate([holes.start, holes.end]))
+    return edges[np.diff(edges, prepend=-1) > 1e-6]
+
+
+def _shares(job: Job, clock: JobClock, edges: Array) -> dict[str, tuple[str, Array]]:
+    """By label, the colour and the share of each slice: the model's, then the waits', the largest first."""
+    lost, in_loop = np.zeros((len(edges) - 1, len(Bucket))), np.zeros(len(edges) - 1)
+    for trainer in job.trainers:
+        own_edges = edges + clock.zero(trainer.log)
+        lost += lost_in_slices(trainer.timeline, own_edges)
+        in_loop += covered(trainer, own_edges)
+    shares = {MODEL: (MODEL, ratio(in_loop - lost.sum(axis=1), in_loop).clip(0, 1))}
+    for bucket in sorted(Bucket, key=lambda bucket: -lost[:, bucket].sum()):
+        if lost[:, bucket].any():
+            shares[bucket_label(bucket.name)] = colour_name(bucket.name), ratio(lost[:, bucket], in_loop)
+    return shares
+
+
+def _areas(axis: TimeAxis, edges: Array, shares: dict[str, tuple[str, Array]]) -> Iterator[Spec]:
+    x = axis.values(edges)
+    for label, (colour, share) in shares.items():
+        yield {
+            "name": label,
+            "x": x,
+            "y": numbers(np.append(share, share[-1:]), 3),
+            "mode": "lines",
+            "stackgroup": "time",
+            "line": {"shape": "hv", "width": 0},
+            "fillcolor": f"--{colour}",
+            "fillpattern": hatching(colour),
+            "hoverinfo": "skip",
+            "showlegend": bool(share.max(initial=0) >= SMALLEST_SHARE_NAMED),
+        }
+    outline = {"mode": "lines", "line": {"shape": "hv", "width": 1, "color": "--outline"}, "showlegend": False}
+    yield {"x": x, "y": numbers(np.append(shares[MODEL][1], shares[MODEL][1][-1:]), 3), "hoverinfo": "skip", **outline}
+
+
+def _explanations(axis: TimeAxis, edges: Array, shares: dict[str, tuple[str, Array]], step_ends: Array) -> Spec:
+    """Invisible bars, since an area can be hovered over only at its corners."""
+    widths = np.diff(edges)
+    firsts, lasts = (np.searchsorted(step_ends, at).tolist() for at in (edges[:-1] + 1e-7, edges[1:] - 1e-7))
+    texts = []
+    for n, (first, last) in enumerate(zip(firsts, lasts, strict=True)):
+        steps = f"step {first + 1:,}" if first >= last else f"steps {first + 1:,} to {last + 1:,}"
+        parts = [f"{percent(share[n])} {name}" for name, (_, share) in shares.items() if share[n] >= 0.005]
+        texts.append("<br>".join([f"<b>{duration(widths[n])}{f', {steps}' * (first < len(step_ends))}</b>", *parts]))
+    bars = {"x": axis.values(edges[:-1]), "width": axis.values(widths), "offset": 0, "y": [1] * len(widths)}
+    return {"type": "bar", **bars, "marker": {"opacity": 0}, "showlegend": False, **hovering(texts)}
+
+
+def _marks(trainer: Trainer, clock: JobClock, axis: TimeAxis) -> Iterator[Spec]:
+    zero, steps, timeline = clock.zero(trainer.log), trainer.steps, trainer.timeline
+
+    def thinned(times: Array, sizes: Array) -> Array:
+        return highest_in_slices(times - zero, sizes, clock.length, MOST_MARKS)
+
+    def markers(name: str, symbol: str, times: Array, texts: list[str]) -> Spec:
+        points = {"x": axis.values((times - zero).clip(min=0)), "y": [0] * len(times), "yaxis": "y3"}
+        marker = {"symbol": symbol, "size": 9, "color": "--ink"}
+        return {"name": name, "mode": "markers", "marker": marker, "cliponaxis": False, **points, **hovering(texts)}
+
+    first, last = (rows[steps.is_eval[rows]] for rows in stretches(steps.is_eval))
+    if len(first):
+        lengths = steps.end[last] - steps.start[first]
+        kept = thinned(steps.start[first], lengths)
+        bars = {"base": axis.values(steps.start[first[kept]] - zero), "x": axis.values(lengths[kept])}
+        marker = {"color": "--faint", "line": {"color": "--faint", "width": 1}}
+        yield {"type": "bar", "orientation": "h", "name": "evaluation", "marker": marker, "width": 1, **bars} | {
+            "y": [0] * len(kept),
+            "yaxis": "y3",
+            **hovering([f"Evaluation, {duration(length)}" for length in lengths[kept]]),
+        }
+    if loaders := [loader for loader in trainer.loaders if not loader.is_inner]:
+        epochs = Columns.join(
+            Columns(
+                start=each.epochs.start, number=np.arange(len(each.epochs)) + 1, loader=np.full(len(each.epochs), n)
+            )
+            for n, each in enumerate(loaders)
+        )
+        epochs = epochs[thinned(epochs.start, -epochs.start)]
+        names = (loaders[loader].name for loader in epochs.loader)
+        texts = [text(f"Epoch {number:,} of {name}") for number, name in zip(epochs.number, names, strict=True)]
+        yield markers("epoch begins", "triangle-down", epochs.start, texts)
+    saves = timeline[timeline.bucket == Bucket.checkpoint]
+    if len(saves):
+        saves = saves[thinned(saves.start, saves.end - saves.start)]
+        texts = [f"Checkpoint, {duration(length)}" for length in saves.end - saves.start]
+        yield markers("checkpoint saved", "diamond-open", saves.start, texts)
+
+
+def _epoch_lines(marks: list[Spec]) -> list[Spec]:
+    starts: list[float] = next((mark["x"] for mark in marks if mark["name"] == "epoch begins"), [])
+    line = {"type": "line", "yref": "y", "y0": 0, "y1": 1, "line": {"color": "--ink", "width": 1, "dash": "dot"}}
+    return [{**line, "x0": x, "x1": x} for x in starts[1:]] if len(starts) <= MOST_EPOCH_LINES else []
+
+
+def _wait_axis(waits: Columns) -> TimeAxis:
+    return TimeAxis.spanning(waits.lost.max(initial=0) / 2)
+
+
+def _spikes(job: Job, axis: TimeAxis, waits: Columns, stall_rows: list[int]) -> list[Spec]:
+    """Lines of a fixed width, so that one wait in a week of training still shows."""
+    traces = []
+    for bucket in map(Bucket, np.unique(waits.bucket)):
+        rows = np.flatnonzero(waits.bucket == bucket)
+        own, colour, texts = waits[rows], f"--{colour_name(bucket.name)}", []
+        for row, lost, trainer in zip(rows.tolist(), own.lost.tolist(), own.trainer.tolist(), strict=True):
+            rank = f", rank {job.trainers[trainer].rank}" if len(job.trainers) > 1 else ""
+            link = "<br>Click for its timeline" if row in stall_rows else ""
+            texts.append(f"<b>{duration(lost)}</b> {bucket_label(bucket.name)}{rank}{link}")
+        x, y = axis.values((own.start + own.end) / 2), _wait_axis(waits).values(own.lost)
+        stems = {
+            "x": [each for at in x for each in (at, at, None)],
+            "y": [each for top in y for each in (0, top, None)],
+        }
+        shared = {"yaxis": "y2", "showlegend": False}
+        traces.append(
+            {"mode": "lines", "line": {"color": colour, "width": 1.5}, "hoverinfo": "skip", **stems, **shared}
+        )
+        links = [f"stalls-{stall_rows.index(row)}" if row in stall_rows else "" for row in rows.tolist()]
+        marker = {"color": colour, "size": [9 if link else 2 for link in links], "opacity": 1, "line": {"width": 0}}
+        tips = {"mode": "markers", "x": x, "y": y, "marker": marker, "customdata": links, "cliponaxis": False}
+        traces.append({**tips, **shared, **hovering(texts)})
+    return traces

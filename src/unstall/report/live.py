@@ -1,0 +1,81 @@
+"""Shows views of a job one after another, until it ends."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
+
+from rich.console import Group
+from rich.live import Live
+
+from unstall.analysis.job import NothingRecorded
+from unstall.analysis.recent import has_ended, recent_job
+from unstall.diagnosis.report import make_report
+from unstall.report.console import make_console, show, unbroken
+from unstall.report.watch import View, finding_line, screen, status_line
+from unstall.store.follow import FollowedLog, Follower
+from unstall.store.format import MARKS
+from unstall.wording import duration
+
+# Recorded processes write twice a second, even when they hang.
+SILENT_S = 10
+# The watcher often shares a host with the job, so it rests this many times longer than it works.
+REST = 9
+
+
+def views(
+    follower: Follower,
+    every_s: float,
+    clock: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], None] = time.sleep,
+) -> Iterator[View]:
+    heard_at, bytes_read = clock(), 0
+    while True:
+        began, recording = clock(), follower.poll()
+        if follower.bytes_read > bytes_read:
+            heard_at, bytes_read = began, follower.bytes_read
+        ended, silence = has_ended(recording), began - heard_at
+        state = (
+            f"nothing written for {duration(silence)}: it may have been killed" if silence >= SILENT_S else "running"
+        )
+        state = "ended" if ended else state
+        try:
+            job = recent_job(recording)
+        except NothingRecorded:
+            is_cut = any(isinstance(log, FollowedLog) and log.forgotten[MARKS] for log in recording.logs)
+            if not is_cut and (ended or (recording.damage and not recording.logs)):
+                raise
+            when = f"in the last {duration(follower.window_s)} (see --window)" if is_cut else "yet"
+            view = View(f"{follower.folder}: no step {when}; {state}", ended)
+        else:
+            view = View(state, ended, job, make_report(job))
+        worked = clock() - began
+        yield view
+        if ended:
+            return
+        sleep(max(every_s - worked, REST * worked))
+
+
+def show_once(view: View, file: IO[str]) -> None:
+    show(file, screen(view, make_console(file).options.ascii_only))
+
+
+def show_live(series: Iterable[View], file: IO[str]) -> None:
+    console = make_console(file)
+    with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
+        for view in series:
+            live.update(Group(*screen(view, console.options.ascii_only, console.height)), refresh=True)
+
+
+def show_lines(series: Iterable[View], file: IO[str]) -> None:
+    """A line for each view, and one more whenever the finding changes."""
+    said: object = None
+    for view in series:
+        lines = [status_line(view)]
+        if view.report is not None:
+            found = [(each.cause, each.loader) for each in view.report.findings[:1]]
+            lines += [finding_line(view.report)] * (found != said)
+            said = found
+        stamp = time.strftime("%H:%M:%S")
+        show(file, [unbroken(f"{stamp} {' '.join(line.splitlines())}") for line in lines])

@@ -1,0 +1,67 @@
+"""What it costs to hand a batch from a worker to the trainer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.arrays import mean, take
+from unstall.analysis.loaders import Loader
+from unstall.simulation.typical import known_or, pace_of
+from unstall.store.columns import Array, Columns
+from unstall.timeline import facts
+
+# Typical costs, for what a recording did not show.
+_SHARED_BYTE_S = 1.1e-9
+_SEND_S, _SEND_TENSOR_S = 0.0005, 0.0001
+_RECEIVE_S, _RECEIVE_TENSOR_S = 0.0008, 0.0004
+# Of the time to write fresh shared memory: what its reader pays, and what it takes to write private memory instead.
+# malloc mostly reuses private memory, but always gets fresh pages from the system for a block past its threshold.
+_MAPPING_SHARE, _REUSED_SHARE, _FRESH_SHARE = 0.14, 0.15, 0.7
+_MALLOC_THRESHOLD_BYTES = 32 << 20
+LARGE_BATCH_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """Seconds for one batch."""
+
+    send_cpu: float
+    sharing: float  # the part of `send_cpu` that was recorded as collation
+    receive_cpu: float
+    receive_blocked: float
+    unmapping: float = 0.0  # in the loop, when the batch before is let go
+    private_copy: float = 0.0  # what `sharing` becomes without workers
+
+
+def handoff_of(loader: Loader, machine: facts.Machine | None, queueing: float, after_pulls: Array) -> Handoff:
+    """`queueing` is the trainer's wait for a core for each second of CPU; `after_pulls`, the loop code after each."""
+    made, pulls, pace = loader.made, loader.delivered, pace_of(machine)
+    nbytes, tensors = (known_or(mean(counts.astype(float)), 0) for counts in (made.nbytes, made.tensors))
+    private_share = _FRESH_SHARE if nbytes >= _MALLOC_THRESHOLD_BYTES * max(1, tensors) else _REUSED_SHARE
+    if not len(loader.workers):
+        sharing = nbytes * ((machine and machine.shared_byte_s) or _SHARED_BYTE_S)
+        send = (_SEND_S + _SEND_TENSOR_S * tensors) * pace + sharing * (1 - private_share)
+        receive = (_RECEIVE_S + _RECEIVE_TENSOR_S * tensors) * pace + sharing * _MAPPING_SHARE
+        return Handoff(send, 0, receive * 0.6, receive * 0.4)
+    # In a worker, the default collation writes straight into shared memory.
+    collate = known_or(mean(made.collate * made.cpu / (made.end - made.start).clip(min=1e-9)), 0)
+    sharing = collate if loader.settings.default_collate and nbytes >= LARGE_BATCH_BYTES else 0
+    cpu = _usual((pulls.cpu - pulls.sampler - pulls.paused).clip(min=0))
+    blocked = _usual(_after_sending(pulls, loader.batches)) - cpu * (1 + queueing)
+    unmapping = float(after_pulls.clip(max=sharing / 2).mean())
+    send = known_or(mean(made.send_cpu), 0) + sharing
+    return Handoff(send, sharing, cpu, max(0.0, blocked), unmapping, sharing * private_share)
+
+
+def _after_sending(pulls: Columns, batches: Columns) -> Array:
+    sending = (take(batches.sent, pulls.batch, -np.inf) - np.fmax(pulls.start, take(batches.end, pulls.batch, 0))).clip(
+        0
+    )
+    return (pulls.handoff - sending - pulls.paused).clip(min=0)  # type: ignore[no-any-return]
+
+
+def _usual(seconds: Array) -> float:
+    """The mean, less the imports of the first hand-off and the odd hiccup."""
+    return float(seconds.clip(max=np.percentile(seconds, 95, method="lower")).mean())

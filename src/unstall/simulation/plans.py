@@ -1,0 +1,94 @@
+"""What one iterator has to make, under some setup."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.arrays import take
+from unstall.simulation.costs import Costs
+from unstall.simulation.scenario import Setup
+from unstall.simulation.script import Call
+from unstall.store.columns import Array, Columns
+
+Task = tuple[float, float]  # seconds on CPU, and blocked
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]  # in the order in which they are handed out
+    makers: list[int] | None  # the worker that has each task's shard; None if any worker can make any
+    sampler: list[float]  # for each task
+    shuffling: float  # the sampler's work before its first index
+    head: Task
+    tail: float
+    is_opened_here: bool
+    has_new_workers: bool
+    runs_out: bool
+
+
+def plans_for(costs: Costs, setup: Setup, calls: Columns) -> dict[int, Plan]:
+    """By epoch, for one loader's calls in a stretch. Epochs that a setup joins share one plan."""
+    loader = costs.loader
+    pulls = loader.pulls[calls.row[calls.call == Call.PULL]]
+    if not costs.recorded.in_order:
+        pulls = pulls[np.argsort(take(loader.batches.start, pulls.batch, np.inf), kind="stable")]
+    tasks = _tasks(costs, setup, pulls.batch)
+    sampler = (pulls.sampler if not costs.sampler_on_cpu else np.minimum(pulls.sampler, pulls.cpu)) * setup.sampler
+    opened, ended = (set(calls.epoch[calls.call == call].tolist()) for call in (Call.OPEN, Call.END))
+    epochs = np.unique(calls.epoch).tolist()
+    is_joined = setup.one_iterator or (setup.across_epochs and setup.workers > 0)
+    order = np.argsort(pulls.epoch, kind="stable")
+    groups = [order] if is_joined else np.split(order, np.searchsorted(pulls.epoch[order], epochs[1:]))
+    plans = {}
+    for epoch, rows in zip(epochs, groups, strict=False):
+        by_index, shuffling = _sampler_costs(costs, setup, epoch, sampler[rows], epoch in opened)
+        plans[epoch] = Plan(
+            [tasks[row] for row in rows.tolist()],
+            pulls.worker[rows].tolist() if costs.is_uneven and not setup.even_shards else None,
+            by_index,
+            shuffling,
+            _head(costs, setup, epoch),
+            float(costs.tail[epoch]) * setup.tail,
+            is_opened_here=epoch in opened,
+            has_new_workers=epoch == 0 or (setup.workers > 0 and not setup.keeps_workers),
+            runs_out=epoch in ended and not is_joined,
+        )
+    return dict.fromkeys(epochs, plans[epochs[0]]) if is_joined and epochs else plans
+
+
+def _tasks(costs: Costs, setup: Setup, rows: Array) -> list[Task]:
+    if setup.longest_batch_s < np.inf:
+        rows = np.where(costs.seconds[rows] > setup.longest_batch_s, -1, rows)
+    batches, handoff = costs.batches[rows], costs.handoff
+    cpu = batches.sample_cpu * setup.sampling + batches.collate_cpu * setup.collating
+    blocked = batches.sample_blocked * setup.sampling + batches.collate_blocked * setup.collating
+    if setup.single_threaded:
+        cpu, blocked = (cpu + blocked) * costs.share_without_pool, blocked * 0
+    cpu += (handoff.send_cpu if setup.workers else handoff.private_copy) * setup.handoff
+    return list(zip(cpu.tolist(), blocked.tolist(), strict=True))
+
+
+def _head(costs: Costs, setup: Setup, epoch: int) -> Task:
+    # A loader that is opened once pays its head once, and no change to epoch boundaries saves that.
+    factor = setup.head if len(costs.tail) > 1 else setup.start
+    if setup.head_is_kept and setup.keeps_workers and epoch > 0:
+        factor = 0
+    return float(costs.head_cpu[epoch]) * factor, float(costs.head_blocked[epoch]) * factor
+
+
+def _sampler_costs(
+    costs: Costs, setup: Setup, epoch: int, by_pull: Array, is_opened: bool
+) -> tuple[list[float], float]:
+    """A pull pays for an index that is some batches ahead of its own; iter() pays for the first few."""
+    if not len(by_pull):
+        return [], 0.0
+    ahead = min(len(by_pull), costs.recorded.workers * costs.recorded.prefetch) if is_opened else 0
+    later = by_pull[: len(by_pull) - ahead] if costs.loader.epochs.ran_out[epoch] else by_pull
+    typical = float(np.median(later)) if len(later) > 1 else costs.typical_sampler_s * setup.sampler
+    shuffling = max(0.0, float(costs.loader.epochs.sampler[epoch]) * setup.sampler - typical * ahead)
+    by_index = [typical] * ahead + later.tolist()
+    if setup.one_iterator and not costs.recorded.workers:  # then each first pull held a shuffle
+        by_index = [min(by_index)] + [0.0] * (len(by_index) - 1)
+    return by_index, shuffling

@@ -1,0 +1,71 @@
+"""The small integers that say what a thread is doing. Runs store them, so their values never change."""
+
+from __future__ import annotations
+
+# A count, index or size that could not be measured. An unknown time is NaN.
+UNKNOWN = -1
+
+
+class Activity:
+    """What a thread is doing from one mark until the next."""
+
+    OTHER = 0
+    NEXT = 1  # waiting in next(loader)
+    ITER = 2
+    TEARDOWN = 3
+    FORWARD = 4
+    LOSS = 5  # a root module with no parameters
+    COMPILED = 6  # a compiled function, whose modules cannot be seen
+    BACKWARD = 7
+    UPDATE = 8
+    GRADIENTS = 9  # zero_grad, clipping, the scaler
+    CHECKPOINT = 10
+    COMPILE = 11
+    TRANSFER = 12
+    SYNC = 13
+    COLLECTIVE = 14
+    PROFILER = 15  # our own work for `--trace` and `--layers`
+    COUNT = 16
+
+
+LOADING = frozenset({Activity.NEXT, Activity.ITER, Activity.TEARDOWN})
+USEFUL = frozenset(
+    {Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE, Activity.GRADIENTS}
+)
+
+
+class Moment:
+    """When in a step its memory is read."""
+
+    BEFORE_STEP = 0
+    AFTER_FORWARD = 1
+    AFTER_BACKWARD = 2
+
+
+# The coarse parts of a language model. `head` is the logits with the loss.
+PROBE_NAMES = ("embedding", "first_block", "blocks", "head")
+
+
+class Stage:
+    """Which part of a loader's work a thread is in."""
+
+    NONE = 0
+    SAMPLER = 1
+    FETCH = 2
+    COLLATE = 3
+    RECEIVE = 4
+    START = 5
+    EXIT = 6
+
+
+class ThreadState:
+    ON_CPU = 0
+    BLOCKED = 1
+    WAITING_FOR_GIL = 2
+    BESIDE = 3  # on CPU, in a thread that neither trains nor fetches
+
+
+class Outcome:
+    BATCH = 0
+    END = 1
+    ERROR = 2
