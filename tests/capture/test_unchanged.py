@@ -97,3 +97,16 @@ def test_what_the_scripts_signal_handler_raises_inside_a_probe_reaches_the_scrip
         stack.callback(signal.signal, signal.SIGUSR2, signal.signal(signal.SIGUSR2, time_out))
         with recorded(), pytest.raises(TimeoutError):
             train(batches(2))
+
+
+def test_a_warning_from_a_hooked_function_names_its_caller(recorded):
+    def places():
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always")
+            nn.utils.clip_grad_norm_((each for each in ()), 1)
+        return [(warning.filename, warning.lineno) for warning in warned]
+
+    bare = places()
+    with recorded():
+        assert places() == bare
+    assert nn.utils.clip_grad.__dict__.get("warnings", warnings) is warnings

@@ -15,6 +15,7 @@ from unstall.capture.guard import say
 from unstall.capture.install import install, install_from_environment, recording
 from unstall.capture.options import RUN_VARIABLE, Options
 from unstall.capture.probes.monitor import monitoring
+from unstall.masking import mask_message
 from unstall.store import folders
 from unstall.store.format import SUFFIX
 
@@ -42,7 +43,7 @@ def start_from_environment() -> None:
         except folders.Unwritable as error:
             say(f"{SWITCH} is set, but nothing is recorded. {error.cause}.")
         except Exception as error:  # noqa: BLE001
-            say(f"{SWITCH} is set, but nothing is recorded ({type(error).__name__}: {error})")
+            say(f"{SWITCH} is set, but nothing is recorded ({type(error).__name__}: {mask_message(str(error))})")
 
 
 def _record_until_exit() -> None:

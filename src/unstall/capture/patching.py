@@ -6,7 +6,9 @@ import contextlib
 import functools
 import inspect
 import operator
+import os
 import sys
+import warnings
 from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -17,6 +19,7 @@ Undo = Callable[[], None]
 
 REDIRECT_NAME = "<hook>"  # of a frame that is ours, though it has the file of the function that is hooked
 _ABSENT = object()
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
 # A function accepts only code with as many free variables as it has. The last line is there to name them.
 _REDIRECT = """\
 def enclosing({free}):
@@ -107,13 +110,33 @@ def _redirect(function: FunctionType, make: Make) -> Undo:
     # In this order, here and in `restore`, since another thread may call it in between.
     function.__kwdefaults__ = {**(keywords or {}), "_hook": hook}
     function.__code__ = redirect
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    undo = replace(module, "warnings", _Warnings("warnings")) if getattr(module, "warnings", None) is warnings else bool
 
     def restore() -> None:
+        undo()
         if function.__code__ is redirect:
             function.__code__ = code
             function.__kwdefaults__, function.__dict__ = keywords, attributes
 
     return restore
+
+
+class _Warnings(ModuleType):
+    """`warnings`, as the module of a hooked function sees it: a `stacklevel` does not count our frames."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(warnings, name)
+
+    @staticmethod
+    def warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
+        frame, level = sys._getframe(1), 2
+        while stacklevel > 1 and frame.f_back is not None:
+            frame, level = frame.f_back, level + 1
+            stacklevel -= not (
+                frame.f_code.co_name == REDIRECT_NAME or frame.f_code.co_filename.startswith(_OUR_FOLDER)
+            )
+        warnings.warn(message, category, level, *args, **kwargs)
 
 
 def _redirecting(code: CodeType) -> CodeType:

@@ -20,6 +20,7 @@ from unstall.capture.guard import say
 from unstall.capture.options import RUN_VARIABLE
 from unstall.capture.stopping import tidying, work
 from unstall.capture.stopping.limit import Limit
+from unstall.masking import mask_message
 from unstall.store import stops
 
 POLL_S = 0.1
@@ -67,7 +68,7 @@ def _attempt(*parts: Callable[[], object]) -> None:
         try:
             part()
         except Exception as error:  # noqa: BLE001
-            say(f"a part of stopping the job failed ({type(error).__name__}: {error})")
+            say(f"a part of stopping the job failed ({type(error).__name__}: {mask_message(str(error))})")
 
 
 def _silence_the_job() -> None:
