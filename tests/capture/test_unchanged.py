@@ -108,5 +108,6 @@ def test_a_warning_from_a_hooked_function_names_its_caller(recorded):
 
     bare = places()
     with recorded():
+        network()(torch.ones(2, 4))
         assert places() == bare
     assert nn.utils.clip_grad.__dict__.get("warnings", warnings) is warnings

@@ -133,9 +133,8 @@ class _Warnings(ModuleType):
         frame, level = sys._getframe(1), 2
         while stacklevel > 1 and frame.f_back is not None:
             frame, level = frame.f_back, level + 1
-            stacklevel -= not (
-                frame.f_code.co_name == REDIRECT_NAME or frame.f_code.co_filename.startswith(_OUR_FOLDER)
-            )
+            if frame.f_code.co_name != REDIRECT_NAME and not frame.f_code.co_filename.startswith(_OUR_FOLDER):
+                stacklevel -= 1
         warnings.warn(message, category, level, *args, **kwargs)
 
 
