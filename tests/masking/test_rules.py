@@ -30,6 +30,8 @@ ARGUMENTS = [
     "wandb login {}",
     "-p {}",
     "-u me:{}",
+    "--account me:{}",
+    "--psk {}",
     "https://{}@git.invalid/r",
     "--db postgres://me:a/b@{}@db.invalid/x",
     "me:{}@db.invalid",
@@ -50,6 +52,9 @@ LINES = [
     'environ["HF_TOKEN"] = "{}"',
     'environ.setdefault("WANDB_API_KEY", "{}")',
     'token = getenv("TOKEN", "{}")',
+    'value = environ.get("HF_TOKEN") or "{}"',
+    'add_argument("-p", "--password", type=str, help="for the store", default="{}")',
+    'run(["curl", "-u", "me:{}", url])',
     'token: str = b"{}"',
     'user, password = "me", "{}"',
     'get(url, auth=("me", "{}"))',
@@ -91,7 +96,15 @@ def test_a_string_under_a_secret_like_name_is_masked(template):
 
 @pytest.mark.parametrize(
     "secret",
-    [HEX, HF, "AKIA" + "EXAMPLEEXAMPLE12", "xoxb-" + "1234-5678-madeupwords", "550e8400-e29b-41d4", "P@ssw0rd!"],
+    [
+        HEX,
+        HF,
+        "AKIA" + "EXAMPLEEXAMPLE12",
+        "xoxb-" + "1234-5678-madeupwords",
+        "550e8400-e29b-41d4",
+        "P@ssw0rd!",
+        "S3cr3t!",
+    ],
 )
 def test_what_is_not_plain_is_masked_under_any_name(secret):
     assert mask_command(["--x", secret, f"y={secret}"]) == ["--x", "***", "y=***"]
@@ -131,6 +144,8 @@ def test_ordinary_arguments_stay(command):
         'ids = tokenizer(row["text"], padding="max_length", return_tensors="pt")["input_ids"]',
         'rows = sorted(rows, key=lambda row: row.size("tokens"))',
         'login(token=os.environ["HF_TOKEN"], password=password)',
+        'add_argument("--eos-token", type=str, default="end")',
+        'name = row.get("key") or "unnamed"',
         'if key == "labels": out[key] = "none given"',
         'print(f"step {step}: loss {loss.item():.4f}, {dt * 1000:.2f}ms\\n")',
         'get(f"https://store.invalid/shard-{i:05d}.tar?download=true")',

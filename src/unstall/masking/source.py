@@ -12,7 +12,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unstall.masking.text import mask_file, mask_message, mask_name, mask_secret, mask_text
+from unstall.masking.text import USER_OPTIONS, mask_file, mask_message, mask_name, mask_secret, mask_text
 from unstall.masking.words import MASK, is_identifier_like, is_plain, is_secret_name
 
 _STRING = (
@@ -45,6 +45,8 @@ class _Scope:
     is_lookup: bool = False  # its first string is a key
     named: str = ""  # a secret-like name in the current item
     under: str = ""  # that name, once a value for it has begun
+    option: str = ""  # a secret-like name among the items so far, which a later `default=` is for
+    follows_user: bool = False  # the last string was an option that takes USER:PASSWORD
 
 
 def mask_line(lines: Sequence[str], number: int) -> str:
@@ -132,7 +134,7 @@ def _follow(mark: str, before: str, scopes: list[_Scope]) -> None:
         )
         scopes.append(_Scope(scope.under or scope.inherited or called, is_lookup))
     elif mark in ")]}" and len(scopes) > 1:
-        if scopes.pop().is_lookup and mark == "]" and before.endswith(("'", '"')):  # environ["HF_TOKEN"] = ...
+        if scopes.pop().is_lookup and before.endswith(("'", '"')):  # environ["HF_TOKEN"] = ..., getenv("KEY") or ...
             scopes[-1].named = scopes[-1].named or scope.named
     elif mark in ("==", "!=") and scope.named.lower() in _EVERYDAY:
         scope.named = ""
@@ -150,6 +152,10 @@ def _mask_word(word: str, scope: _Scope) -> str:
         return word if name.lower() in _EVERYDAY and len(word) < 6 else mask_secret(name, word)
     if (word == "lambda" and scope.under == "key") or (word == "in" and not scope.under):  # a sort, a loop
         scope.named = scope.under = ""
+    elif word == "or" and scope.named.lower() not in _EVERYDAY:
+        scope.under = scope.under or scope.named
+    elif word == "default" and scope.option:
+        scope.named = scope.option
     elif is_secret_name(word):
         scope.named = word
     return word if is_identifier_like(word) else MASK
@@ -158,7 +164,10 @@ def _mask_word(word: str, scope: _Scope) -> str:
 def _mask_string(text: str, scope: _Scope, is_key: bool) -> str:
     name, is_name = scope.under or scope.inherited, _NAME.fullmatch(text) and is_plain(text)
     if is_name and is_secret_name(text):
-        scope.named = text
+        scope.named = scope.option = text
+    if scope.follows_user and ":" in text:  # ["curl", "-u", "me:abc"]
+        name = "password"
+    scope.follows_user = text in USER_OPTIONS
     if name and not (is_key and is_name):
         return "\n".join(mask_secret(name, line) for line in text.split("\n"))
     if (start := re.search(r"([\w-]+)[=: ]\s*$", text)) and is_secret_name(start[1]):  # "Bearer " + ...

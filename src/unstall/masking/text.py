@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 
 from unstall.masking.words import ISSUED, MASK, is_identifier_like, is_plain, is_secret_name
 
+USER_OPTIONS = ("-u", "-U", "--user", "--proxy-user", "--username", "--account")  # they may take USER:PASSWORD
+
 _LONGEST_TEXT = 20_000
 _LONGEST_MESSAGE = 2000
 
@@ -96,7 +98,7 @@ def mask_secret(name: str, value: str) -> str:
 
 def _is_secret_argument(name: str, word: str, is_first_value: bool) -> bool:
     is_file = _PATH.fullmatch(word) or word.endswith((".py", ".sh", ".yaml", ".yml", ".json"))
-    if name in ("-u", "-U", "--user", "--proxy-user"):
+    if name in USER_OPTIONS:
         return is_first_value and ":" in word
     if name in ("-p", "-P", "-k"):  # as often a port, a path or a count
         return not is_file and not re.fullmatch(r"[\d.]{1,5}", word)

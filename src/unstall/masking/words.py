@@ -19,7 +19,9 @@ _HEXADECIMAL = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]{8,}", re.IGNORECASE)
 _UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{6}|(.)\1{3}")
 _SYLLABLES = re.compile(r"(?=.*[aeiouyAEIOU])[A-Za-z][a-z]{2,}")
 _UNLIKE_A_WORD = re.compile(r"(?=[A-Z]{0,2}[AEIOU])[A-Z]{4}[a-z]{2}|(?i:.secret|secret[^s]|.passw|password[^s])")
-_PASSWORD_MARKS = re.compile(r"[A-Za-z](?!![rsa]$)[!@#$^]+[A-Za-z]|[A-Za-z]\d+[!#$^]|[A-Za-z][!#$^]\d|[A-Za-z]@\d{4}")
+_PASSWORD_MARKS = re.compile(
+    r"[A-Za-z](?!![rsa]$)[!@#$^]+[A-Za-z]|[A-Za-z]\d+[A-Za-z]*(?!![rsa]$)[!#$^]|[A-Za-z][!#$^]\d|[A-Za-z]@\d{4}"
+)
 # Some services issue tokens whose parts could each pass for a word or a number.
 ISSUED = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:gh[opsur]_|github_pat_|glpat-|xox[a-z]-|[sr]k_live_|[sr]k_test_|AKIA|ya29\.)\w{4}"
@@ -29,7 +31,7 @@ ISSUED = re.compile(
 _SECRET_PART = re.compile(r"passw|passphrase|passcode|secret|credential|authoriz|(?:api|access|private)key|cookie")
 _SECRET_WORDS = frozenset(
     {"pass", "pwd", "pw", "auth", "oauth", "cred", "creds", "bearer", "login", "sig", "signature", "sas", "pat"}
-    | {"jwt", "otp", "webhook", "sessionid", "pgpass", "dbpass", "sshpass"}
+    | {"jwt", "otp", "webhook", "sessionid", "pgpass", "dbpass", "sshpass", "psk"}
 )
 # In machine learning most tokens and keys are no secret. These words beside them tell which kind is meant.
 _OF_A_SERVICE = frozenset({"api", "access", "private", "hf", "hub", "wandb", "aws", "refresh", "session", "ssh"})
