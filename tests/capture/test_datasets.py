@@ -3,6 +3,7 @@
 import functools
 import itertools
 import multiprocessing
+import os
 import random
 from types import SimpleNamespace
 
@@ -361,3 +362,34 @@ def test_none_of_the_jobs_code_is_run():
     loader = DataLoader(Rows(Wary()))
     Wary.calls.clear()
     assert (at_first_sight(loader, num_workers=2), Wary.calls) == ([], [])
+
+
+def found_after(read, change):
+    """What is found over an epoch with no change, and then over one with it."""
+    loader, inspector, found = DataLoader(Rows(read)), Inspector(), []
+    for act in (bool, bool, change):
+        act()
+        inspector.epoch_begins(loader, must_look=True)
+        list(loader)
+        found.append(kinds(inspector, loader, num_workers=1, persistent_workers=True))
+    return found[1:]
+
+
+def test_one_changed_label_of_many_is_found():
+    labels = np.zeros(200_000)
+    assert found_after(lambda index: labels[index], lambda: labels.put(5, 1)) == [[], [Kind.CHANGED_IN_EPOCHS]]
+
+
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_change_inside_a_data_frame_is_found(column):
+    table = pytest.importorskip("pandas").DataFrame({"label": range(4), "path": list("abcd")})
+
+    def relabel():
+        table.iloc[3, column] = table.iloc[0, column]
+
+    assert found_after(lambda index: table.iloc[index].label, relabel) == [[], [Kind.CHANGED_IN_EPOCHS]]
+
+
+def test_a_changed_environment_variable_is_found(monkeypatch):
+    found = found_after(lambda _: int(os.getenv("CROP_SIDE", "1")), lambda: monkeypatch.setenv("CROP_SIDE", "2"))
+    assert found == [[], [Kind.CHANGED_IN_EPOCHS]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -67,12 +68,21 @@ class Inspector:
             for held in (*(held for held in reach.values if not held.is_librarys), *reach.functions):
                 if self._written.isdisjoint(held.path):
                     self._tokens[held.path] = held.label, values.token_of(held.value)
+        for name in _variables_read(reach):
+            self._tokens["os.environ", name] = f"os.environ[{name!r}]", hash(os.environ.get(name))
         if before is not None and not self.facts.get(fact):
             changed = (now[0] for path, now in self._tokens.items() if before.get(path, now) != now)
             # What a library's object is given later, such as a transform, has no token before.
             added = (held.label for held in reach.functions if held.is_librarys and held.path not in before)
             self.facts[fact] = next(changed, None) or next(added, None)
         self._next_look = (now := monotonic_ns()) + _RARITY * (now - start)
+
+
+def _variables_read(reach: Reach) -> Iterator[str]:
+    """The strings that may name an environment variable, of which each worker also has its own copy."""
+    for code in (held.value.__code__ for held in reach.functions):
+        if not {"environ", "getenv"}.isdisjoint(code.co_names) and is_users(code.co_filename):
+            yield from (each for each in code.co_consts if type(each) is str and each.isidentifier())
 
 
 def _effects(held: Held) -> Effects:

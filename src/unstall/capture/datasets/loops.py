@@ -11,6 +11,7 @@ from typing import NamedTuple
 from unstall.capture.datasets.source import MUTATORS, calls_in, is_store, last_name, module_of
 
 _NAMES_DATA = re.compile(r"dataset|loader|transform|collat|(^|_)(ds|dl)($|_)|(train|val|_)set$")
+_INDEXERS = ("loc", "iloc", "at", "iat")
 
 
 class Writes(NamedTuple):
@@ -93,7 +94,7 @@ def _written_by(node: ast.AST, is_in_function: bool, own: set[str]) -> Iterator[
 
 def _target(node: ast.AST, own: set[str]) -> Iterator[str]:
     """`own` are the variables that the loop itself sets, such as a batch or a parameter."""
-    while isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in ("loc", "iloc")):
+    while isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in _INDEXERS):
         node = node.value
     if isinstance(node, ast.Name):
         yield node.id

@@ -16,6 +16,7 @@ from unstall.capture.datasets.reach import CONTAINERS, MOST_ITEMS, SCALARS, clas
 
 # Of a longer container or array, this many items are compared, evenly spaced.
 MOST_COMPARED = 16_384
+_WHOLE_BYTES = 4 << 20  # an array up to this size is compared whole
 DEVICE = re.compile(r"(cuda|xpu|mps|xla|hpu|npu|privateuseone)(:\d*)?")
 _GENERATORS = {"Generator", "RandomState", "BitGenerator"}
 
@@ -77,7 +78,20 @@ def token_of(value: Any) -> Any:
         return _array_token(value)
     if kind is range or not packages.isdisjoint(("pathlib", "enum")):
         return hash(value)
-    return id(value) if "pandas" in packages else kind.__name__
+    return (id(value), *map(_column_token, _columns(value))) if "pandas" in packages else kind.__name__
+
+
+def _columns(table: Any) -> list[Any]:
+    """Through private names, since the public ones make objects that pandas keeps track of."""
+    names = class_names(type(table))
+    if "DataFrame" in names and hasattr(type(table), "_get_column_array"):
+        return [table._get_column_array(at) for at in range(min(table.shape[1], MOST_ITEMS))]
+    return [table._values] if "Series" in names else []
+
+
+def _column_token(column: Any) -> Any:
+    array = getattr(column, "_ndarray", column)
+    return _array_token(array) if "ndarray" in class_names(type(array)) else id(getattr(array, "_pa_array", None))
 
 
 def _array_token(array: Any) -> Any:
@@ -86,4 +100,5 @@ def _array_token(array: Any) -> Any:
         owner = owner.base
     if isinstance(owner, mmap.mmap | memoryview):  # reading it could wait for the disk, and workers share it anyway
         return id(owner), array.shape
-    return array.shape, zlib.crc32(array.flat[:: 1 + array.size // MOST_COMPARED].tobytes())
+    compared = array if array.nbytes <= _WHOLE_BYTES else array.flat[:: 1 + array.size // MOST_COMPARED]
+    return array.shape, zlib.crc32(compared.tobytes())
