@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from unstall.experiments.bench import audio
+from unstall.experiments.bench.modes import Bench, open_mode
 from unstall.experiments.bench.results import AudioSettings
 from unstall.experiments.bench.source import Source
-from unstall.experiments.bench.strategies import Bench, open_mode
 from unstall.experiments.bench.timing import Loop
-from unstall.experiments.takeover import Taken
+from unstall.experiments.harness.takeover import Taken
 from unstall.pipeline import Prefetch
 
 ROUNDS = 45

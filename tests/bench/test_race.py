@@ -10,12 +10,13 @@ from support.cli import assert_one_sentence, unstall, write_script
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from unstall import UnstallError
-from unstall.experiments.bench import audio, launch, resources, strategies
-from unstall.experiments.bench.race import race
+from unstall.experiments.bench import audio, driver, resources
+from unstall.experiments.bench.modes import Bench, open_mode
 from unstall.experiments.bench.results import AudioSettings, Request
 from unstall.experiments.bench.source import Source
-from unstall.experiments.takeover import Taken
-from unstall.experiments.target import Target
+from unstall.experiments.bench.task import race
+from unstall.experiments.harness.takeover import Taken
+from unstall.experiments.harness.target import Target
 from unstall.report.bench import print_bench
 
 
@@ -27,8 +28,8 @@ def bench(monkeypatch):
         def run_task(_target, _task, options, *_, **__):
             return json.loads(json.dumps(race(Taken(loader, "Rows", 0, [], factory), options, lambda _: None)))
 
-        monkeypatch.setattr(launch, "run_task", run_task)
-        run.result = launch.run_bench(Target(), Request((0.1,), 1, 1, modes=tuple(modes.split()), **settings))
+        monkeypatch.setattr(driver, "run_task", run_task)
+        run.result = driver.run_bench(Target(), Request((0.1,), 1, 1, modes=tuple(modes.split()), **settings))
         print_bench(run.result, text := io.StringIO())
         run.text = " ".join(text.getvalue().split())
         return {mode.name: mode for mode in run.result.modes}
@@ -89,7 +90,7 @@ def test_a_tone_lights_its_own_mel_band(tmp_path):
 def test_which_modes_decode_on_the_clock(tmp_path, mode, decoded):
     seen = set()
     source = Source(Taken(DataLoader(Rows(seen.add), batch_size=2, collate_fn=list), "Rows", 0, []), limit=50)
-    with strategies.open_mode(mode, strategies.Bench(source, tmp_path, 0)) as pipeline:
+    with open_mode(mode, Bench(source, tmp_path, 0)) as pipeline:
         for expected in decoded:  # A cache checks its first four hits.
             pipeline.before_epoch()
             seen.clear()
@@ -147,7 +148,7 @@ def test_modes_that_fail_or_cannot_apply_give_their_reasons_and_the_rest_go_on(b
 )
 def test_a_bad_request_is_explained(target, settings, message):
     with pytest.raises(UnstallError, match=message):
-        launch.run_bench(target, settings)
+        driver.run_bench(target, settings)
 
 
 def test_a_mode_that_kills_the_process_does_not_take_the_others_with_it(tmp_path):
@@ -161,7 +162,7 @@ def test_a_mode_that_kills_the_process_does_not_take_the_others_with_it(tmp_path
                 return iter([[1], [2]])
     """
     target = Target(factory=f"{write_script(tmp_path, source, 'data.py')}:Batches")
-    modes = launch.run_bench(target, Request((1,), modes=("eager", "prefetch2", "lazy"))).modes
+    modes = driver.run_bench(target, Request((1,), modes=("eager", "prefetch2", "lazy"))).modes
     assert [(mode.name, mode.status) for mode in modes] == [("eager", "ok"), ("prefetch2", "failed"), ("lazy", "ok")]
     assert "signal 9" in modes[1].reason
 

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from unstall.errors import UnstallError
-from unstall.experiments import target
-from unstall.experiments.target import Target, parse_target, run_task
+from unstall.experiments.harness import target
+from unstall.experiments.harness.target import Target, parse_target, run_task
 
 TASK = """
 import multiprocessing, os, sys

@@ -11,10 +11,10 @@ from support.cli import assert_one_sentence, line_of, unstall, write_script
 
 from unstall import UnstallError
 from unstall.capture.options import Options
-from unstall.experiments.loader.launch import profile_loader
+from unstall.experiments.harness.target import Target
+from unstall.experiments.loader.driver import profile_loader
 from unstall.experiments.loader.profile import _times
 from unstall.experiments.loader.request import Pulled, Request
-from unstall.experiments.target import Target
 from unstall.report.loader_profile import print_profile
 from unstall.report.progress import progress_bar
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from unstall import UnstallError
-from unstall.experiments.batch_parts import count_samples
+from unstall.experiments.harness.batches import count_samples
 from unstall.experiments.loader.describe import describe
 from unstall.experiments.loader.request import Pulled
 

@@ -48,9 +48,9 @@ def bench(
       unstall bench --skip-ray
       unstall bench --step-ms 5,20,50 train.py --config small.yaml
     """
-    from unstall.experiments.bench.launch import run_bench
+    from unstall.experiments.bench.driver import run_bench
     from unstall.experiments.bench.results import AudioSettings, Request
-    from unstall.experiments.target import parse_target
+    from unstall.experiments.harness.target import parse_target
     from unstall.report.bench import bench_document, print_bench
     from unstall.report.console import make_console, plain
     from unstall.report.json import to_json

@@ -59,8 +59,8 @@ def demo(
 def _record(script: Path, out: Path, settings: list[str]) -> Run:
     from unstall.api.runs import Run
     from unstall.capture.options import Options
-    from unstall.experiments.command import script_command
-    from unstall.experiments.launch import launch
+    from unstall.experiments.launcher.command import script_command
+    from unstall.experiments.launcher.job import launch
     from unstall.store import folders
 
     _type("run", "--out", str(out), *_flags(settings), str(script))

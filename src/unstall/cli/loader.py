@@ -41,9 +41,9 @@ def loader(
       unstall loader --step-ms 40 --set num_workers=8 data:make_loader
     """
     from unstall.capture.options import Options
-    from unstall.experiments.loader.launch import profile_loader
+    from unstall.experiments.harness.target import parse_target
+    from unstall.experiments.loader.driver import profile_loader
     from unstall.experiments.loader.request import Request
-    from unstall.experiments.target import parse_target
     from unstall.report.json import to_json
     from unstall.report.loader_profile import print_profile
     from unstall.report.progress import progress_bar

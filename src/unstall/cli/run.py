@@ -72,9 +72,9 @@ def run(
     """
     from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set
     from unstall.capture.options import Options
-    from unstall.experiments.command import check_command, script_command
-    from unstall.experiments.launch import launch, launch_unrecorded
-    from unstall.experiments.signals import exit_like
+    from unstall.experiments.launcher.command import check_command, script_command
+    from unstall.experiments.launcher.job import launch, launch_unrecorded
+    from unstall.experiments.launcher.signals import exit_like
     from unstall.report.console import tell
     from unstall.report.files import check_writable
     from unstall.settings import parse_settings

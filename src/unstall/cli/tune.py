@@ -31,8 +31,8 @@ def tune(
       unstall tune train.py --config small.yaml
       unstall tune --step-ms 40 --budget 2m data:make_loader
     """
-    from unstall.experiments.simulated_step import check_step_ms
-    from unstall.experiments.tune import launch
+    from unstall.experiments.harness.step import check_step_ms
+    from unstall.experiments.tune import driver
     from unstall.experiments.tune.real_steps import REAL_STEPS
     from unstall.experiments.tune.results import Request, Step
     from unstall.report.console import show, tell
@@ -46,8 +46,8 @@ def tune(
     if step_ms is not None:
         check_step_ms(step_ms)
     check_positive(batches, "--batches")
-    subject, budget_s = launch.tuning_target(target), parse_time(budget, "--budget")
-    step = launch.step_of_run(earlier) if earlier else Step(step_ms) if step_ms else None
+    subject, budget_s = driver.tuning_target(target), parse_time(budget, "--budget")
+    step = driver.step_of_run(earlier) if earlier else Step(step_ms) if step_ms else None
     if subject.script:
         how_far = "its first training batch" if step else f"{REAL_STEPS} training steps"
         tell(
@@ -55,7 +55,7 @@ def tune(
             f"then only its loader runs, for about {duration(budget_s)} at most."
         )
     with progress_bar(sys.stderr, "Measuring") as on_progress:
-        tuning = launch.tune(subject, Request("", step, budget_s, batches, keep_order), on_progress, pick)
+        tuning = driver.tune(subject, Request("", step, budget_s, batches, keep_order), on_progress, pick)
     if as_json:
         print(to_json(tuning))
     else:

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
-from unstall.experiments.command import as_typed
+from unstall.experiments.launcher.command import as_typed
 from unstall.masking import MASK
 from unstall.report.console import indented, plain, unbroken
 from unstall.report.lines import line_text, place_of

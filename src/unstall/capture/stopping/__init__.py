@@ -1,1 +1,1 @@
-"""Ends a job early, for `--steps` and `--for`. experiments/stopping.py is the launcher's side."""
+"""Ends a job early, for `--steps` and `--for`. experiments/launcher/limits.py is the launcher's side."""

@@ -9,10 +9,10 @@ import time
 from dataclasses import dataclass, field
 
 from unstall import wording
-from unstall.experiments.batch_parts import size_in_bytes
-from unstall.experiments.bench.fingerprint import Fingerprint, differing_parts, digest, fingerprint
 from unstall.experiments.bench.results import Data
 from unstall.experiments.bench.source import Source
+from unstall.experiments.harness.batches import size_in_bytes
+from unstall.experiments.harness.fingerprint import Fingerprint, differing_parts, digest, fingerprint
 
 Verdict = tuple[bool | None, str | None]
 """Whether the data is the same, and a note if that is not simply so."""

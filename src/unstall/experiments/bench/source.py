@@ -9,9 +9,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from unstall.experiments.batch_parts import count_samples
-from unstall.experiments.loaders import length_of
-from unstall.experiments.takeover import Taken
+from unstall.experiments.harness.batches import count_samples
+from unstall.experiments.harness.loaders import length_of
+from unstall.experiments.harness.takeover import Taken
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from unstall.analysis.statistics import distribution
 from unstall.errors import UnstallError
 from unstall.experiments.bench.results import Timing
-from unstall.experiments.simulated_step import oversleep_s
+from unstall.experiments.harness.step import oversleep_s
 
 
 @dataclass(frozen=True)

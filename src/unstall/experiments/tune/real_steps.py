@@ -9,7 +9,7 @@ from typing import Any
 
 from unstall.capture.imports import ImportWatcher
 from unstall.errors import UnstallError
-from unstall.experiments.takeover import Takeover
+from unstall.experiments.harness.takeover import Takeover
 from unstall.experiments.tune.results import Step
 
 REAL_STEPS = 8

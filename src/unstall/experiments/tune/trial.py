@@ -13,8 +13,8 @@ import torch
 
 from unstall.capture.overrides import change
 from unstall.errors import UnstallError
-from unstall.experiments.loaders import length_of, seed_loader, stop_iterator
-from unstall.experiments.simulated_step import oversleep_s
+from unstall.experiments.harness.loaders import length_of, seed_loader, stop_iterator
+from unstall.experiments.harness.step import oversleep_s
 from unstall.experiments.tune.results import Settings, Step
 
 FEWEST_BATCHES = 10

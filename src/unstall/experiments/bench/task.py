@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 from unstall.errors import UnstallError
 from unstall.experiments.bench import resources
-from unstall.experiments.bench.fingerprint import Fingerprint, fingerprint
+from unstall.experiments.bench.modes import Bench, CannotApply, Pipeline, open_mode
 from unstall.experiments.bench.reference import Reference, Verdict
 from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Request
 from unstall.experiments.bench.source import Source
-from unstall.experiments.bench.strategies import Bench, CannotApply, Pipeline, open_mode
 from unstall.experiments.bench.timing import Loop
-from unstall.experiments.takeover import Taken
-from unstall.experiments.target_child import error_in_a_line
+from unstall.experiments.harness.child import error_in_a_line
+from unstall.experiments.harness.fingerprint import Fingerprint, fingerprint
+from unstall.experiments.harness.takeover import Taken
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from unstall.analysis.caveats import untimed_reason
 from unstall.analysis.job import analyse
 from unstall.errors import UnstallError
-from unstall.experiments.target import Target, parse_target, run_task
+from unstall.experiments.harness.target import Target, parse_target, run_task
 from unstall.experiments.tune.results import Request, Step, Trial, Tuning, conclude
 from unstall.monitor.watch import Monitor
 from unstall.simulation.model import Replay
@@ -55,7 +55,7 @@ def tune(target: Target, request: Request, on_progress: Callable[[int, int], Non
         try:
             found = run_task(
                 target,
-                "unstall.experiments.tune.search:search",
+                "unstall.experiments.tune.task:search",
                 {**asdict(request), "folder": folder},
                 lambda counts: on_progress(*counts),
                 pick=pick,

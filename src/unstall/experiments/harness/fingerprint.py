@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from unstall.experiments.batch_parts import leaves
+from unstall.experiments.harness.batches import leaves
 
 # Workers run one thread, which adds floats up in another order.
 _FLOAT_TOLERANCE = 1e-4

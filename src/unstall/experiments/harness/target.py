@@ -22,12 +22,12 @@ from pathlib import Path
 from typing import Any
 
 from unstall.errors import UnstallError
-from unstall.experiments.command import script_python
+from unstall.experiments.launcher.command import script_python
 from unstall.sandbox import launch as sandbox
 
 _FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):[^\W\d][\w.]*")
 # The working folder is off the path while we load, so that a user's `json.py` cannot stand in for the real one.
-_START = "import sys; sys.path[:] = filter(None, sys.path); import unstall.experiments.target_child as c; c.main()"
+_START = "import sys; sys.path[:] = filter(None, sys.path); import unstall.experiments.harness.child as c; c.main()"
 _POLL_S = 0.2
 _TIME_TO_LEAVE_S = 15
 
@@ -113,7 +113,7 @@ def run_task(
 
 def _with_package(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
     """Lets the child and its workers import this package, and none of the others that are installed beside it."""
-    (folder / "unstall").symlink_to(Path(__file__).resolve().parents[1], target_is_directory=True)
+    (folder / "unstall").symlink_to(Path(__file__).resolve().parents[2], target_is_directory=True)
     return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(folder)]))}
 
 

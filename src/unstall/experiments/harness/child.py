@@ -22,8 +22,8 @@ from typing import Any, NoReturn
 
 from unstall.capture import switch
 from unstall.errors import UnstallError
-from unstall.experiments.loaders import loader_name
-from unstall.experiments.takeover import Taken, Takeover
+from unstall.experiments.harness.loaders import loader_name
+from unstall.experiments.harness.takeover import Taken, Takeover
 from unstall.masking import mask_traceback
 
 _FEEDER_EXIT_S = 0.5
@@ -185,6 +185,8 @@ def _drop_signal_handlers() -> None:
 
 def print_traceback(error: BaseException) -> None:
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(
+        os.path.dirname(os.path.dirname(__file__))
+    ):
         frames = frames.tb_next
     sys.stderr.write(mask_traceback("".join(traceback.format_exception(type(error), error, frames))))

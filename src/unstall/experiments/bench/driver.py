@@ -23,8 +23,8 @@ from unstall.experiments.bench.results import (
     Request,
     Timing,
 )
-from unstall.experiments.simulated_step import check_step_ms
-from unstall.experiments.target import Target, TargetDied, run_task
+from unstall.experiments.harness.step import check_step_ms
+from unstall.experiments.harness.target import Target, TargetDied, run_task
 
 _TARGETS_BATCHES = 50
 _MODE = re.compile(r"eager|lazy|cached_first|cached_later|ray|(prefetch|workers)[1-9][0-9]{0,2}")
@@ -60,7 +60,7 @@ def _race(target: Target, options: dict[str, Any], on_progress: Callable[[str], 
 
     try:
         return run_task(
-            target, "unstall.experiments.bench.race:race", options, note, pick=pick, temporary=[options["folder"]]
+            target, "unstall.experiments.bench.task:race", options, note, pick=pick, temporary=[options["folder"]]
         )
     except TargetDied as death:
         if "left" not in latest:

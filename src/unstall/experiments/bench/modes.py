@@ -21,7 +21,7 @@ from unstall import wording
 from unstall.errors import UnstallError
 from unstall.experiments.bench import resources
 from unstall.experiments.bench.source import Epochs, Source
-from unstall.experiments.loaders import stop_iterator
+from unstall.experiments.harness.loaders import stop_iterator
 from unstall.pipeline import DecodeCache, Prefetch, RayLoader, UncacheableSample, ray_start
 from unstall.pipeline.cache import RandomSampleWarning
 

@@ -16,12 +16,12 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from unstall.capture.imports import ImportWatcher
-from unstall.experiments.loaders import loader_name, stop_iterator
+from unstall.experiments.harness.loaders import loader_name, stop_iterator
 
 # A script may warm its model up on made-up data. More updates than this are training.
 _WARMUP_UPDATES = 10
 _USE_A_FACTORY = "Name a function that returns the batches, as module:factory."
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
 
 
 @dataclass(frozen=True)

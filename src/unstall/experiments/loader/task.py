@@ -15,16 +15,16 @@ import torch
 from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 from unstall.capture.steps import StepCounter
-from unstall.experiments.batch_parts import count_samples
+from unstall.experiments.harness.batches import count_samples
+from unstall.experiments.harness.child import error_in_a_line, find_function, print_traceback
+from unstall.experiments.harness.loaders import seed_loader
+from unstall.experiments.harness.step import oversleep_s
+from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.loader.describe import describe
 from unstall.experiments.loader.overhead import overhead
 from unstall.experiments.loader.prepare import AfterTakeover, manual, recorder, seed_generators
 from unstall.experiments.loader.request import Pass, Pulled, Request
 from unstall.experiments.loader.timed_transforms import time_transforms_of
-from unstall.experiments.loaders import seed_loader
-from unstall.experiments.simulated_step import oversleep_s
-from unstall.experiments.takeover import Taken
-from unstall.experiments.target_child import error_in_a_line, find_function, print_traceback
 from unstall.timeline.codes import Activity, Stage
 
 _BATCHES = 100

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from unstall.capture.options import Options
 from unstall.errors import UnstallError
+from unstall.experiments.harness.step import check_step_ms
+from unstall.experiments.harness.target import Target, run_task
 from unstall.experiments.loader.profile import make_profile
 from unstall.experiments.loader.request import Pass, Pulled, Request
 from unstall.experiments.loader.results import LoaderProfile
-from unstall.experiments.simulated_step import check_step_ms
-from unstall.experiments.target import Target, run_task
 from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
 from unstall.store.reader import read_run
@@ -86,7 +86,7 @@ def _record(
     try:
         found = run_task(
             target,
-            "unstall.experiments.loader.pull:pull",
+            "unstall.experiments.loader.task:pull",
             asdict(request),
             on_progress and (lambda counts: on_progress(*counts)),
             pick=pick,

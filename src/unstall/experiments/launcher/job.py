@@ -14,8 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from unstall.capture.guard import say
 from unstall.capture.options import Options
 from unstall.errors import UnstallError
-from unstall.experiments.signals import SignalRelay
-from unstall.experiments.stopping import Stopper
+from unstall.experiments.launcher.limits import Stopper
+from unstall.experiments.launcher.signals import SignalRelay
 from unstall.monitor.watch import Monitor
 from unstall.store import folders, notes
 from unstall.timeline import facts

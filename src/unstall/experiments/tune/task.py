@@ -18,7 +18,7 @@ from unstall.capture.options import Options
 from unstall.capture.overrides import why_impossible
 from unstall.diagnosis.effects import side_effects
 from unstall.errors import UnstallError
-from unstall.experiments.takeover import Taken
+from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.tune.real_steps import real_steps
 from unstall.experiments.tune.results import Request, Settings, Step, Trial, as_code
 from unstall.experiments.tune.shortlist import Shortlist
