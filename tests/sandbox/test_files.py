@@ -127,6 +127,18 @@ print(sum(DataLoader(range(5), num_workers=2)).item())
     assert run(python(code), project, **PROTECTIONS[protection]) == "AAAAc [0 1] BBd mapped [1]\n10\n"
 
 
+def test_pyarrow_needs_no_help_from_the_kernel(project):
+    pytest.importorskip("pyarrow")
+    code = """
+from pyarrow import csv, feather, table
+rows = table({"x": [1]})
+csv.write_csv(rows, "a")
+feather.write_feather(rows, "b")
+print(csv.read_csv("a") == feather.read_table("b") == rows)
+"""
+    assert run(python(code), project, **PROTECTIONS["python"]) == "True\n"
+
+
 def test_other_programs_write_in_the_overlay(project):
     skip_without("mounts", project)
     assert run(["sh", "-c", "echo new > a; rm -r tree; mv a tree; cat tree"], project) == "new\n"
