@@ -13,7 +13,7 @@ from support.cli import unstall, write_script
 from unstall.cli.main import COMMANDS, app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The options of these are only parsed here, unless WHOLE_MANUAL is set: they take long, and have tests of their own.
 SLOW = ("bench", "demo", "tune")
 # These name files or programs that only their own page has. `make test-integrations` runs the examples.
