@@ -27,8 +27,8 @@ UNTIMED_STEPS = 2  # in which the worker follows
 def turn(is_on):
     recorder = switch.manual.recorder
     session = recorder.session
-    for probe in recorder.probes.values():
-        probe.on = is_on
+    for guard in recorder.guards.values():
+        guard.on = is_on
     session.sampler.set_timer(is_on)
     session.resume() if is_on else session.pause()
 

@@ -14,9 +14,13 @@ from support.recordings import Trainer, report_of
 from torch.utils.data import DataLoader, Dataset
 
 import unstall
-from unstall.capture import journal, pace, quick_pulls, sampler, session, shortcuts, switch, track
-from unstall.capture.pace import Pace
-from unstall.capture.probes import memory, modules
+from unstall.capture import quick_pulls, shortcuts, switch
+from unstall.capture.hooks.profiling import memory
+from unstall.capture.hooks.training import forward
+from unstall.capture.loaders import detail
+from unstall.capture.loaders.detail import Detail
+from unstall.capture.sampling import sampler
+from unstall.capture.state import journal, session, track
 from unstall.report.report import report_text
 from unstall.store import writer
 from unstall.store.tables import BATCHES, HOOK_TIMES, NEXT_CALLS, STEPS
@@ -40,8 +44,8 @@ class Rows(Dataset):
 
 @pytest.fixture(autouse=True)
 def as_on_an_idle_machine(monkeypatch):
-    monkeypatch.setattr(pace, "QUICK_NS", 10**9)
-    monkeypatch.setattr(pace, "SLOW_PULL_NS", 150_000_000)
+    monkeypatch.setattr(detail, "QUICK_NS", 10**9)
+    monkeypatch.setattr(detail, "SLOW_CALL_NS", 150_000_000)
     monkeypatch.setattr(session, "FOLLOWED_STEPS", 1)
     monkeypatch.setattr(session, "QUICK_FOR_NS", 10**12)
 
@@ -153,7 +157,7 @@ def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(rec
 
 
 @pytest.mark.parametrize("calls", [20, 21], ids=["before", "after"])
-@pytest.mark.parametrize("module", [shortcuts, modules, quick_pulls], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("module", [shortcuts, forward, quick_pulls], ids=lambda module: module.__name__)
 def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, capfd, module, calls):
     def weights():
         torch.manual_seed(0)
@@ -185,15 +189,15 @@ def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, cap
 )
 def test_which_batches_are_quick(monkeypatch, batch_ms, samples, has_stock_collate, skips):
     monkeypatch.undo()
-    watch = Pace()
-    watch.measured(pace.MEASURED_FIRST, int(batch_ms * 1e6), samples, has_stock_collate)
+    watch = Detail()
+    watch.measured(detail.MEASURED_FIRST, int(batch_ms * 1e6), samples, has_stock_collate)
     assert bool(watch.may_skip) == skips
 
 
 @pytest.mark.parametrize(("wall_ms", "cpu_ms", "goes_on"), [(6, 6, True), (7, 5, False), (15, 15, False)])
 def test_large_batches_are_skipped_only_while_they_are_on_cpu_and_no_longer(monkeypatch, wall_ms, cpu_ms, goes_on):
     monkeypatch.undo()
-    watch = Pace()
+    watch = Detail()
     watch.measured(20, 5_000_000, 1024, has_stock_collate=True)
     watch.pulled(21, wall_ms * 10**6, cpu_ms * 10**6)
     assert bool(watch.may_skip) == goes_on

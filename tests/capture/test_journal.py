@@ -1,7 +1,7 @@
 import pytest
 
-from unstall.capture import journal
-from unstall.capture.journal import NO_FORWARD_SEEN, Journal
+from unstall.capture.state import journal
+from unstall.capture.state.journal import NO_FORWARD_SEEN, Journal
 from unstall.store.format import BEGINS, MARK_SHIFT, MARKS
 from unstall.store.tables import STEPS
 from unstall.store.writer import Stream

@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import unstall
-from unstall.capture import making
+from unstall.capture.loaders import fetches
 
 
 class Noisy(Rows):
@@ -79,7 +79,7 @@ def test_copies_and_exports_hold_nothing_of_ours(recorded):
 
 def test_a_failing_probe_turns_itself_off_says_so_once_and_is_listed(tmp_path, monkeypatch, capfd):
     without = everything_about_training(0)
-    monkeypatch.setattr(making, "_first_and_slowest", lambda _: 1 / 0)
+    monkeypatch.setattr(fetches, "_first_and_slowest", lambda _: 1 / 0)
     with unstall.record(tmp_path / "run") as run:
         assert everything_about_training(0) == without
     assert capfd.readouterr().err.count("the fetch probe failed") == 1
@@ -92,7 +92,7 @@ def test_what_the_scripts_signal_handler_raises_inside_a_probe_reaches_the_scrip
     def time_out(*_):
         raise TimeoutError
 
-    monkeypatch.setattr(making, "_first_and_slowest", lambda _: signal.raise_signal(signal.SIGUSR2))
+    monkeypatch.setattr(fetches, "_first_and_slowest", lambda _: signal.raise_signal(signal.SIGUSR2))
     with contextlib.ExitStack() as stack:
         stack.callback(signal.signal, signal.SIGUSR2, signal.signal(signal.SIGUSR2, time_out))
         with recorded(), pytest.raises(TimeoutError):

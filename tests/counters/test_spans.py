@@ -11,14 +11,14 @@ from torch._dynamo.utils import counters
 from torch.utils.data import DataLoader
 
 import unstall
-from unstall.capture import names, tallies
+from unstall.capture.state import counters as recorded_counters
 
 
 @pytest.fixture
 def spend(monkeypatch):
     """Moves the spans' clock, by seconds."""
     now = [0]
-    monkeypatch.setattr(tallies, "monotonic_ns", lambda: now[0])
+    monkeypatch.setattr(recorded_counters, "monotonic_ns", lambda: now[0])
     return lambda seconds: now.append(now.pop() + seconds * 10**9)
 
 
@@ -98,12 +98,12 @@ def test_threads_and_workers_add_up(recorded):
 
 
 def test_endless_names_are_pooled(recorded, monkeypatch):
-    monkeypatch.setattr(names, "MAX_NAMES", 2)
+    monkeypatch.setattr(recorded_counters, "MAX_NAMES", 2)
     with recorded() as run:
         train(batches(2))
         for number in range(5):
             unstall.count(f"n{number}")
-    assert run.summary.counts == {"n0": 1, "n1": 1, names.OVERFLOW: 3}
+    assert run.summary.counts == {"n0": 1, "n1": 1, recorded_counters.OVERFLOW: 3}
 
 
 def test_a_bad_count_stops_only_counts(tmp_path, capfd):

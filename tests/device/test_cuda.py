@@ -10,9 +10,9 @@ from support.models import Model, batches, sgd, train
 from torch._dynamo.utils import counters
 
 import unstall
-from unstall.capture import session
-from unstall.capture.devices.cuda import HostClock
-from unstall.capture.devices.progress import COLLECT_EVERY
+from unstall.capture.accelerators.cuda import HostClock
+from unstall.capture.accelerators.progress import COLLECT_EVERY
+from unstall.capture.state import session
 from unstall.store.tables import DEVICE_PROGRESS
 
 GPU = 1  # not the current device, on which nothing may be done

@@ -9,7 +9,7 @@ import torch
 from support.cli import as_json, assert_one_sentence, unstall, write_script
 from support.models import batches, train
 
-from unstall.api.launcherless import recording
+from unstall.api import recording
 from unstall.api.runs import Run
 from unstall.capture.options import Options
 

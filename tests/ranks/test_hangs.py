@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from support.cli import UNSTALL, as_json, line_of, wait_until, write_script
 
-from unstall.capture.stacks import StackTable
-from unstall.capture.standstill import Standstill
-from unstall.capture.track import Track
+from unstall.capture.sampling.hangs import HangDetector
+from unstall.capture.state.stacks import StackTable
+from unstall.capture.state.track import Track
 from unstall.store import notes
 from unstall.store.writer import Writer
 from unstall.timeline.codes import Activity
@@ -88,7 +88,7 @@ class Job:
         writer = Writer("", notes.Process("host", 1, 0, 0), 0)
         self.now, self.track = 0.0, Track(writer, is_worker=False)
         self.track.activity = Activity.NEXT
-        self.watch = Standstill(StackTable(writer), None, lambda: int(self.now * 1e9))
+        self.watch = HangDetector(StackTable(writer), None, lambda: int(self.now * 1e9))
 
     def steps(self, count, seconds):
         """Whether any of them was taken for a stall."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from unstall.capture import identity
+from unstall.capture.state import identity
 from unstall.errors import UnstallError
 from unstall.store import folders
 

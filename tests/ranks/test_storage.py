@@ -11,7 +11,7 @@ from scenarios.kit import Samples, train
 from torch.utils.data import DataLoader
 
 import unstall
-from unstall.capture.blockers import on_mount, parse_mounts
+from unstall.capture.sampling.blockers import on_mount, parse_mounts
 
 MOUNTS = """\
 1 0 8:1 / / rw - ext4 /dev/sda1 rw

@@ -36,7 +36,7 @@ def run_job(package, options="{}", site="import builtins; builtins.customised = 
     return subprocess.run([sys.executable, "-c", job], env=env, capture_output=True, text=True, timeout=TIMEOUT_S)
 
 
-@pytest.mark.parametrize("file", ["__init__.py", "capture/guard.py", "capture/probes/fetch.py"])
+@pytest.mark.parametrize("file", ["__init__.py", "capture/hooking/guard.py", "capture/hooks/data/fetch.py"])
 def test_a_damaged_installation(package, file):
     (package / file).write_text("def (")
     done = run_job(package)

@@ -17,7 +17,9 @@ from support.cli import wait_until
 from support.forked import STEPS, Forked, train
 
 import unstall
-from unstall.capture import guard, session, upkeep
+from unstall.capture import flush_loop
+from unstall.capture.hooking import guard
+from unstall.capture.state import session
 from unstall.store import tables
 from unstall.store.reader import read_run
 
@@ -38,7 +40,7 @@ def with_disk_fault(folder, cause, mend=None):
                 wait_until(lambda: steps_on_disk(folder) == 5)
                 cause(Path(recorder.session.writer.path))
                 wait_until(lambda: recorder.session.writer._unwritten)
-                time.sleep(upkeep.FLUSH_INTERVAL_S)
+                time.sleep(flush_loop.FLUSH_INTERVAL_S)
             if step == 8 and mend:
                 mend()
 
@@ -110,7 +112,7 @@ def test_writes_that_hang(tmp_path, monkeypatch):
         os.link(path, tmp_path / "kept")
         os.replace(tmp_path / "pipe", path)
 
-    monkeypatch.setattr(session, "TRAINER_CLOSE_S", 0.2)
+    monkeypatch.setattr(session, "RANK_CLOSE_S", 0.2)
     assert with_disk_fault(tmp_path, hang) == (0, expected(workers=0))
     os.replace(tmp_path / "kept", next(tmp_path.glob("*.rec")))
     assert unstall.load(tmp_path).report().steps == 5
@@ -171,26 +173,26 @@ def test_an_exception_in_any_one_probe(tmp_path):
 
             return call if probe.name == name else function
 
-        around, guarded, marking = guard.Probe.around, guard.Probe.guarded, guard.Probe.marking
-        guard.Probe.guarded = lambda probe, function: guarded(probe, broken(probe, function))
-        guard.Probe.around = lambda probe, original, before, after, *more: around(
+        around, guarded, marking = guard.Guard.around, guard.Guard.guarded, guard.Guard.marking
+        guard.Guard.guarded = lambda probe, function: guarded(probe, broken(probe, function))
+        guard.Guard.around = lambda probe, original, before, after, *more: around(
             probe, original, broken(probe, before), broken(probe, after), *more
         )
-        guard.Probe.marking = lambda probe, original, begin, end=None, *more: marking(
+        guard.Guard.marking = lambda probe, original, begin, end=None, *more: marking(
             probe, original, broken(probe, begin), end and broken(probe, end), *more
         )
 
-    _, names = Forked(tmp_path / "names", lambda recorder: train() and list(recorder.probes)).finish()
-    hooking = ("loader", "fetch", "handoff", "modules", "backward", "optimizer")
+    _, names = Forked(tmp_path / "names", lambda recorder: train() and list(recorder.guards)).finish()
+    hooking = ("loader", "fetch", "handoff", "forward", "backward", "optimizer")
     assert {*hooking, "stacks", "disk"} <= set(names)
     for name, place in [*((name, 0) for name in names), *((name, place) for name in hooking for place in (9, 10))]:
-        workers = int(name in ("processes", "loader", "fetch", "handoff", "stacks"))
+        workers = int(name in ("children", "loader", "fetch", "handoff", "stacks"))
         job = Forked(
             tmp_path / f"{name}{place}", lambda _, n=workers: train(workers=n), functools.partial(breaking, name, place)
         )
         assert job.finish() == (0, expected(workers=workers)), name
         assert not read_run(job.folder).damage
-    assert "The modules probe failed" in str(unstall.load(tmp_path / "modules9").report().notes)
+    assert "The forward probe failed" in str(unstall.load(tmp_path / "forward9").report().notes)
 
 
 @pytest.mark.parametrize(

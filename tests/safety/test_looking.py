@@ -13,8 +13,8 @@ from support.models import Rows
 from torch.utils.data import DataLoader
 
 import unstall
-from unstall.capture.batches import describe, fingerprint
 from unstall.capture.layers.tensors import tensors_in
+from unstall.capture.loaders.batches import describe, fingerprint
 
 ran = []
 

@@ -16,7 +16,7 @@ import sys
 import warnings
 from unittest import mock
 
-from unstall.capture import patching
+from unstall.capture.hooking import patching
 from unstall.capture.install import install
 from unstall.capture.options import Options
 
@@ -209,5 +209,5 @@ for name, value in values.items():
     for use, function in USES.items():
         attempt(name, use, function, value)
 
-off = [name for name, probe in recorder.probes.items() if not probe.on] if is_recorded else []
+off = [name for name, probe in recorder.guards.items() if not probe.on] if is_recorded else []
 print(json.dumps({"hooks": list(hooks), "outcomes": outcomes, "failures": failures, "off": off}))

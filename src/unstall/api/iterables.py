@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
 
-    from unstall.capture.stacks import Lines
+    from unstall.capture.state.stacks import Lines
 
 
 class Batches:

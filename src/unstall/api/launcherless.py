@@ -11,10 +11,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from unstall.capture.guard import say
+from unstall.capture.hooking.guard import say
+from unstall.capture.hooks.process.monitor import monitoring
 from unstall.capture.install import install, install_from_environment, recording
 from unstall.capture.options import RUN_VARIABLE, Options
-from unstall.capture.probes.monitor import monitoring
 from unstall.masking import mask_message
 from unstall.store import folders
 from unstall.store.format import SUFFIX

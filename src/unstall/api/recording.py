@@ -10,9 +10,9 @@ from pathlib import Path
 
 from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set, monitored_recording
 from unstall.api.runs import Run
-from unstall.capture.guard import say
+from unstall.capture.hooking.guard import say
+from unstall.capture.hooks.process.monitor import MONITOR_VARIABLE
 from unstall.capture.options import RUN_VARIABLE, Options
-from unstall.capture.probes.monitor import MONITOR_VARIABLE
 from unstall.errors import UnstallError
 from unstall.settings import parse_settings
 from unstall.store import folders

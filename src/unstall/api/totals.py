@@ -12,7 +12,7 @@ from unstall.capture import switch
 from unstall.timeline.codes import PROBE_NAMES, Activity, Moment
 
 if TYPE_CHECKING:
-    from unstall.capture.session import Session
+    from unstall.capture.state.session import Session
 
 _SECOND = 1e9
 _PHASES = {
@@ -146,10 +146,8 @@ def _totals(session: Session) -> Counter[Any]:
         totals.update({name: sum(device[activity] for activity in activities) for name, activities in _PHASES.items()})
         totals.update(steps=steps, loader_s=host[Activity.NEXT] + host[Activity.ITER] + host[Activity.TEARDOWN])
         totals["copy_s"] += track.device_spent[Activity.TRANSFER] if track.device_spent else 0
-    (spans, counts), names = session.tallies.totals(), session.names.texts
-    for number, tally in spans.items():
-        totals.update(
-            {(kind, names[number]): part for kind, part in zip(("calls", "total", "own"), tally, strict=True)}
-        )
+    (spans, counts), names = session.counters.totals(), session.names.texts
+    for number, sums in spans.items():
+        totals.update({(kind, names[number]): part for kind, part in zip(("calls", "total", "own"), sums, strict=True)})
     totals.update({("count", names[number]): total for number, total in counts.items()})
     return totals  # type: ignore[no-any-return]

@@ -10,40 +10,22 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from unstall.capture import dynamo, switch
+from unstall.capture import switch
+from unstall.capture.hooking import dynamo
+from unstall.capture.hooks.data import fetch, handoff, loader, ray, stateful, webdataset
+from unstall.capture.hooks.process import children, collector, crash, monitor
+from unstall.capture.hooks.profiling import device, layers, memory, trace
+from unstall.capture.hooks.training import backward, checkpoint, collectives, compiler, forward, optimizer, parallelism
 from unstall.capture.manual import Manual
 from unstall.capture.options import Options
-from unstall.capture.probes import (
-    backward,
-    checkpoint,
-    collectives,
-    collector,
-    compiler,
-    crash,
-    device,
-    fetch,
-    handoff,
-    layers,
-    loader,
-    memory,
-    modules,
-    monitor,
-    optimizer,
-    parallelism,
-    processes,
-    ray,
-    stateful,
-    trace,
-    webdataset,
-)
 from unstall.capture.recorder import Recorder
 from unstall.store.folders import CLOSED
 from unstall.variables import with_variables
 
-PROBES = (
-    *(processes, crash, loader, fetch, handoff),
+HOOKS = (
+    *(children, crash, loader, fetch, handoff),
     trace,  # before `layers`, which skips the steps that are traced
-    *(backward, layers, modules),  # in this order, since each wraps what the one before has made
+    *(backward, layers, forward),  # in this order, since each wraps what the one before has made
     *(optimizer, collectives, parallelism, checkpoint, collector, compiler),
     *(device, memory, monitor),
     *(stateful, webdataset, ray),
@@ -53,16 +35,16 @@ PROBES = (
 def install(options: Options) -> Recorder:
     """Hook torch now, or as soon as it is imported."""
     recorder = Recorder(options)
-    lifecycle = recorder.probe("lifecycle")
+    lifecycle = recorder.guard("lifecycle")
     close = lifecycle.guarded(recorder.close)
     atexit.register(close)
     lifecycle.on_removal(lambda: atexit.unregister(close))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_weakly(recorder.after_fork_in_child))
     recorder.pause_around_forks(lifecycle)
-    lifecycle.guarded(processes.sample_from_the_start)(recorder)
+    lifecycle.guarded(children.sample_from_the_start)(recorder)
     lifecycle.replace(switch, "manual", Manual(recorder))
-    recorder.when_imported("torch", lifecycle, functools.partial(_install_probes, recorder))
+    recorder.when_imported("torch", lifecycle, functools.partial(_install_hooks, recorder))
     return recorder
 
 
@@ -81,7 +63,7 @@ def recording(options: Options) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            recorder.probe("crash").guarded(crash.note_crash)(recorder, error)
+            recorder.guard("crash").guarded(crash.note_crash)(recorder, error)
             raise
         finally:
             recorder.remove()
@@ -89,12 +71,12 @@ def recording(options: Options) -> Iterator[None]:
                 open(os.path.join(options.folder, CLOSED), "w").close()
 
 
-def _install_probes(recorder: Recorder, torch: Any) -> None:
-    recorder.probe("dynamo").guarded(dynamo.hide_our_code)(torch)
-    for module in PROBES:
-        probe = recorder.probe(module.__name__.rpartition(".")[2])
-        probe.is_tracing = torch.compiler.is_dynamo_compiling
-        probe.guarded(module.install)(recorder, probe, torch)
+def _install_hooks(recorder: Recorder, torch: Any) -> None:
+    recorder.guard("dynamo").guarded(dynamo.hide_our_code)(torch)
+    for module in HOOKS:
+        guard = recorder.guard(module.__name__.rpartition(".")[2])
+        guard.is_tracing = torch.compiler.is_dynamo_compiling
+        guard.guarded(module.install)(recorder, guard, torch)
 
 
 def _weakly(method: Callable[[], None]) -> Callable[[], None]:

@@ -7,39 +7,39 @@ import numbers
 from collections.abc import Mapping
 from time import monotonic_ns
 
-from unstall.capture.iterables import Iterables
+from unstall.capture.loaders.iterables import Iterables
 from unstall.capture.recorder import Recorder
 from unstall.store.tables import MARKED_STEPS, NEXT_TAGS
 from unstall.timeline.codes import UNKNOWN, Stage
 
 
 class Manual:
-    """Each kind of call has its own probe, so that a bad argument to one leaves the others on."""
+    """Each kind of call has its own guard, so that a bad argument to one leaves the others on."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.iterables = Iterables(recorder, recorder.probe("batches"))
-        self.begin_span = recorder.probe("span").guarded(self._begin_span)
-        self.end_span = recorder.probe("span").guarded(self._end_span)
-        self.count = recorder.probe("count").guarded(self._count)
-        self.tag = recorder.probe("tag").guarded(self._tag)
-        self.step = recorder.probe("step").guarded(self._step)
+        self.iterables = Iterables(recorder, recorder.guard("batches"))
+        self.begin_span = recorder.guard("span").guarded(self._begin_span)
+        self.end_span = recorder.guard("span").guarded(self._end_span)
+        self.count = recorder.guard("count").guarded(self._count)
+        self.tag = recorder.guard("tag").guarded(self._tag)
+        self.step = recorder.guard("step").guarded(self._step)
 
     def _begin_span(self, name: str) -> None:
-        self.recorder.opened().tallies.begin_span(name)
+        self.recorder.opened().counters.begin_span(name)
 
     def _end_span(self, name: str) -> None:
-        self.recorder.session.tallies.end_span(name)
+        self.recorder.session.counters.end_span(name)
 
     def _count(self, name: str, amount: float) -> None:
-        self.recorder.opened().tallies.count(name, _number(name, amount))
+        self.recorder.opened().counters.count(name, _number(name, amount))
 
     def _tag(self, names: tuple[str, ...], counts: Mapping[str, float]) -> None:
         session = self.recorder.open_session
         if session is None:
             return
         # A worker makes one batch at a time, so its helper threads work on that one.
-        track = self.recorder.local.track or (session.trainer if session.is_worker else None)
+        track = self.recorder.local.track or (session.training if session.is_worker else None)
         if track is None:
             return
         tags = track.tags
@@ -50,8 +50,8 @@ class Manual:
             elif track.stage == Stage.FETCH and track.loader_call is not None:  # a quick batch, with no row of its own
                 epoch = track.loader_call.epoch
                 track.stream.add(NEXT_TAGS, epoch.id, UNKNOWN, epoch.delivered.get(UNKNOWN, 0), number, count)
-            elif track.latest_pull is not None:
-                track.stream.add(NEXT_TAGS, *track.latest_pull, number, count)
+            elif track.latest_batch is not None:
+                track.stream.add(NEXT_TAGS, *track.latest_batch, number, count)
 
     def _step(self) -> None:
         track, session = self.recorder.track(), self.recorder.session

@@ -1,4 +1,4 @@
-"""The shortcut through next(), for the pulls whose batches `Pace` skips. See shortcuts.py."""
+"""The shortcut through next(), for the pulls whose batches `Detail` skips. See shortcuts.py."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
-from unstall.capture.guard import Function, Probe
-from unstall.capture.loader_calls import Epoch, LoaderCall, write_pull
-from unstall.capture.pace import SLOW_PULL_NS
+from unstall.capture.hooking.guard import Function, Guard
+from unstall.capture.loaders.calls import Epoch, LoaderCall, write_pull
+from unstall.capture.loaders.detail import SLOW_CALL_NS
 from unstall.capture.recorder import Recorder
 from unstall.capture.shortcuts import OTHER
-from unstall.capture.track import Track
+from unstall.capture.state.track import Track
 from unstall.store.format import BEGINS
 from unstall.timeline.codes import UNKNOWN, Activity, Outcome, Stage
 
@@ -39,9 +39,9 @@ class QuickPull(LoaderCall):
         write_pull(self, track.since, max(0, track.since - self.start - off_cpu), error)
 
 
-def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, Epoch]) -> None:
+def install(recorder: Recorder, guard: Guard, iterators: Any, epochs: dict[int, Epoch]) -> None:
     """Call it with `__next__` and `_next_index` of `iterators` hooked. `epochs` are by their iterators' ids."""
-    is_tracing, local = probe.is_tracing, recorder.local
+    is_tracing, local = guard.is_tracing, recorder.local
 
     def pulling(measured: Any) -> Function:
         original = measured.__wrapped__
@@ -51,7 +51,7 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
                 return measured(iterator)
             try:
                 epoch: Any = epochs.get(id(iterator))
-                if epoch is not None and epoch.pace.may_skip and (start := monotonic_ns()) < track.quick_until:
+                if epoch is not None and epoch.detail.may_skip and (start := monotonic_ns()) < track.quick_until:
                     if (call := epoch.quick_pull) is None or call.track is not track:
                         call = epoch.quick_pull = QuickPull(track, epoch)
                     if start > call.stale_at:
@@ -59,7 +59,7 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
                     track.mark((start, _PULL_BEGINS))
                     track.activity, track.loader_call = PULL, call
             except Exception as error:  # noqa: BLE001
-                probe.fail(error)
+                guard.fail(error)
             if not track.activity:
                 return measured(iterator)
             raised = None
@@ -71,18 +71,18 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
             finally:
                 try:
                     track.loader_call, track.stage, end = None, NO_STAGE, monotonic_ns()
-                    if raised is not None or (took := end - start) > SLOW_PULL_NS:
+                    if raised is not None or (took := end - start) > SLOW_CALL_NS:
                         call.end_with_cpu_clock(start, raised)
                     else:  # `Track.switch` and `write_pull`, for their usual case
                         track.activity = OTHER
                         track.mark((end, OTHER))
-                        seq, cpu = epoch.delivered[UNKNOWN], took * epoch.pace.cpu_share
-                        epoch.delivered[UNKNOWN], track.latest_pull = seq + 1, (epoch.id, UNKNOWN, seq)
+                        seq, cpu = epoch.delivered[UNKNOWN], took * epoch.detail.cpu_share
+                        epoch.delivered[UNKNOWN], track.latest_batch = seq + 1, (epoch.id, UNKNOWN, seq)
                         track.steps.pulled(epoch)
                         row = epoch.id, start, end, BATCH, False, UNKNOWN, seq, cpu, call.sampler, 0
                         track.journal.pulls.extend(row)
                 except Exception as error:  # noqa: BLE001
-                    probe.fail(error)
+                    guard.fail(error)
                 raised = None  # or its traceback and this frame would keep each other, and the iterator, alive
 
         return pull
@@ -101,13 +101,13 @@ def install(recorder: Recorder, probe: Probe, iterators: Any, epochs: dict[int, 
 
         return draw if _takes(original, 1) else timed
 
-    probe.wrap(iterators, "__next__", pulling)
-    probe.wrap(iterators, "_next_index", drawing)
+    guard.wrap(iterators, "__next__", pulling)
+    guard.wrap(iterators, "_next_index", drawing)
 
 
-def skip_fetches(recorder: Recorder, probe: Probe, fetchers: Any) -> None:
+def skip_fetches(recorder: Recorder, guard: Guard, fetchers: Any) -> None:
     """Call it with `fetch` of `fetchers` hooked."""
-    is_tracing, local = probe.is_tracing, recorder.local
+    is_tracing, local = guard.is_tracing, recorder.local
 
     def fetching(measured: Any) -> Function:
         original = measured.__wrapped__
@@ -115,16 +115,16 @@ def skip_fetches(recorder: Recorder, probe: Probe, fetchers: Any) -> None:
         def fetch(fetcher: Any, possibly_batched_index: Any) -> Any:
             indices = possibly_batched_index  # torch's name, by which a subclass may pass it
             if not is_tracing() and (track := local.track) is not None and (call := track.loader_call) is not None:
-                pace = call.epoch.pace
-                if pace.may_skip and type(indices) is list and len(indices) == pace.samples:
-                    pace.may_skip -= 1
+                detail = call.epoch.detail
+                if detail.may_skip and type(indices) is list and len(indices) == detail.samples:
+                    detail.may_skip -= 1
                     track.stage = FETCH
                     return original(fetcher, indices)
             return measured(fetcher, indices)
 
         return fetch if _takes(original, 2) else measured
 
-    probe.wrap(fetchers, "fetch", fetching)
+    guard.wrap(fetchers, "fetch", fetching)
 
 
 def _takes(function: Function, arguments: int) -> bool:

@@ -12,14 +12,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from unstall.capture.guard import Function, Probe, say
-from unstall.capture.imports import ImportWatcher
-from unstall.capture.meter import Meter
+from unstall.capture.flush_loop import until_next_flush
+from unstall.capture.hooking.guard import Function, Guard, Meter, say
+from unstall.capture.hooking.imports import ImportWatcher
 from unstall.capture.options import Options
-from unstall.capture.session import Session, StepWatcher
-from unstall.capture.stopping.halt import halt_trainer
-from unstall.capture.track import PerThread, Track
-from unstall.capture.upkeep import until_next_flush
+from unstall.capture.state.session import Session, StepWatcher
+from unstall.capture.state.track import PerThread, Track
+from unstall.capture.stopping.halt import halt_rank
 from unstall.masking import mask_message
 from unstall.store import notes
 from unstall.timeline import facts
@@ -30,25 +29,25 @@ _FLUSH_TAKES_S = 0.05
 class Recorder:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.watches_pulls = options.is_limited or options.trace
+        self.watches_next_calls = options.is_limited or options.trace
         self.imports = ImportWatcher()
         self.meter = Meter()
         self.local = PerThread()
         self.has_live_workers: Callable[[], bool] = bool
         self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
-        self.has_shortcuts = True  # they do not ask whether their probe is on, so all go when any probe fails
+        self.has_shortcuts = True  # they do not ask whether their guard is on, so all go when any guard fails
         self.hook_cuda: Callable[[], Any] = bool
         self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
         self.see_model: Callable[[Any], object] = lambda _model: None
         self.find_device_by_loss: Callable[[Track, Any], object] = lambda _track, _losses: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
-        self.step_watchers: list[tuple[Probe, Callable[[Session], StepWatcher]]] = []
+        self.step_watchers: list[tuple[Guard, Callable[[Session], StepWatcher]]] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
-        self.probes: dict[str, Probe] = {}
+        self.guards: dict[str, Guard] = {}
         self._problems: list[facts.Problem] = []
         self._session: Session | None = None
-        self._making_session = threading.RLock()
+        self._session_lock = threading.RLock()
         self._stopping = threading.Lock()
         atexit.register(self._switch_off)  # after `close`, which is registered later
 
@@ -56,7 +55,7 @@ class Recorder:
     def session(self) -> Session:
         """Made on first use, so that a process that neither trains nor loads gets no thread and no file."""
         if self._session is None:
-            with self._making_session:
+            with self._session_lock:
                 self._session = self._session or Session(self)
         return self._session
 
@@ -88,21 +87,21 @@ class Recorder:
             session.open()
         return session
 
-    def probe(self, name: str) -> Probe:
-        if name not in self.probes:
-            self.probes[name] = Probe(name, self._probe_failed, self.meter, self.local)
-        return self.probes[name]
+    def guard(self, name: str) -> Guard:
+        if name not in self.guards:
+            self.guards[name] = Guard(name, self._hook_failed, self.meter, self.local)
+        return self.guards[name]
 
-    def when_imported(self, module: str, probe: Probe, install: Callable[[Any], None]) -> None:
-        self.imports.when_imported(module, probe.guarded(install))
+    def when_imported(self, module: str, guard: Guard, install: Callable[[Any], None]) -> None:
+        self.imports.when_imported(module, guard.guarded(install))
 
-    def watch_steps(self, probe: Probe, make: Callable[[Session], StepWatcher]) -> None:
-        self.step_watchers.append((probe, make))
+    def watch_steps(self, guard: Guard, make: Callable[[Session], StepWatcher]) -> None:
+        self.step_watchers.append((guard, make))
 
-    def pull_begins(self, track: Track) -> None:
+    def next_call_begins(self, track: Track) -> None:
         """In a loop with no model, each pull is a step."""
         session = self.session
-        if not self.options.no_model and (self.has_optimizer or session.trainer):
+        if not self.options.no_model and (self.has_optimizer or session.training):
             return
         self.stop_if_due(track, "pulls")
         if self.options.trace:
@@ -117,7 +116,7 @@ class Recorder:
             if not self._stopping.acquire(blocking=False):
                 threading.Event().wait()  # another thread is stopping the process
             session.writer.note(notes.Stopped(reason))
-            halt_trainer(limit, lambda: self.close(wait_for_workers=False))
+            halt_rank(limit, lambda: self.close(wait_for_workers=False))
 
     def close(self, wait_for_workers: bool = True) -> None:
         session = self._session
@@ -133,10 +132,10 @@ class Recorder:
         self.close()
         atexit.unregister(self._switch_off)
         self.imports.close()
-        for probe in reversed(self.probes.values()):
-            probe.remove()
+        for guard in reversed(self.guards.values()):
+            guard.remove()
 
-    def pause_around_forks(self, probe: Probe) -> None:
+    def pause_around_forks(self, guard: Guard) -> None:
         """Python counts threads after it has run the fork handlers, so ours can start again only once fork returns."""
 
         def pause(*_: object) -> Session | None:
@@ -146,13 +145,13 @@ class Recorder:
 
         for name in ("fork", "forkpty"):
             if sys.version_info >= (3, 12) and hasattr(os, name):
-                probe.hook(os, name, pause, lambda session, *_: session.resume())
+                guard.hook(os, name, pause, lambda session, *_: session.resume())
 
     def after_fork_in_child(self) -> None:
         inherited, self._session = self._session, None
         self.local.track = None
         self.meter.reset()
-        self._making_session = threading.RLock()
+        self._session_lock = threading.RLock()
         if inherited is not None:
             with contextlib.suppress(OSError):
                 inherited.abandon_in_child()
@@ -160,15 +159,15 @@ class Recorder:
     def _switch_off(self) -> None:
         """A loader that outlives the script is torn down when our modules' globals are already gone."""
         self._end_shortcuts()
-        for probe in self.probes.values():
-            probe.on = False
+        for guard in self.guards.values():
+            guard.on = False
 
     def _end_shortcuts(self) -> None:
         self.has_shortcuts = False
         if self._session is not None:
             self._session.end_shortcuts()
 
-    def _probe_failed(self, name: str, message: str) -> None:
+    def _hook_failed(self, name: str, message: str) -> None:
         problem = facts.Problem(name, message)
         self._problems.append(problem)
         self._end_shortcuts()

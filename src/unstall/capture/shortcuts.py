@@ -2,7 +2,7 @@
 
 Between torch's operators a Python instruction costs several times what it does in a tight loop, so these make their
 marks themselves, and few calls. One is taken only from the loop's own code, and before `Track.quick_until`, which
-`Session.begin_step` sets when no probe has to follow each step. All else goes to the full hook.
+`Session.begin_step` sets when no guard has to follow each step. All else goes to the full hook.
 Forward passes have theirs in probes/modules.py, and pulls in quick_pulls.py.
 """
 
@@ -12,11 +12,11 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
-from unstall.capture.guard import Arguments, Function, Keywords, Probe
-from unstall.capture.patching import stand_in, with_globals_of
+from unstall.capture.hooking.guard import Arguments, Function, Guard, Keywords
+from unstall.capture.hooking.patching import stand_in, with_globals_of
 from unstall.capture.recorder import Recorder
-from unstall.capture.steps import StepCounter
-from unstall.capture.track import Track
+from unstall.capture.state.steps import StepCounter
+from unstall.capture.state.track import Track
 from unstall.store.format import BEGINS
 from unstall.timeline.codes import Activity
 
@@ -25,7 +25,7 @@ OTHER = Activity.OTHER  # 0, so `not track.activity` tests for it
 
 def with_shortcut(
     recorder: Recorder,
-    probe: Probe,
+    guard: Guard,
     original: Function,
     full: Function,
     activity: int,
@@ -33,8 +33,8 @@ def with_shortcut(
     ended: Callable[[StepCounter], None] | None = None,
 ) -> Function:
     """`full` is the hooked `original`. The result can be pickled by value."""
-    is_tracing, local, clock, other = probe.is_tracing, recorder.local, monotonic_ns, OTHER
-    code, full, fail = BEGINS | activity, stand_in(original, full), stand_in(original, probe.fail)
+    is_tracing, local, clock, other = guard.is_tracing, recorder.local, monotonic_ns, OTHER
+    code, full, fail = BEGINS | activity, stand_in(original, full), stand_in(original, guard.fail)
     admits, ended = admits and stand_in(original, admits), ended and stand_in(original, ended)
 
     def shortcut(*args: Any, **kwargs: Any) -> Any:

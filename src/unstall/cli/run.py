@@ -46,7 +46,7 @@ def run(
     memory: Annotated[bool, typer.Option("--memory", help="Read memory at every step, not once a second.")] = False,
     layers: Annotated[bool, typer.Option("--layers", help="Time each module, on some of the steps.")] = False,
     layers_every: Annotated[
-        int | None, typer.Option(metavar="N", help="Probe layers at every Nth step. By default, ever more rarely.")
+        int | None, typer.Option(metavar="N", help="Guard layers at every Nth step. By default, ever more rarely.")
     ] = None,
     depth: Annotated[int | None, typer.Option(metavar="N", help="Modules this far down are one layer each.")] = None,
     leaves: Annotated[

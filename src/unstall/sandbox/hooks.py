@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, MethodType
 from typing import Any
 
-from ..capture.imports import ImportWatcher
+from ..capture.hooking.imports import ImportWatcher
 
 Around = Callable[..., Any]
 

@@ -14,8 +14,8 @@ from unstall.capture.datasets.loops import writes_around
 from unstall.capture.datasets.reach import Held, Reach, attributes_of, class_names, names_in
 from unstall.capture.datasets.sharding import shards_itself
 from unstall.capture.datasets.source import Effects, definition_of, effects_of
-from unstall.capture.inspection import without_tensor_overrides
-from unstall.capture.stacks import is_users, lines_of
+from unstall.capture.hooking.inspection import without_tensor_overrides
+from unstall.capture.state.stacks import is_users, lines_of
 
 _FIRST_EPOCHS, _FIRST_PULLS = 4, (2, 8)
 # After those, a look is left out unless this many times its cost has passed since the last.

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from unstall.capture.inspection import instance_dict
-from unstall.capture.stacks import is_users
+from unstall.capture.hooking.inspection import instance_dict
+from unstall.capture.state.stacks import is_users
 
 FETCHING = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward")
 SCALARS = frozenset({int, float, bool, str, bytes, type(None)})

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from unstall.capture.datasets.libraries import facts_of, is_from, library_of
 from unstall.capture.datasets.reach import Reach, attributes_of
 from unstall.capture.datasets.source import Function, calls_in, definition_of, is_store, is_worker_seed, last_name
-from unstall.capture.libraries import facts_of, is_from, library_of
 
 _SPLITTING_CALL = re.compile(r"^(range|arange|islice|slice|divmod|linspace)$|shard|split|chunk|partition")
 _SHUFFLES = ("shuffle", "permutation", "randperm", "sample")

@@ -149,10 +149,10 @@ class _Reader:
             effects.advances.add(name)
         elif not is_guarded and not is_item and not self._has_looped:
             effects.resets.add(name)
-        if makers := [call for call in calls_in(value) if last_name(call.func) in _GENERATORS]:
+        if constructors := [call for call in calls_in(value) if last_name(call.func) in _GENERATORS]:
             if not is_guarded:
                 effects.seeds.add(name)
-            elif any(call.args or call.keywords for call in makers):
+            elif any(call.args or call.keywords for call in constructors):
                 effects.lazy_generators.add(name)
 
     def _call(self, call: ast.Call, is_guarded: bool) -> None:

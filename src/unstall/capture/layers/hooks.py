@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from unstall.capture.dynamo import is_backward_compiled
-from unstall.capture.guard import Arguments, Keywords, Probe
+from unstall.capture.hooking.dynamo import is_backward_compiled
+from unstall.capture.hooking.guard import Arguments, Guard, Keywords
 from unstall.capture.layers.catalog import Catalog
 from unstall.capture.layers.dataflow import Dataflow
 from unstall.capture.layers.step import BACKWARD, Owner, ProbedStep, nodes_below
 from unstall.capture.layers.tensors import size_of, tensors_in
-from unstall.capture.track import Track
+from unstall.capture.state.track import Track
 from unstall.timeline.codes import LOADING, Activity
 
 # Beyond this, as in a long unrolled loop, a module's time stays with its caller.
@@ -27,12 +27,12 @@ Finish = Callable[[Any], None]  # takes the call's result
 
 
 class StepHooks:
-    def __init__(self, track: Track, catalog: Catalog, probe: Probe, torch: Any, with_dataflow: bool) -> None:
+    def __init__(self, track: Track, catalog: Catalog, guard: Guard, torch: Any, with_dataflow: bool) -> None:
         self.track = track
         self.step = ProbedStep(track.device, torch.autograd._get_sequence_nr)
         self.dataflow = Dataflow(self.step) if with_dataflow else None
         self._catalog, self._torch = catalog, torch
-        self._switch = probe.guarded(lambda owner, _gradients=None: self.step.switch(owner))
+        self._switch = guard.guarded(lambda owner, _gradients=None: self.step.switch(owner))
         self._inside_one_layer = False
         self._to_recompute: dict[int, list[tuple[int, bool]]] = defaultdict(list)  # by the module's id
         self._interrupted: list[Owner] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from unstall.capture.inspection import members
+from unstall.capture.hooking.inspection import members
 
 MAX_DEPTH = 4
 MAX_ITEMS = 1024

@@ -16,9 +16,9 @@ from collections.abc import Callable
 from types import FrameType
 from typing import NoReturn
 
-from unstall.capture.guard import say
+from unstall.capture.hooking.guard import say
 from unstall.capture.options import RUN_VARIABLE
-from unstall.capture.stopping import tidying, work
+from unstall.capture.stopping import cleanup, work
 from unstall.capture.stopping.limit import Limit
 from unstall.masking import mask_message
 from unstall.store import stops
@@ -31,7 +31,7 @@ LINGER_S = 3.0
 _DEADLY = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGCHLD")
 
 
-def halt_trainer(limit: Limit, close_recording: Callable[[], object]) -> NoReturn:
+def halt_rank(limit: Limit, close_recording: Callable[[], object]) -> NoReturn:
     """It stays alive until it is killed, since the other ranks and whatever started it would react to its exit."""
     try:
         _attempt(
@@ -42,8 +42,8 @@ def halt_trainer(limit: Limit, close_recording: Callable[[], object]) -> NoRetur
             sys.stdout.flush if sys.stdout else bool,
             lambda: _let_work_finish(limit),
             lambda: limit.distant.wait_until_stopped(work.TASK_QUIET_S, lambda: _pause(limit)),
-            tidying.flush_output,
-            tidying.remove_semaphores,
+            cleanup.flush_output,
+            cleanup.remove_semaphores,
             lambda: _let_saves_finish(limit),
         )
         _await_the_end(limit)
@@ -58,7 +58,7 @@ def halt_driver(frame: FrameType | None) -> None:
         sys.setprofile(lambda at, event, _: halt_driver(None) if (at, event) == (saver, "return") else None)
         return
     try:
-        _attempt(_silence_the_job, _let_saves_finish, tidying.flush_output, tidying.remove_semaphores)
+        _attempt(_silence_the_job, _let_saves_finish, cleanup.flush_output, cleanup.remove_semaphores)
     finally:
         os._exit(0)
 
@@ -83,7 +83,7 @@ def _silence_the_job() -> None:
 
 def _let_work_finish(limit: Limit) -> None:
     assert limit.trainer is not None
-    trainer, iterators = limit.trainer, tidying.loader_iterators()
+    trainer, iterators = limit.trainer, cleanup.loader_iterators()
     workers = {worker.pid for iterator in iterators for worker in iterator._workers}
     patience, say_at, quiet = work.Patience(), time.monotonic() + SAY_AFTER_S, 0
     while quiet < QUIET_POLLS:

@@ -10,12 +10,12 @@ import sys
 import threading
 import time
 
-from unstall.capture import identity
 from unstall.capture.options import Options
-from unstall.capture.steps import StepCounter
-from unstall.capture.stopping.peers import DistantRanks
+from unstall.capture.state import identity
+from unstall.capture.state.steps import StepCounter
+from unstall.capture.state.track import Track
+from unstall.capture.stopping.distant_ranks import DistantRanks
 from unstall.capture.stopping.work import PROGRESS_BYTES, Work, bytes_moved, is_saving
-from unstall.capture.track import Track
 from unstall.store import stops
 from unstall.store.folders import STOP
 

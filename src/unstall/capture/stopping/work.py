@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from types import FrameType
 
-from unstall.capture.stacks import is_users
+from unstall.capture.state.stacks import is_users
 
 # How long each may go without moving PROGRESS_BYTES before it is ended. A known save is never ended.
 TASK_QUIET_S = 40.0
@@ -99,7 +99,7 @@ class Work:
             if not saving and is_waiting and not any(call.startswith("subprocess.") for call in calls):
                 continue
             is_task = is_task or thread not in self._service_threads or (_has_file_open(frame) and _is_jobs(frame))
-            if saving or is_task or (_is_jobs(frame) and not self._is_between_rounds(thread, frame)):
+            if saving or is_task or (_is_jobs(frame) and not self._is_between_repeats(thread, frame)):
                 pending.append(Pending(f"thread {thread.name}", is_task, bytes_moved(tid, is_task), saving))
         return pending
 
@@ -120,7 +120,7 @@ class Work:
                 pending.append(Pending(_read(pid, "comm").strip(), is_task, bytes_moved(pid, is_task)))
         return pending
 
-    def _is_between_rounds(self, thread: threading.Thread, frame: FrameType) -> bool:
+    def _is_between_repeats(self, thread: threading.Thread, frame: FrameType) -> bool:
         """Like a heartbeat or an autosave, it sleeps in a loop where it slept before. Its next round comes too late."""
         jumps = (each for each in dis.get_instructions(frame.f_code) if each.opcode in (*dis.hasjrel, *dis.hasjabs))
         return (

@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from unstall.capture.imports import ImportWatcher
+from unstall.capture.hooking.imports import ImportWatcher
 from unstall.experiments.harness.loaders import loader_name, stop_iterator
 
 # A script may warm its model up on made-up data. More updates than this are training.

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from unstall.capture.guard import say
+from unstall.capture.hooking.guard import say
 from unstall.capture.options import Options
 from unstall.errors import UnstallError
 from unstall.experiments.launcher.limits import Stopper

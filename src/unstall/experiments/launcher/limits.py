@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from unstall.capture.guard import say
+from unstall.capture.hooking.guard import say
 from unstall.capture.options import STOP_SIGNAL, Options
 from unstall.capture.stopping.work import TASK_QUIET_S, Patience, Pending, bytes_moved
 from unstall.store import folders, stops

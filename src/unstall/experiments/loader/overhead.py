@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from unstall.capture.guard import Probe
+from unstall.capture.hooking.guard import Guard
 
 
 class _Overhead(threading.local):
@@ -17,7 +17,7 @@ class _Overhead(threading.local):
 overhead = _Overhead()
 
 
-def metered(probe: Probe) -> Probe:
+def metered(probe: Guard) -> Guard:
     """Covers the hooks that the probe makes from now on."""
     around = probe.around
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from unstall.capture import switch
-from unstall.capture.iterables import Iterables
+from unstall.capture.loaders.iterables import Iterables
 from unstall.capture.manual import Manual
 from unstall.capture.recorder import Recorder
-from unstall.capture.session import Session, StepWatcher
-from unstall.capture.track import Track
+from unstall.capture.state.session import Session, StepWatcher
+from unstall.capture.state.track import Track
 from unstall.experiments.loader.overhead import metered
 
 
@@ -36,9 +36,9 @@ class AfterTakeover:
 def prepare(options: dict[str, Any], _takeover: object) -> None:
     """numpy and torch are left for the target to import: scripts set their thread counts first."""
     for name in ("loader", "fetch", "indices", "transforms"):
-        metered(recorder().probe(name))
-    manual().iterables = Iterables(recorder(), metered(recorder().probe("batches")))
-    probe = recorder().probe("transforms")
+        metered(recorder().guard(name))
+    manual().iterables = Iterables(recorder(), metered(recorder().guard("batches")))
+    probe = recorder().guard("transforms")
 
     def on_torch(torch: Any) -> None:
         from unstall.experiments.loader.timed_transforms import time_transforms_of

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
-from unstall.capture.steps import StepCounter
+from unstall.capture.state.steps import StepCounter
 from unstall.experiments.harness.batches import count_samples
 from unstall.experiments.harness.child import error_in_a_line, find_function, print_traceback
 from unstall.experiments.harness.loaders import seed_loader
@@ -115,8 +115,8 @@ def _make_ready(taken: Taken, seed: int | None) -> None:
     # The script may have been stopped inside something that the recorder was timing.
     track = recorder().track()
     track.activity, track.stage, track.loader_call, track.tags = Activity.OTHER, Stage.NONE, None, None
-    track.steps, recorder().session.trainer, AfterTakeover.has_come = StepCounter(), track, True
-    recorder().probe("transforms").guarded(time_transforms_of)(taken.batches)
+    track.steps, recorder().session.training, AfterTakeover.has_come = StepCounter(), track, True
+    recorder().guard("transforms").guarded(time_transforms_of)(taken.batches)
     if seed is not None:
         seed_generators(seed)
         for seen in taken.loaders:
@@ -137,7 +137,7 @@ def _watch_sampler(loader: Any) -> list[Any]:
     """A list that fills with each batch's indices, for datasets that are read a whole batch at a time."""
     drawn: list[Any] = []
     if _is_plain_loader(loader) and getattr(loader, "in_order", True):
-        recorder().probe("indices").hook(
+        recorder().guard("indices").hook(
             _BaseDataLoaderIter,
             "_next_index",
             lambda args, _: args[0]._dataset is loader.dataset or None,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from unstall.capture.imports import ImportWatcher
+from unstall.capture.hooking.imports import ImportWatcher
 from unstall.errors import UnstallError
 from unstall.experiments.harness.takeover import Takeover
 from unstall.experiments.tune.results import Step

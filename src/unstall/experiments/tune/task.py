@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader
 
 from unstall.analysis.job import analyse
 from unstall.capture.install import recording
+from unstall.capture.loaders.overrides import why_impossible
 from unstall.capture.options import Options
-from unstall.capture.overrides import why_impossible
 from unstall.diagnosis.effects import side_effects
 from unstall.errors import UnstallError
 from unstall.experiments.harness.takeover import Taken

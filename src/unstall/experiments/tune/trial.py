@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from unstall.capture.overrides import change
+from unstall.capture.loaders.overrides import change
 from unstall.errors import UnstallError
 from unstall.experiments.harness.loaders import length_of, seed_loader, stop_iterator
 from unstall.experiments.harness.step import oversleep_s

@@ -1,0 +1,123 @@
+"""What a process's writing thread does twice a second: it takes readings, watches for trouble, and flushes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from unstall.capture.hooking.guard import Guard, say
+from unstall.capture.sampling.hangs import HangDetector
+from unstall.capture.sampling.periodic import PeriodicThread
+from unstall.capture.sampling.reads import Reading
+from unstall.store import folders, notes
+from unstall.store.folders import CLOSED, STALLED
+from unstall.store.tables import USAGE
+from unstall.store.thinning import DETAIL_SHARE, LATECOMERS_SHARE
+
+if TYPE_CHECKING:
+    from unstall.capture.state.session import Session
+
+FLUSH_INTERVAL_S = 0.5
+
+
+def until_next_flush() -> float:
+    """All processes of a host flush at the same instants, so a trainer knows when its workers have."""
+    return FLUSH_INTERVAL_S - time.monotonic() % FLUSH_INTERVAL_S
+
+
+class FlushLoop:
+    def __init__(self, session: Session, guard: Callable[[str], Guard]) -> None:
+        self.thread = PeriodicThread(until_next_flush, self._tick)
+        self.flush = guard("disk").guarded(self._try_to_flush)
+        self.note_usage = guard("usage").guarded(self._add_usage)
+        self._session, self._options, self._writer = session, session.options, session.writer
+        self._note_counters = guard("counters").guarded(session.counters.write)
+        self._poll_limit = guard("limits").guarded(self._check_limit)
+        reading = Reading(session.writer)
+        session.sampler.on_blocked_fetch = guard("storage").guarded(reading.found_blocked)
+        self._note_reads = guard("storage").guarded(reading.write_totals)
+        self._hangs = HangDetector(session.stacks, session.options.hang_after)
+        self._note_hang = guard("hangs").guarded(self._check_for_hang)
+        self._has_stalled = self._has_failed_to_write = False
+        self._affinity: list[int] | None = None
+
+    def finish(self) -> None:
+        self.note_usage()
+        self._note_counters()
+        self.flush(last=True)
+        if self._session.limit is not None:
+            self._session.limit.close()
+
+    def _tick(self, _late_ns: int) -> None:
+        if self._session.is_worker and os.path.exists(os.path.join(self._options.folder, CLOSED)):
+            self._session.sampler.stop()
+            return
+        self._forget_ended_threads()
+        self.note_usage()
+        self._note_counters()
+        self._poll_limit()
+        self._note_hang()
+        self.flush()
+
+    def _try_to_flush(self, *, last: bool = False) -> None:
+        try:
+            self._flush_within_cap(last=last)
+        except OSError as error:
+            if not self._session.is_worker and (last or not self._has_failed_to_write):
+                outcome = "its end is lost" if last else "training goes on, and the write will be tried again"
+                say(f"cannot write the recording to {self._options.folder} ({error.strerror}); {outcome}")
+            self._has_failed_to_write = True
+
+    def _flush_within_cap(self, *, last: bool) -> None:
+        """The monitor counts all of this host's files. Without one, each process still counts its own."""
+        writer, folder, cap = self._writer, self._options.folder, self._options.max_disk
+        if not writer.is_thinning and (self._session.is_worker or writer.size >= LATECOMERS_SHARE * cap):
+            if writer.size >= DETAIL_SHARE * cap:
+                folders.mark_thinned(folder)
+            if folders.is_thinned(folder):
+                writer.start_thinning()
+        writer.flush(last=last)
+
+    def _forget_ended_threads(self) -> None:
+        tracks = self._session.tracks
+        for ident in set(tracks) - sys._current_frames().keys():  # in this order, or a new thread could seem ended
+            tracks.pop(ident).thread.close()
+        alive = {track.thread.native_id for track in list(tracks.values())}
+        self._writer.forget_threads(alive | {thread.native_id or 0 for thread in threading.enumerate()})
+
+    def _check_limit(self) -> None:
+        session = self._session
+        if session.limit is not None and (track := session.main_track()) is not None and not session.is_worker:
+            session.limit.poll(track)
+
+    def _check_for_hang(self) -> None:
+        track, folder = self._session.main_track(), self._options.folder
+        if track is None or (standing := self._hangs.check(track)) is None:
+            return
+        self._writer.note(standing)
+        if standing.is_stalled and not self._has_stalled:
+            self._has_stalled = True
+            if self._options.launcher is None:
+                say(f"no step has finished for much longer than usual; see: unstall report {folder}")
+            with contextlib.suppress(OSError):
+                open(os.path.join(folder, STALLED + platform.node()), "w").close()
+
+    def _add_usage(self) -> None:
+        track = self._session.main_track()
+        if track is None:
+            return
+        thread, own_cpu = track.thread, self._session.sampler.own_cpu_ns
+        own_cpu += 0 if threading.get_ident() == thread.ident else time.thread_time_ns()
+        usage = (time.monotonic_ns(), time.process_time_ns(), thread.cpu_ns(), thread.run_queue_ns(), own_cpu)
+        self._writer.stream(thread.native_id).add(USAGE, *usage)
+        self._note_reads()
+        affinity = thread.affinity()
+        if affinity is not None and affinity != self._affinity:
+            self._affinity = affinity
+            self._writer.note(notes.Affinity(affinity))

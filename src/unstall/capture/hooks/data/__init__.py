@@ -1,0 +1,1 @@
+"""Hooks on loaders: torch's DataLoader, and those of other libraries."""

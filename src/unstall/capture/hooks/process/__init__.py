@@ -1,0 +1,1 @@
+"""Hooks on the process itself: its children, its collector and its end."""

@@ -1,0 +1,1 @@
+"""Hooks on the phases of a step."""

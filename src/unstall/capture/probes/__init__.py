@@ -1,1 +1,0 @@
-"""One probe a file. Each has `install(recorder, probe, torch)`, and is listed in `capture.install.PROBES`."""

@@ -1,0 +1,149 @@
+"""What one thread is doing."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from time import monotonic_ns
+from types import SimpleNamespace
+from typing import Any
+
+from unstall.capture.accelerators import Device
+from unstall.capture.sampling.threads import ThreadHandle
+from unstall.capture.state import journal
+from unstall.capture.state.journal import Journal
+from unstall.capture.state.steps import StepCounter
+from unstall.store.format import BEGINS
+from unstall.store.writer import Writer
+from unstall.timeline.codes import USEFUL, Activity, Stage
+
+# Where a model call, a backward pass or an update is the loop's own, and not part of something larger.
+TOP_LEVEL = frozenset({Activity.OTHER, Activity.COMPILED})
+_NOT_SAMPLED = USEFUL | {Activity.PROFILER}
+
+# Told of each change of activity: the old one, the new one, whether that begins or goes on, and when.
+Observer = Callable[[int, int, bool, int], object]
+
+
+_MAX_UNSENT = 256
+
+
+class WorkerOutput:
+    def __init__(self) -> None:
+        self.generation = -1
+        self._made = 0
+        self._unsent: deque[tuple[int, int, int]] = deque(maxlen=_MAX_UNSENT)
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.generation, self._made
+
+    def begin_generation(self) -> None:
+        self.generation += 1
+        self._made = 0
+
+    def add(self, batch: object) -> int:
+        seq, self._made = self._made, self._made + 1
+        if batch is not None:
+            self._unsent.append((id(batch), self.generation, seq))
+        return seq
+
+    def take(self, batch: object) -> tuple[int, int] | None:
+        """The generation and number of a batch about to be sent. They go in the order that they were made."""
+        if self._unsent and self._unsent[0][0] == id(batch):
+            return self._unsent.popleft()[1:]
+        return None
+
+
+class Track:
+    __slots__ = (
+        *("thread", "stream", "journal", "mark", "steps", "is_worker", "output", "quick_until"),
+        *("activity", "stage", "since", "observers", "_observed", "probes_layers", "loader_call", "tags"),
+        *("latest_batch", "device", "device_spent", "collect_device_events", "searched_at", "_not_sampled"),
+    )
+
+    def __init__(self, writer: Writer, is_worker: bool) -> None:
+        self.thread = ThreadHandle.current()
+        self.stream = writer.stream(self.thread.native_id)
+        self.steps = StepCounter()
+        self.is_worker = is_worker
+        self.output = WorkerOutput()
+        self.quick_until = 0  # the instant until which hooks may take their shortcuts
+        # All that a worker does is inside a loader call.
+        self.activity = Activity.NEXT if is_worker else Activity.OTHER
+        self.stage = Stage.NONE
+        self.since = 0  # the instant of the latest `switch`
+        self.observers: tuple[Observer, ...] = ()
+        self._observed = self.activity
+        self.probes_layers = False
+        self.loader_call: Any = None
+        self.tags: dict[int, float] | None = None  # of the batch being made, by name
+        self.latest_batch: tuple[int, int, int] | None = None  # its epoch, worker and seq
+        self.device: Device | None = None  # None is the CPU, which finishes work as the host does
+        self.device_spent: list[int] | None = None
+        self.collect_device_events: Callable[[], object] = bool
+        self.searched_at = 0  # the step at which a device was last looked for
+        self._not_sampled = _NOT_SAMPLED
+        self.journal = Journal(self.stream, writer.origin)
+        # Takes an instant and a code. With no observer it is the list's own method, which costs far less than ours.
+        self.mark: Callable[[tuple[int, int]], None] = self.journal.marks.extend
+
+    @property
+    def is_worth_sampling(self) -> bool:
+        return self.stage != Stage.NONE if self.is_worker else self.activity not in self._not_sampled
+
+    def sample_useful_work(self) -> None:
+        self._not_sampled = _NOT_SAMPLED - USEFUL
+
+    def switch(self, activity: int, begins: int = 0) -> int:
+        """Go back to an activity or, with BEGINS, begin one. Returns the old one."""
+        now, old = monotonic_ns(), self.activity
+        self.activity, self.since = activity, now
+        self.mark((now, begins | activity))
+        if len(self.journal.marks) > journal.LONGEST:
+            self.journal.pack()
+        return old
+
+    def enter(self, activity: int) -> int:
+        return self.switch(activity, BEGINS)
+
+    def add_observer(self, observer: Observer) -> None:
+        self.observers += (observer,)
+        self.mark, self._observed, self.quick_until = self._mark_and_tell, self.activity, 0
+
+    def drop_observer(self, observer: Observer) -> None:
+        self.observers = tuple(each for each in self.observers if each is not observer)
+        if not self.observers:
+            self.mark = self.journal.marks.extend
+
+    def _mark_and_tell(self, mark: tuple[int, int]) -> None:
+        self.journal.marks += mark
+        now, code = mark
+        old, new = self._observed, code % BEGINS
+        self._observed = new
+        for observer in self.observers:
+            observer(old, new, code != new, now)
+
+    @contextlib.contextmanager
+    def profiling(self) -> Iterator[None]:
+        """For slow work of ours, which must not be blamed on the job."""
+        outer = self.enter(Activity.PROFILER)
+        try:
+            yield
+        finally:
+            self.switch(outer)
+
+
+def leave(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:
+    """The `after` of a hook whose token is the track and the activity to go back to."""
+    token[0].switch(token[1])
+
+
+class PerThread(threading.local):
+    track: Track | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In a hook that was pickled by value, no thread has a track."""
+        return SimpleNamespace, (), {"track": None}
