@@ -11,15 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from unstall.experiments.bench import audio
-from unstall.experiments.bench.modes import Bench, open_mode
-from unstall.experiments.bench.results import AudioSettings
+from unstall.experiments.bench.modes import Bench, Pipeline, open_mode
+from unstall.experiments.bench.results import AudioSettings, Request
 from unstall.experiments.bench.source import Source
-from unstall.experiments.bench.timing import Loop
+from unstall.experiments.bench.task import time_epochs
 from unstall.experiments.harness.takeover import Taken
 from unstall.pipeline import Prefetch
 
 ROUNDS = 45
-LOOP = Loop(epochs=1, warmup=0, count_samples=lambda position, batch: 1)
+
+
+def epoch_s(pipeline, step_ms):
+    return time_epochs(pipeline, step_ms, Request(epochs=1, warmup=0), lambda position, batch: 1).wall_s
 
 
 def cache_against_eager(step_ms):
@@ -27,10 +30,7 @@ def cache_against_eager(step_ms):
         loader = audio.make_loader(folder, **asdict(AudioSettings()))
         bench = Bench(Source(Taken(loader, "audio", 0, []), len(loader)), Path(folder), 0)
         with open_mode("eager", bench) as eager, open_mode("cached_later", bench) as cached:
-            return [
-                LOOP.run(eager.batches, step_ms).wall_s / LOOP.run(cached.batches, step_ms).wall_s
-                for _ in range(ROUNDS)
-            ]
+            return [epoch_s(eager, step_ms) / epoch_s(cached, step_ms) for _ in range(ROUNDS)]
 
 
 class Compressed:
@@ -54,7 +54,7 @@ def prefetch_against_the_slower_part(step_per_fetch):
     for _ in range(ROUNDS // 9):
         list(batches)
         step_s = step_per_fetch * statistics.mean(batches.fetches)
-        wall_s = LOOP.run(Prefetch(batches), step_s * 1e3).wall_s
+        wall_s = epoch_s(Pipeline(Prefetch(batches)), step_s * 1e3)
         ratios.append(wall_s / max(sum(batches.fetches), step_s * len(batches.fetches)))
     return ratios
 

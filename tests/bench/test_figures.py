@@ -5,12 +5,14 @@ import pytest
 
 from unstall.analysis.statistics import distribution
 from unstall.experiments.bench.advice import advise
+from unstall.experiments.bench.modes import Pipeline
 from unstall.experiments.bench.results import BenchResult, Data, Mode, Request, Timing
-from unstall.experiments.bench.timing import Loop
+from unstall.experiments.bench.task import time_epochs
+from unstall.experiments.harness.loop import Clock
 from unstall.report.bench import bench_document, print_bench
 
 
-class Clock:
+class FakeTime:
     def __init__(self, oversleep_ms=0):
         self.now, self.oversleep = 0.0, oversleep_ms / 1e3
 
@@ -36,9 +38,10 @@ class Batches:
 
 
 def timed(*epochs, warmup=0, oversleep_ms=0):
-    clock = Clock(oversleep_ms)
-    loop = Loop(len(epochs) - bool(warmup), warmup, lambda _, batch: len(batch), clock, clock.sleep)
-    return loop.run(Batches(clock, *epochs), step_ms=10)
+    clock = FakeTime(oversleep_ms)
+    request = Request(epochs=len(epochs) - bool(warmup), warmup=warmup)
+    pipeline = Pipeline(Batches(clock, *epochs))
+    return time_epochs(pipeline, 10, request, lambda _, batch: len(batch), Clock(clock, clock.sleep))
 
 
 def test_utilisation_is_weighted_by_time_and_counts_both_ends_of_each_epoch():

@@ -92,5 +92,5 @@ def test_every_trial_gets_the_same_samples_from_a_batch_sampler_with_no_length()
     sampler = torch.utils.data.RandomSampler(range(100), generator=torch.Generator())
     loader = torch.utils.data.DataLoader(range(100), batch_sampler=Endless(sampler, 2, False), collate_fn=drawn.append)
     for _ in range(2):
-        time_loader(loader, {}, lambda: None, batches=10, seconds=60)
+        time_loader(loader, {}, None, batches=10, seconds=60)
     assert drawn[:10] == drawn[10:]

@@ -60,11 +60,12 @@ def _record(script: Path, out: Path, settings: list[str]) -> Run:
     from unstall.api.runs import Run
     from unstall.capture.options import Options
     from unstall.experiments.launcher.command import script_command
-    from unstall.experiments.launcher.job import launch
+    from unstall.experiments.launcher.job import Job, run_job
     from unstall.store import folders
 
     _type("run", "--out", str(out), *_flags(settings), str(script))
-    if code := launch(script_command([str(script)]), Options(str(folders.claim(out).absolute()), settings=settings)):
+    options = Options(str(folders.claim(out).absolute()), settings=settings)
+    if code := run_job(Job(script_command([str(script)]), options)):
         raise UnstallError(f"The demo's script ended with status {code}: its error is above.")
     return Run(out)
 

@@ -15,7 +15,7 @@ from unstall.cli.pages import PAGE_NAME, GpuHourCost
 from unstall.errors import UnstallError
 from unstall.store.thinning import DEFAULT_CAP, MB
 
-_PEERS_FINISH_S = 2
+_OTHER_LAUNCHERS_FINISH_S = 2
 
 
 def run(
@@ -73,7 +73,7 @@ def run(
     from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set
     from unstall.capture.options import Options
     from unstall.experiments.launcher.command import check_command, script_command
-    from unstall.experiments.launcher.job import launch, launch_unrecorded
+    from unstall.experiments.launcher.job import Job, run_job, run_unrecorded
     from unstall.experiments.launcher.signals import exit_like
     from unstall.report.console import tell
     from unstall.report.files import check_writable
@@ -108,11 +108,12 @@ def run(
         folder = folders.claim(out)
     except folders.Unwritable as error:
         tell(f"{error.cause}, so nothing is recorded. The job runs all the same.")
-        exit_like(launch_unrecorded(command, options))
+        exit_like(run_unrecorded(command, options))
     tell(f"recording to {folder}")
     if not is_command and command[0] != sys.executable:
         tell(f"running the script under {command[0]}, the python on PATH")
-    code = launch(command, dataclasses.replace(options, folder=str(folder.absolute())), lambda: _print_hang(folder))
+    job = Job(command, dataclasses.replace(options, folder=str(folder.absolute())))
+    code = run_job(job, on_stall=lambda: _print_hang(folder))
     try:
         if _speaks_for_the_job(folder):
             _print_verdict(folder, None if no_html else html or folder / PAGE_NAME, gpu_hour_cost)
@@ -148,7 +149,7 @@ def _speaks_for_the_job(folder: Path) -> bool:
     if task is None or len(list(folder.glob("task-*"))) < 2:
         return True
     if task.number == "0":
-        sleep(_PEERS_FINISH_S)
+        sleep(_OTHER_LAUNCHERS_FINISH_S)
     return task.number == "0"
 
 

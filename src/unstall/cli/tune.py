@@ -31,10 +31,9 @@ def tune(
       unstall tune train.py --config small.yaml
       unstall tune --step-ms 40 --budget 2m data:make_loader
     """
-    from unstall.experiments.harness.step import check_step_ms
+    from unstall.experiments.harness.step import REAL_STEPS, Step, check_step_ms
     from unstall.experiments.tune import driver
-    from unstall.experiments.tune.real_steps import REAL_STEPS
-    from unstall.experiments.tune.results import Request, Step
+    from unstall.experiments.tune.results import Request
     from unstall.report.console import show, tell
     from unstall.report.json import to_json
     from unstall.report.progress import progress_bar
@@ -55,7 +54,7 @@ def tune(
             f"then only its loader runs, for about {duration(budget_s)} at most."
         )
     with progress_bar(sys.stderr, "Measuring") as on_progress:
-        tuning = driver.tune(subject, Request("", step, budget_s, batches, keep_order), on_progress, pick)
+        tuning = driver.tune(subject, Request(step, budget_s, batches, keep_order), on_progress, pick)
     if as_json:
         print(to_json(tuning))
     else:

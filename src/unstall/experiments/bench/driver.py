@@ -1,14 +1,12 @@
-"""Checks the request, has the race run in the target's process, and draws the conclusions."""
+"""Checks the request, has the modes measured in the target's process, and draws the conclusions."""
 
 from __future__ import annotations
 
 import math
 import re
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from unstall.analysis.statistics import Distribution
@@ -24,7 +22,9 @@ from unstall.experiments.bench.results import (
     Timing,
 )
 from unstall.experiments.harness.step import check_step_ms
-from unstall.experiments.harness.target import Target, TargetDied, run_task
+from unstall.experiments.harness.takeover import Rules
+from unstall.experiments.harness.target import Target, TargetDied, Task, run_task
+from unstall.experiments.launcher.job import temporary_folder
 
 _TARGETS_BATCHES = 50
 _MODE = re.compile(r"eager|lazy|cached_first|cached_later|ray|(prefetch|workers)[1-9][0-9]{0,2}")
@@ -37,19 +37,21 @@ def run_bench(
     pick: str | None = None,
 ) -> BenchResult:
     _check(target, request)
-    with _scratch(request.folder) as folder:
+    with temporary_folder(request.folder) as folder:
         limit = request.batches or _TARGETS_BATCHES
         if isinstance(target, AudioSettings):
             limit = request.batches or math.ceil(target.samples / target.batch_size)
             keywords = {"folder": folder, **asdict(target)}
             target = Target(factory="unstall.experiments.bench.audio:make_loader", keywords=keywords)
-        options = {"request": asdict(request), "limit": min(limit, sys.maxsize - 1), "folder": folder}
-        found = _race(target, options, on_progress, pick)
+        arguments = {"request": asdict(request), "limit": min(limit, sys.maxsize - 1), "folder": folder}
+        found = _measure_modes(target, arguments, on_progress, pick)
     data, modes = Data(**found["data"]), [_mode(fields) for fields in found["modes"]]
     return BenchResult(request, data, found["cores"], modes, advise(data, modes, request.step_ms))
 
 
-def _race(target: Target, options: dict[str, Any], on_progress: Callable[[str], None] | None, pick: str | None) -> Any:
+def _measure_modes(
+    target: Target, arguments: dict[str, Any], on_progress: Callable[[str], None] | None, pick: str | None
+) -> Any:
     """A mode may take the process with it, by a crash or for lack of memory. The rest then run in a new one."""
     latest: dict[str, Any] = {}
 
@@ -58,18 +60,17 @@ def _race(target: Target, options: dict[str, Any], on_progress: Callable[[str], 
         if on_progress is not None:
             on_progress(news["text"])
 
+    task = Task("unstall.experiments.bench.task:measure_modes", arguments, Rules(pick))
     try:
-        return run_task(
-            target, "unstall.experiments.bench.task:race", options, note, pick=pick, temporary=[options["folder"]]
-        )
+        return run_task(target, task, note, temporary=[arguments["folder"]])
     except TargetDied as death:
         if "left" not in latest:
             raise
         found, (fatal, *left) = latest["found"], latest["left"]
         found["modes"].append(asdict(Mode(fatal, "failed", str(death))))
     if left:
-        options = options | {"request": options["request"] | {"modes": left}}
-        found["modes"] += _race(target, options, on_progress, pick)["modes"]
+        arguments = arguments | {"request": arguments["request"] | {"modes": left}}
+        found["modes"] += _measure_modes(target, arguments, on_progress, pick)["modes"]
     return found
 
 
@@ -87,13 +88,6 @@ def _check(target: Target | AudioSettings, request: Request) -> None:
             raise UnstallError(f"There is no mode {name}. The modes are {', '.join(FIXED_MODES)}, workersN and ray.")
     if request.skip_ray and set(request.modes) == {"ray"}:
         raise UnstallError("--skip-ray leaves none of the --modes to measure.")
-
-
-def _scratch(parent: str | None) -> tempfile.TemporaryDirectory[str]:
-    try:
-        return tempfile.TemporaryDirectory(prefix="unstall-bench-", dir=parent and Path(parent).absolute())
-    except OSError as error:
-        raise UnstallError(f"Cannot write in {parent or tempfile.gettempdir()}: {error.strerror}.") from error
 
 
 def _mode(fields: dict[str, Any]) -> Mode:

@@ -45,6 +45,7 @@ class Bench:
 class Pipeline:
     batches: Iterable[Any]
     before_epoch: Callable[[], None] = lambda: None
+    """It is not timed."""
     disk_bytes: Callable[[], int] = lambda: 0
     sharded: bool = False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import warnings
 from collections.abc import Callable
@@ -9,15 +10,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
+from unstall.analysis.statistics import distribution
 from unstall.errors import UnstallError
 from unstall.experiments.bench import resources
 from unstall.experiments.bench.modes import Bench, CannotApply, Pipeline, open_mode
 from unstall.experiments.bench.reference import Reference, Verdict
-from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Request
+from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Request, Timing
 from unstall.experiments.bench.source import Source
-from unstall.experiments.bench.timing import Loop
 from unstall.experiments.harness.child import error_in_a_line
 from unstall.experiments.harness.fingerprint import Fingerprint, fingerprint
+from unstall.experiments.harness.loop import SYSTEM_CLOCK, Clock, SimulatedStep, run_epoch
+from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
 
 T = TypeVar("T")
@@ -25,12 +30,14 @@ T = TypeVar("T")
 _MOST_WORKERS = 8
 
 
-def race(taken: Taken, options: dict[str, Any], progress: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
+def measure_modes(
+    taken: Taken, arguments: dict[str, Any], progress: Callable[[dict[str, Any]], None]
+) -> dict[str, Any]:
     """Progress holds a line for the user, and once modes are being measured, what is found and what is left."""
-    request = Request(**options["request"])
+    request = Request(**arguments["request"])
     warnings.filterwarnings("ignore", "This DataLoader will create")  # More workers than cores is the experiment.
     progress({"text": f"Reading {taken.name}"})
-    source = Source(taken, options["limit"])
+    source = Source(taken, arguments["limit"])
     # A dataset may work only inside a worker, so the modes get their chance even if this fails.
     outcome = _attempt(lambda: Reference(source))
     reference = outcome if isinstance(outcome, Reference) else None
@@ -40,7 +47,7 @@ def race(taken: Taken, options: dict[str, Any], progress: Callable[[dict[str, An
             raise UnstallError(f"{taken.name} gave no batches.")
     else:
         data, known_bytes = _unread(source), 0
-    bench = Bench(source, Path(options["folder"]), known_bytes)
+    bench = Bench(source, Path(arguments["folder"]), known_bytes)
     names = _mode_names(request, source)
     found: dict[str, Any] = {"data": asdict(data), "cores": resources.cores(), "modes": []}
     for at, name in enumerate(names):
@@ -64,14 +71,13 @@ def _run_mode(name: str, bench: Bench, reference: Reference | None, request: Req
 
 
 def _measure(name: str, bench: Bench, reference: Reference | None, request: Request) -> Mode:
-    loop = Loop(request.epochs, request.warmup, bench.source.count_samples)
     resources.release_memory()
     memory_before = resources.memory_in_use()
     started = time.perf_counter()
     with open_mode(name, bench) as pipeline:
         first_batch_at, memory, prints = _inspect(pipeline)
         disk_bytes = pipeline.disk_bytes()
-        timings = [loop.run(pipeline.batches, step_ms, pipeline.before_epoch) for step_ms in request.step_ms]
+        timings = [time_epochs(pipeline, ms, request, bench.source.count_samples) for ms in request.step_ms]
     verdict: Verdict = (None, "there is no plain pass to compare it with")
     if reference is not None:
         workers = name.removeprefix("workers")
@@ -85,6 +91,38 @@ def _measure(name: str, bench: Bench, reference: Reference | None, request: Requ
         same_data=verdict[0],
         data_note=verdict[1],
     )
+
+
+def time_epochs(
+    pipeline: Pipeline,
+    step_ms: float,
+    request: Request,
+    count_samples: Callable[[int, Any], int],
+    clock: Clock = SYSTEM_CLOCK,
+) -> Timing:
+    """Warm-up is a pass of its own, so that every timed epoch has its start."""
+    step = SimulatedStep(Step(step_ms), clock)
+    if request.warmup:
+        pipeline.before_epoch()
+        list(run_epoch(itertools.islice(pipeline.batches, request.warmup), step, clock=clock))
+    fetches: list[float] = []
+    steps: list[float] = []
+    counts: list[int] = []
+    for _ in range(request.epochs):
+        pipeline.before_epoch()
+        started = clock.now()
+        times = list(run_epoch(pipeline.batches, step, lambda *batch: counts.append(count_samples(*batch)), clock))
+        ended = clock.now()
+        if not times:
+            raise UnstallError("An epoch gave no batches: the data can be read only once.")
+        _, arrived, done = np.array(times).T
+        fetches.extend(arrived - np.append(started, done[:-1]))
+        fetches[-1] += ended - done[-1]
+        steps.extend(done - arrived)
+    samples, wall_s = sum(counts), float(sum(fetches) + sum(steps))
+    busy_s = float(np.minimum(steps, step_ms / 1e3).sum())
+    fetch_ms, step_taken_ms = (distribution(np.array(seconds) * 1e3) for seconds in (fetches, steps))
+    return Timing(step_ms, len(steps), samples, wall_s, busy_s / wall_s, samples / wall_s, fetch_ms, step_taken_ms)
 
 
 def _inspect(pipeline: Pipeline) -> tuple[float, int, list[Fingerprint]]:

@@ -23,31 +23,33 @@ from typing import Any, NoReturn
 from unstall.capture import switch
 from unstall.errors import UnstallError
 from unstall.experiments.harness.loaders import loader_name
-from unstall.experiments.harness.takeover import Taken, Takeover
+from unstall.experiments.harness.takeover import Rules, Taken, Takeover
 from unstall.masking import mask_traceback
 
 _FEEDER_EXIT_S = 0.5
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STARTED_IN = os.getcwd()  # The script may move.
 
 
-class _Session:
-    def __init__(self, request: dict[str, Any], pipe: int) -> None:
+class _Child:
+    def __init__(self, task: dict[str, Any], pipe: int) -> None:
         os.set_inheritable(pipe, False)
-        self._request = request
+        self._task = task
         self._pipe = os.fdopen(pipe, "w")
         self._pid = os.getpid()
-        self.takeover = Takeover(request["pick"], on_taken=self.run_task, on_failure=self.fail)
+        self.takeover = Takeover(Rules(**task["rules"]), on_taken=self.run_task, on_failure=self.fail)
 
     def run_task(self, taken: Taken) -> NoReturn:
         _drop_signal_handlers()
         with self.reporting("The measurement failed"):
-            task = pkgutil.resolve_name(self._request["task"])
-            self._send(result=task(taken, self._request["options"], lambda news: self._send(progress=news)))
-        self._leave()
+            function = pkgutil.resolve_name(self._task["function"])
+            result = function(taken, self._task["arguments"], lambda news: self._send(progress=news))
+            self._send(result=result)
+        self._leave(failed=result.get("error") is not None)
 
     def fail(self, message: str) -> NoReturn:
         self._send(error=message)
-        self._leave()
+        self._leave(failed=True)
 
     @contextlib.contextmanager
     def reporting(self, what_failed: str) -> Iterator[None]:
@@ -66,9 +68,9 @@ class _Session:
         try:
             print(json.dumps(message), file=self._pipe, flush=True)
         except BrokenPipeError:
-            self._leave()
+            self._leave(failed=True)
 
-    def _leave(self) -> NoReturn:
+    def _leave(self, failed: bool) -> NoReturn:
         try:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
@@ -82,26 +84,26 @@ class _Session:
             # Removes multiprocessing's semaphores and sockets, which an exit without handlers would leave behind.
             multiprocessing.util._run_finalizers()  # type: ignore[attr-defined]
         finally:
-            os._exit(0)
+            os._exit(int(failed))
 
 
 def main() -> NoReturn:
     request, arguments = json.loads(Path(sys.argv[1]).read_text()), sys.argv[3:]
-    session = _Session(request, pipe=int(sys.argv[2]))
-    target = request["target"]
+    target, task = request["target"], request["task"]
+    child = _Child(task, pipe=int(sys.argv[2]))
     if importlib.util.find_spec("torch") is None:
-        session.fail(f"{sys.executable} has no torch. Activate the environment that you train in.")
+        child.fail(f"{sys.executable} has no torch. Activate the environment that you train in.")
     if importlib.util.find_spec("numpy") is None:
-        session.fail(f"{sys.executable} has no numpy, which this measurement needs: install it there.")
-    session.takeover.install()
-    if request["prepare"] is not None:
-        pkgutil.resolve_name(request["prepare"])(request["options"], session.takeover)
+        child.fail(f"{sys.executable} has no numpy, which this measurement needs: install it there.")
+    child.takeover.install()
+    if task["prepare"] is not None:
+        pkgutil.resolve_name(task["prepare"])(task["arguments"])
     if target["factory"] is not None:
-        with session.reporting(f"{target['factory']} failed"):
-            session.run_task(_call_factory(target["factory"], target["keywords"], session.takeover))
-    with session.reporting(f"{target['script']} failed before its loader gave a batch"):
+        with child.reporting(f"{target['factory']} failed"):
+            child.run_task(_call_factory(target["factory"], target["keywords"], child.takeover))
+    with child.reporting(f"{target['script']} failed before its loader gave a batch"):
         status = _run_script(target["script"], arguments)
-    session.takeover.script_ended(f"{target['script']} {'ended' if not status else f'exited ({status})'}")
+    child.takeover.script_ended(f"{target['script']} {'ended' if not status else f'exited ({status})'}")
 
 
 def _run_script(path: str, arguments: list[str]) -> object:
@@ -185,8 +187,6 @@ def _drop_signal_handlers() -> None:
 
 def print_traceback(error: BaseException) -> None:
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(
-        os.path.dirname(os.path.dirname(__file__))
-    ):
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
         frames = frames.tb_next
     sys.stderr.write(mask_traceback("".join(traceback.format_exception(type(error), error, frames))))

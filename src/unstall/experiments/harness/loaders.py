@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import random
 from typing import Any
+
+from unstall.capture.hooking.imports import ImportWatcher
 
 
 def loader_name(batches: object) -> str:
@@ -22,6 +25,14 @@ def length_of(batches: Any) -> int | None:
         return len(batches)
     except (TypeError, NotImplementedError):
         return None
+
+
+def seed_generators(seed: int) -> None:
+    """numpy and torch are seeded once they are imported, since scripts set their thread counts before that."""
+    random.seed(seed)
+    imports = ImportWatcher()
+    imports.when_imported("numpy.random", lambda module: module.seed(seed))
+    imports.when_imported("torch", lambda torch: torch.manual_seed(seed))
 
 
 def seed_loader(loader: Any, seed: int) -> None:

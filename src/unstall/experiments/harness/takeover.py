@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
-import sysconfig
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any, NoReturn
 
+from unstall.capture.hooking.guard import Arguments, Guard, Keywords, Meter
 from unstall.capture.hooking.imports import ImportWatcher
+from unstall.capture.state.stacks import is_users, lines_of
+from unstall.capture.state.track import PerThread
 from unstall.experiments.harness.loaders import loader_name, stop_iterator
+from unstall.experiments.harness.step import RealSteps, Step
 
 # A script may warm its model up on made-up data. More updates than this are training.
 _WARMUP_UPDATES = 10
+_LOADERS_LISTED = 10
 _USE_A_FACTORY = "Name a function that returns the batches, as module:factory."
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Which of a script's loaders is taken, and when."""
+
+    pick: str | None = None
+    """What the user gave as `--loader`. By default, the loader that is first read outside `no_grad`."""
+    times_steps: bool = False
+    """The script first trains for a few steps, which gives `Taken.step`."""
+    if_distributed: str | None = None
+    """The error for a target that joins a process group. By default it may."""
 
 
 @dataclass(frozen=True)
@@ -53,21 +67,21 @@ class Taken:
     """Every DataLoader made so far, those inside a chain too. It grows while the task runs."""
     factory: Callable[[], Iterable[Any]] | None = None
     """Makes `batches` anew. A script has none."""
+    step: Step | None = None
 
 
 class Takeover:
     """The callbacks run on the thread that asked for the batch, and end the process."""
 
     def __init__(
-        self, pick: str | None, on_taken: Callable[[Taken], NoReturn], on_failure: Callable[[str], NoReturn]
+        self, rules: Rules, on_taken: Callable[[Taken], NoReturn], on_failure: Callable[[str], NoReturn]
     ) -> None:
         self.loaders: list[SeenLoader] = []
-        # May make the script's own pull, and give its batch, to put the take-over off.
-        self.let_pull: Callable[[Callable[[], Any]], tuple[Any] | None] = lambda _: None
-        self._put_off: SeenLoader | None = None
-        self._pick = pick
+        self._rules = rules
         self._on_taken = on_taken
         self._on_failure = on_failure
+        self._real_steps = RealSteps()
+        self._trained_on: SeenLoader | None = None
         self._loader_of: weakref.WeakKeyDictionary[Any, SeenLoader] = weakref.WeakKeyDictionary()
         self._pid = os.getpid()
         self._started = time.perf_counter()
@@ -85,100 +99,102 @@ class Takeover:
 
     def script_ended(self, how: str) -> NoReturn:
         self._decided.acquire()  # Waits for good if another thread is running the task.
-        picked = self._picked() or self._put_off
+        picked = self._picked() or self._trained_on
         if picked is not None:
             self._hand_over(picked)
         self._give_up(how)
 
-    def refuse(self, owner: object, name: str, why: str) -> None:
-        _wrap(owner, name, lambda *_, **__: self._on_failure(why))
-
-    def stop_workers(self) -> None:
+    def stop_workers(self, of: SeenLoader | None = None) -> None:
         for iterator, seen in list(self._loader_of.items()):
-            stop_iterator(seen.loader, iterator)
+            if of is None or seen is of:
+                stop_iterator(seen.loader, iterator)
 
-    def _hook(self, import_s: float) -> None:
-        import torch.multiprocessing
+    def created(self, loader: Any, _result: object, error: BaseException | None) -> None:
+        if error is None:
+            self._note(loader)
+
+    def before_iter(self, args: Arguments, _: Keywords) -> object:
+        self._open_calls.append(None)
+        return args[0]
+
+    def after_iter(self, _loader: object, _iterator: object, _error: object) -> None:
+        self._open_calls.pop()
+
+    def before_next(self, args: Arguments, _: Keywords) -> tuple[SeenLoader | None] | None:
+        if not self._watching():
+            return None
+        wanted = None if self._open_calls else self._wanted(self._loader_of.get(args[0]))
+        if wanted is not None:
+            self._trained_on = wanted
+            self._real_steps.end()
+            if (self._real_steps.are_enough or not self._rules.times_steps) and self._decided.acquire(blocking=False):
+                self._hand_over(wanted)
+        self._open_calls.append(None)
+        return (wanted,)
+
+    def after_next(self, wanted: tuple[SeenLoader | None], _batch: object, error: BaseException | None) -> None:
+        self._open_calls.pop()
+        if wanted[0] is not None and error is None and self._rules.times_steps:
+            self._real_steps.begin()
+
+    def _hook(self, torch: Any, import_s: float) -> None:
         from torch.optim.optimizer import register_optimizer_step_pre_hook
-        from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
         self._started += import_s
-        _wrap(DataLoader, "__init__", self._on_new_loader)
-        _wrap(DataLoader, "__iter__", self._as_loader_call)
-        _wrap(_BaseDataLoaderIter, "__init__", self._on_new_iterator)
-        _wrap(_BaseDataLoaderIter, "__next__", self._on_next)
-        for module in (torch.multiprocessing, sys.modules["torch.multiprocessing.spawn"]):
-            _wrap(module, "start_processes", self._on_new_ranks)
+        guard = Guard(
+            "takeover", lambda _, why: self._on_failure(f"Watching the script failed: {why}"), Meter(), PerThread()
+        )
+        loaders = torch.utils.data.dataloader
+        guard.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], self.created)
+        guard.hook(loaders.DataLoader, "__iter__", self.before_iter, self.after_iter)
+        guard.hook(loaders._BaseDataLoaderIter, "__next__", self.before_next, self.after_next)
+        # Subclasses may call neither `DataLoader.__init__` nor `DataLoader.__iter__`, but their iterators call this.
+        guard.hook(loaders._BaseDataLoaderIter, "__init__", self._before_new_iterator)
+        guard.hook(torch.multiprocessing, "start_processes", self._before_new_ranks)
+        if (refusal := self._rules.if_distributed) and torch.distributed.is_available():
+            guard.hook(torch.distributed, "init_process_group", lambda *_: self._on_failure(refusal))
         register_optimizer_step_pre_hook(self._on_update)
 
-    def _on_new_loader(self, init: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
-        init(loader, *args, **kwargs)
-        self._note(loader)
+    def _before_new_iterator(self, args: Arguments, kwargs: Keywords) -> None:
+        self._loader_of[args[0]] = self._note(args[1] if args[1:] else kwargs["loader"])
 
-    def _on_new_iterator(self, init: Callable[..., None], iterator: Any, loader: Any) -> None:
-        init(iterator, loader)
-        self._loader_of[iterator] = self._note(loader)  # Some subclasses never call DataLoader.__init__.
-
-    def _on_next(self, pull: Callable[[Any], Any], iterator: Any) -> Any:
-        if not self._watching():
-            return pull(iterator)
-        if not self._open_calls:
-            wanted = self._wanted(self._loader_of[iterator])
-            if wanted is not None and (batch := self._let_pull(wanted, pull, iterator)):
-                return batch[0]
-            if wanted is not None and self._decided.acquire(blocking=False):
-                self._hand_over(wanted)
-        return self._as_loader_call(pull, iterator)
-
-    def _let_pull(self, wanted: SeenLoader, pull: Callable[[Any], Any], iterator: Any) -> tuple[Any] | None:
-        self._put_off = wanted
-        return self.let_pull(lambda: self._as_loader_call(pull, iterator))
-
-    def _as_loader_call(self, call: Callable[[Any], Any], subject: Any) -> Any:
-        self._open_calls.append(None)
-        try:
-            return call(subject)
-        finally:
-            self._open_calls.pop()
+    def _before_new_ranks(self, *_: object) -> None:
+        if self._watching():
+            self._on_failure(f"The script starts its own ranks, whose loaders are out of reach. {_USE_A_FACTORY}")
 
     def _on_update(self, *_: object) -> None:
         self._updates += 1
         if self._updates > _WARMUP_UPDATES and self._watching():
             self.script_ended("The script began to train")
 
-    def _on_new_ranks(self, start: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self._watching():
-            self._on_failure(f"The script starts its own ranks, whose loaders are out of reach. {_USE_A_FACTORY}")
-        return start(*args, **kwargs)
-
     def _watching(self) -> bool:
         return not self._decided.locked() and os.getpid() == self._pid
 
-    def _wanted(self, asked: SeenLoader) -> SeenLoader | None:
+    def _wanted(self, asked: SeenLoader | None) -> SeenLoader | None:
         """A picked loader is taken at any loader's `next()`, or an epoch of training would come before it."""
-        if self._pick is not None:
+        if self._rules.pick is not None:
             return self._picked()
         torch = sys.modules["torch"]
         return asked if torch.is_grad_enabled() and not torch.is_inference_mode_enabled() else None
 
     def _picked(self) -> SeenLoader | None:
-        matching = [seen for seen in self.loaders if self._pick is not None and seen.matches(self._pick)]
+        pick = self._rules.pick
+        matching = [seen for seen in self.loaders if pick is not None and seen.matches(pick)]
         if len({seen.where for seen in matching}) > 1:
-            self._on_failure(f"--loader {self._pick} fits several loaders. Give a number: {_listed(matching)}.")
+            self._on_failure(f"--loader {pick} fits several loaders. Give a number: {_listed(matching)}.")
         return matching[-1] if matching else None
 
     def _hand_over(self, wanted: SeenLoader) -> NoReturn:
-        for iterator, seen in list(self._loader_of.items()):
-            if seen is wanted:
-                stop_iterator(seen.loader, iterator)
-        self._on_taken(Taken(wanted.loader, wanted.name, wanted.made_after_s, self.loaders))
+        self.stop_workers(of=wanted)
+        step = self._real_steps.typical()
+        self._on_taken(Taken(wanted.loader, wanted.name, wanted.made_after_s, self.loaders, step=step))
 
     def _give_up(self, how: str) -> NoReturn:
         if not self.loaders:
             self._on_failure(f"{how} without making a DataLoader. {_USE_A_FACTORY}")
         listed = _listed(self.loaders)
-        if self._pick is not None:
-            self._on_failure(f"{how} with no loader that fits --loader {self._pick}. It made {listed}.")
+        if self._rules.pick is not None:
+            self._on_failure(f"{how} with no loader that fits --loader {self._rules.pick}. It made {listed}.")
         self._on_failure(f"{how} without taking a batch outside no_grad. Pick a loader with --loader: {listed}.")
 
     def _note(self, loader: Any) -> SeenLoader:
@@ -191,36 +207,21 @@ class Takeover:
 
 
 def _listed(loaders: list[SeenLoader]) -> str:
-    return "; ".join(map(str, loaders[:10])) + ("; ..." if loaders[10:] else "")
+    return "; ".join(map(str, loaders[:_LOADERS_LISTED])) + ("; ..." if loaders[_LOADERS_LISTED:] else "")
 
 
 def _users_line() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        path = frame.f_code.co_filename
-        if not path.startswith(("<", *_NOT_THE_USERS)) and "-packages" not in path:
-            return f"{os.path.basename(path)}:{frame.f_lineno}"
-        frame = frame.f_back
-    return "an unknown line"
-
-
-def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    setattr(owner, name, wrapper)
+    lines = (f"{os.path.basename(file)}:{line}" for file, line, _ in lines_of(sys._getframe()) if is_users(file))
+    return next(lines, "an unknown line")
 
 
 class _TorchImport(ImportWatcher):
-    """Calls back with the seconds that torch took to import."""
+    """Calls back with torch, and the seconds that it took to import."""
 
-    def __init__(self, callback: Callable[[float], None]) -> None:
+    def __init__(self, callback: Callable[[Any, float], None]) -> None:
         super().__init__()
         self._began = time.perf_counter()
-        self.when_imported("torch", lambda _: callback(time.perf_counter() - self._began))
+        self.when_imported("torch", lambda torch: callback(torch, time.perf_counter() - self._began))
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "torch":

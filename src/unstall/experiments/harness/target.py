@@ -1,6 +1,6 @@
 """Runs a task on a TARGET's loader, in a sandboxed process of the user's Python.
 
-`target_child` is the other end. It answers with one JSON object a line: any number of `progress`, then one `result`
+`child.py` is the other end. It answers with one JSON object a line: any number of `progress`, then one `result`
 or `error`.
 """
 
@@ -13,17 +13,16 @@ import re
 import select
 import signal
 import subprocess
-import sys
-import tempfile
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from unstall.capture.options import Options
 from unstall.errors import UnstallError
+from unstall.experiments.harness.takeover import Rules
 from unstall.experiments.launcher.command import script_python
-from unstall.sandbox import launch as sandbox
+from unstall.experiments.launcher.job import Job, start_job, temporary_folder
 
 _FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):[^\W\d][\w.]*")
 # The working folder is off the path while we load, so that a user's `json.py` cannot stand in for the real one.
@@ -50,6 +49,21 @@ class Target:
         return self.script or self.factory or ""
 
 
+@dataclass(frozen=True)
+class Task:
+    """`function(taken, arguments, send_progress)` gets a `takeover.Taken`, and returns a dict.
+
+    Functions are named as `module:function`, and their modules can count on torch and numpy only. Arguments, progress
+    and the result travel as JSON. A result with an `error` is a partial one, and its run is noted as failed.
+    """
+
+    function: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    rules: Rules = field(default_factory=Rules)
+    prepare: str | None = None
+    """Gets the arguments before the target runs."""
+
+
 def parse_target(words: Sequence[str]) -> Target:
     """`SCRIPT [ARGS]`, `module:factory` or `path/to/file.py:factory`."""
     if not words:
@@ -70,66 +84,58 @@ def parse_target(words: Sequence[str]) -> Target:
 
 def run_task(
     target: Target,
-    task: str,
-    options: Mapping[str, Any],
+    task: Task,
     on_progress: Callable[[Any], None] | None = None,
     *,
-    pick: str | None = None,
+    options: Options | None = None,
+    records_itself: bool = False,
     env: Mapping[str, str] | None = None,
-    prepare: str | None = None,
-    on_start: Callable[[int], None] | None = None,
     temporary: Sequence[str] = (),
 ) -> Any:
-    """Returns `task(taken, options, send_progress)`, where `task` is `module:function` and `taken` a `takeover.Taken`.
-
-    Options, progress and the result travel as JSON. The task's module can count on torch and numpy only. `pick` is
-    what the user gave as `--loader`, and `env` replaces our environment. All that the target prints goes to stderr.
-    `prepare(options, takeover)`, named as `task` is, runs before the target. `on_start` gets the child's process id.
-    Writes are thrown away, except in the `temporary` folders, which the caller removes.
-    """
-    if pick is not None and target.script is None:
+    """Returns the task's result. The keywords are those of a `Job`. All that the target prints goes to stderr."""
+    if task.rules.pick is not None and target.script is None:
         raise UnstallError("--loader picks among a script's loaders; a factory returns only one.")
-    written: dict[str, Any] = asdict(target) | {"arguments": []}  # Credentials stay off the disk.
-    request = {"target": written, "task": task, "options": dict(options), "pick": pick, "prepare": prepare}
-    with _unwind_on_termination(), tempfile.TemporaryDirectory(prefix="unstall-target-") as folder:
-        request_file = Path(folder, "request.json")
-        request_file.write_text(json.dumps(request))
-        env = _with_package(Path(folder), os.environ if env is None else env)
-        with _child(request_file, target.arguments, env, [folder, *temporary]) as (child, pipe):
-            if on_start is not None:
-                on_start(child.pid)
-            for message in _messages(child, pipe):
-                if "progress" in message:
-                    if on_progress is not None:
-                        on_progress(message["progress"])
-                    continue
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(_TIME_TO_LEAVE_S)
-                if "error" in message:
-                    raise UnstallError(message["error"])
-                return message["result"]
-        raise TargetDied(f"{target.name} {_ending(child.returncode)} before the measurement was done.")
-
-
-def _with_package(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Lets the child and its workers import this package, and none of the others that are installed beside it."""
-    (folder / "unstall").symlink_to(Path(__file__).resolve().parents[2], target_is_directory=True)
-    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(folder)]))}
-
-
-@contextlib.contextmanager
-def _child(
-    request_file: Path, arguments: Sequence[str], env: Mapping[str, str], temporary: Sequence[str]
-) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
     reading, writing = os.pipe()
-    # The sandbox lays its overlays over the folders that the script's arguments name.
-    command = [script_python(), "-c", _START, str(request_file), str(writing), *arguments]
-    with (
-        open(reading, "rb"),
-        open(writing, "wb"),
-        sandbox.start(command, env, temporary=temporary, stdout=2, pass_fds=[writing]) as child,
-    ):
-        yield child, reading
+    with open(reading, "rb"), open(writing, "wb"), temporary_folder() as folder:
+        request = Path(folder, "request.json")
+        # The script's arguments go on the command line: credentials stay off the disk, and the sandbox sees the paths.
+        request.write_text(json.dumps({"target": asdict(target) | {"arguments": []}, "task": asdict(task)}))
+        job = Job(
+            [script_python(), "-c", _START, str(request), str(writing), *target.arguments],
+            options,
+            _with_package(folder, env or {}),
+            sandboxed=True,
+            temporary=[folder, *temporary],
+            records_itself=records_itself,
+            shown_as=["python", target.script, *target.arguments] if target.script else [],
+        )
+        with start_job(job, stdout=2, pass_fds=[writing]) as running:
+            answer = _await_answer(running.process, reading, on_progress)
+    if answer is None:
+        raise TargetDied(f"{target.name} {_ending(running.process.returncode)} before the measurement was done.")
+    if "error" in answer:
+        raise UnstallError(answer["error"])
+    return answer["result"]
+
+
+def _with_package(folder: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Lets the child and its workers import this package, and none of the others that are installed beside it."""
+    Path(folder, "unstall").symlink_to(Path(__file__).resolve().parents[2], target_is_directory=True)
+    inherited = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [inherited, folder]))}
+
+
+def _await_answer(
+    child: subprocess.Popen[bytes], pipe: int, on_progress: Callable[[Any], None] | None
+) -> dict[str, Any] | None:
+    for message in _messages(child, pipe):
+        if "progress" not in message:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_TIME_TO_LEAVE_S)
+            return message
+        if on_progress is not None:
+            on_progress(message["progress"])
+    return None
 
 
 def _messages(child: subprocess.Popen[bytes], pipe: int) -> Iterator[dict[str, Any]]:
@@ -145,20 +151,6 @@ def _messages(child: subprocess.Popen[bytes], pipe: int) -> Iterator[dict[str, A
                 yield from map(json.loads, lines)
         elif gone:
             return
-
-
-@contextlib.contextmanager
-def _unwind_on_termination() -> Iterator[None]:
-    """Turns the signals that would end us at once into an exit that cleans up first."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if on_main_thread and signal.getsignal(n) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _ending(status: int) -> str:

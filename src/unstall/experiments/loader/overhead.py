@@ -17,15 +17,15 @@ class _Overhead(threading.local):
 overhead = _Overhead()
 
 
-def metered(probe: Guard) -> Guard:
-    """Covers the hooks that the probe makes from now on."""
-    around = probe.around
+def metered(guard: Guard) -> Guard:
+    """Covers the hooks that the guard makes from now on."""
+    around = guard.around
 
     def around_with_meter(original: Any, before: Any, after: Any, rewrite: Any = None) -> Any:
         return around(original, _timed(before), _timed(after), rewrite)
 
-    probe.around = around_with_meter  # type: ignore[method-assign]
-    return probe
+    guard.around = around_with_meter  # type: ignore[method-assign]
+    return guard
 
 
 def _timed(hook: Callable[..., Any]) -> Callable[..., Any]:

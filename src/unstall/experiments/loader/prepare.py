@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import random
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +13,7 @@ from unstall.capture.manual import Manual
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.session import Session, StepWatcher
 from unstall.capture.state.track import Track
+from unstall.experiments.harness.loaders import seed_generators
 from unstall.experiments.loader.overhead import metered
 
 
@@ -33,12 +33,12 @@ class AfterTakeover:
         self._watcher.close()
 
 
-def prepare(options: dict[str, Any], _takeover: object) -> None:
+def prepare(arguments: dict[str, Any]) -> None:
     """numpy and torch are left for the target to import: scripts set their thread counts first."""
     for name in ("loader", "fetch", "indices", "transforms"):
         metered(recorder().guard(name))
     manual().iterables = Iterables(recorder(), metered(recorder().guard("batches")))
-    probe = recorder().guard("transforms")
+    guard = recorder().guard("transforms")
 
     def on_torch(torch: Any) -> None:
         from unstall.experiments.loader.timed_transforms import time_transforms_of
@@ -50,13 +50,13 @@ def prepare(options: dict[str, Any], _takeover: object) -> None:
                 searched[id(args[0])] = args[0]
                 time_transforms_of(args[0])
 
-        probe.hook(torch.utils.data.DataLoader, "__iter__", before_iter, lambda *_: None)
+        guard.hook(torch.utils.data.DataLoader, "__iter__", before_iter, lambda *_: None)
         watchers = recorder().step_watchers
         watchers[:] = [(owner, functools.partial(AfterTakeover, make)) for owner, make in watchers]
 
-    recorder().when_imported("torch", probe, on_torch)
-    if options["seed"] is not None:
-        seed_generators(options["seed"])
+    recorder().when_imported("torch", guard, on_torch)
+    if arguments["seed"] is not None:
+        seed_generators(arguments["seed"])
 
 
 def manual() -> Manual:
@@ -67,9 +67,3 @@ def manual() -> Manual:
 
 def recorder() -> Recorder:
     return manual().recorder
-
-
-def seed_generators(seed: int) -> None:
-    random.seed(seed)
-    recorder().imports.when_imported("numpy.random", lambda module: module.seed(seed))
-    recorder().imports.when_imported("torch", lambda torch: torch.manual_seed(seed))

@@ -18,8 +18,8 @@ class Request:
 class Pulled:
     """One batch as the loop got it. Instants are seconds on the recording's clock."""
 
-    asked: float
-    got: float
+    asked: float = 0.0
+    got: float = 0.0
     overhead: float = 0.0  # of the recorder, between those two
     done: float = 0.0  # with its description and its step
     samples: int | None = None  # None leaves these two to the recording
@@ -32,6 +32,7 @@ class Pulled:
 
 @dataclass
 class Pass:
+    pid: int
     name: str
     construction_s: float
     warmup: int

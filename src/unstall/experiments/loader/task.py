@@ -1,54 +1,39 @@
-"""The task that runs in the target's process: pull batches while the recorder watches."""
+"""The task that runs in the target's process: take batches while the recorder watches."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import multiprocessing
 import operator
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import torch
 from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 from unstall.capture.state.steps import StepCounter
 from unstall.experiments.harness.batches import count_samples
 from unstall.experiments.harness.child import error_in_a_line, find_function, print_traceback
-from unstall.experiments.harness.loaders import seed_loader
-from unstall.experiments.harness.step import oversleep_s
+from unstall.experiments.harness.loaders import seed_generators, seed_loader
+from unstall.experiments.harness.loop import SimulatedStep, run_epoch
+from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.loader.describe import describe
 from unstall.experiments.loader.overhead import overhead
-from unstall.experiments.loader.prepare import AfterTakeover, manual, recorder, seed_generators
+from unstall.experiments.loader.prepare import AfterTakeover, manual, recorder
 from unstall.experiments.loader.request import Pass, Pulled, Request
 from unstall.experiments.loader.timed_transforms import time_transforms_of
 from unstall.timeline.codes import Activity, Stage
 
 _BATCHES = 100
 _WARMUP = 5
-_ROUNDS_OF_WORKERS = 10
+_BATCHES_A_WORKER = 10
 _PROGRESS_EVERY_S = 0.1
-
-
-class _Step(torch.nn.Module):
-    """A module with a parameter, which the recorder takes for the model. Describing the batch is part of the step."""
-
-    def __init__(self, step_ms: float) -> None:
-        super().__init__()
-        self.weight = torch.nn.Parameter(torch.empty(0, device="cpu"))
-        self._pause_s = step_ms / 1e3 - oversleep_s()
-
-    def forward(self, batch: object, pulled: Pulled, function: Callable[[Any], Any] | None) -> None:
-        describe(batch, pulled, function)
-        time.sleep(max(0.0, pulled.got + self._pause_s - time.monotonic()))
-
-
-def _mark_step(batch: object, pulled: Pulled, function: Callable[[Any], Any] | None) -> None:
-    describe(batch, pulled, function)
-    manual().step()  # Or a prefetching thread could pass for the trainer.
 
 
 class _OwnIteration:
@@ -61,54 +46,66 @@ class _OwnIteration:
         return iter(self._loader)
 
 
-def pull(taken: Taken, options: dict[str, Any], progress: Callable[[Any], None]) -> dict[str, Any]:
-    request = Request(**options)
+def measure(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], None]) -> dict[str, Any]:
+    request = Request(**arguments)
     function = find_function(request.describe, "--describe") if request.describe else None
-    step = _Step(request.step_ms) if request.step_ms else _mark_step
-    result = Pass(taken.name, taken.construction_s, *_counts(request, taken))
+    step = SimulatedStep(Step(request.step_ms)) if request.step_ms else None
+    result = Pass(os.getpid(), taken.name, taken.construction_s, *_counts(request, taken))
     _make_ready(taken, request.seed)
     drawn = _watch_sampler(taken.batches)
     is_counted = _is_plain_loader(taken.batches) and getattr(taken.batches, "batch_sampler", None) is not None
-    total, told_at, iterator, batch = result.warmup + result.batches, 0.0, None, None
-    while len(result.pulled) < total:
-        if time.monotonic() > told_at + _PROGRESS_EVERY_S:
+
+    def examine(position: int, batch: object) -> None:
+        result.pulled.append(Pulled(overhead=overhead.seconds, samples=None if is_counted else count_samples(batch)))
+        describe(batch, result.pulled[-1], function)
+        if step is None:
+            manual().step()  # Or a prefetching thread could pass for the training thread.
+        if position == 0:
+            result.has_helpers = threading.active_count() > 1 or bool(multiprocessing.active_children())
+
+    total, told_at = result.warmup + result.batches, time.monotonic()
+    progress([0, total])
+    batches = itertools.islice(_until_an_error(taken.batches, result), min(total, sys.maxsize))
+    for times in run_epoch(batches, step, examine):
+        latest = result.pulled[-1]
+        latest.asked, latest.got, latest.done = times
+        if latest.done > told_at + _PROGRESS_EVERY_S:
             progress([len(result.pulled), total])
             told_at = time.monotonic()
-        if len(result.pulled) == 1:
-            result.has_helpers = threading.active_count() > 1 or bool(multiprocessing.active_children())
-        overhead.seconds, asked = 0.0, time.monotonic()
-        try:
-            iterator = _iterate(taken.batches) if iterator is None else iterator
-            batch = next(iterator)
-        except StopIteration:
-            break
-        except Exception as error:  # noqa: BLE001 - what was measured before it is still reported
-            print_traceback(error)
-            result.error = error_in_a_line(error)
-            break
-        result.pulled.append(pulled := Pulled(asked, time.monotonic(), overhead.seconds))
-        pulled.samples = None if is_counted else count_samples(batch)
-        step(batch, pulled, function)
-        pulled.done = time.monotonic()
-    for pulled, indices in zip(result.pulled, drawn, strict=False):
+    for each, indices in zip(result.pulled, drawn, strict=False):
         with contextlib.suppress(TypeError):
-            pulled.indices = list(map(operator.index, indices if isinstance(indices, Iterable) else [indices]))
+            each.indices = list(map(operator.index, indices if isinstance(indices, Iterable) else [indices]))
     return {**vars(result), "pulled": list(map(vars, result.pulled))}
 
 
+def _until_an_error(batches: Iterable[Any], result: Pass) -> Iterator[Any]:
+    """The recorder's overhead is counted anew for each batch."""
+    try:
+        overhead.seconds = 0.0
+        iterator = _iterate(batches)
+        while True:
+            yield next(iterator)
+            overhead.seconds = 0.0
+    except StopIteration:
+        return
+    except Exception as error:  # noqa: BLE001 - what was measured before it is still reported
+        print_traceback(error)
+        result.error = error_in_a_line(error)
+
+
 def _counts(request: Request, taken: Taken) -> tuple[int, int]:
-    """Workers deliver in rounds, and a count that ended inside one would flatter or wrong the loader."""
+    """Workers deliver in turn, so a count that is no multiple of theirs would flatter or wrong the loader."""
     workers = max(1, taken.batches.num_workers) if isinstance(taken.batches, DataLoader) else 1
 
-    def in_whole_rounds(count: int) -> int:
+    def rounded_up(count: int) -> int:
         return workers * math.ceil(count / workers)
 
-    warmup = in_whole_rounds(_WARMUP) if request.warmup is None else request.warmup
+    warmup = rounded_up(_WARMUP) if request.warmup is None else request.warmup
     options = recorder().options
     if options.trace:  # It is taken before the rest, which it would slow.
         cycle = options.trace_wait + options.trace_warmup + options.trace_active
-        warmup += in_whole_rounds(options.trace_repeat * cycle + 1)
-    return warmup, request.batches or in_whole_rounds(max(_BATCHES, _ROUNDS_OF_WORKERS * workers))
+        warmup += rounded_up(options.trace_repeat * cycle + 1)
+    return warmup, request.batches or rounded_up(max(_BATCHES, _BATCHES_A_WORKER * workers))
 
 
 def _make_ready(taken: Taken, seed: int | None) -> None:

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from unstall.analysis.caveats import untimed_reason
 from unstall.analysis.job import analyse
+from unstall.capture.options import Options
 from unstall.errors import UnstallError
-from unstall.experiments.harness.target import Target, parse_target, run_task
-from unstall.experiments.tune.results import Request, Step, Trial, Tuning, conclude
-from unstall.monitor.watch import Monitor
+from unstall.experiments.harness.step import Step
+from unstall.experiments.harness.takeover import Rules
+from unstall.experiments.harness.target import Target, Task, parse_target, run_task
+from unstall.experiments.launcher.job import temporary_run
+from unstall.experiments.tune.results import Request, Trial, Tuning, conclude
 from unstall.simulation.model import Replay
-from unstall.store import folders
 from unstall.store.reader import read_run
 
 _LAUNCHERS = frozenset({"torchrun", "accelerate", "deepspeed", "composer", "srun", "mpirun", "mpiexec"})
 _ONE_RANK_ONLY = "tune measures one process: for several ranks, record with `unstall run` and ask `unstall whatif`."
+_JOINS_OTHER_RANKS = (
+    "The script joins a job of several ranks, which tune cannot measure: "
+    "record it with `unstall run`, and ask `unstall whatif`."
+)
 
 
 def tuning_target(words: Sequence[str]) -> Target:
@@ -50,19 +55,9 @@ def tune(target: Target, request: Request, on_progress: Callable[[int, int], Non
     if request.step is None and (target.script is None or pick is not None):
         what = "A factory has no step to time" if target.script is None else "With --loader no step is run"
         raise UnstallError(f"{what}: give the step's length with --step-ms or --from.")
-    with tempfile.TemporaryDirectory(prefix="unstall-tune-") as folder:
-        monitor = Monitor(str(folders.claim(Path(folder))))
-        try:
-            found = run_task(
-                target,
-                "unstall.experiments.tune.task:search",
-                {**asdict(request), "folder": folder},
-                lambda counts: on_progress(*counts),
-                pick=pick,
-                prepare="unstall.experiments.tune.real_steps:prepare",
-                on_start=monitor.start,
-                temporary=[folder],
-            )
-        finally:
-            monitor.stop()
+    rules = Rules(pick, times_steps=request.step is None, if_distributed=_JOINS_OTHER_RANKS)
+    with temporary_run() as folder:
+        task = Task("unstall.experiments.tune.task:search", {"request": asdict(request), "folder": str(folder)}, rules)
+        options = Options(str(folder))
+        found = run_task(target, task, lambda counts: on_progress(*counts), options=options, records_itself=True)
     return conclude(found["loader"], found["step_ms"], [Trial(**each) for each in found["trials"]], found["notes"])

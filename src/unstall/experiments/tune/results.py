@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from unstall.experiments.harness.step import Step
+
 Settings = dict[str, int | bool]
 # Trials closer than this cannot be told apart.
 NOISE = 0.03
 
 
 @dataclass(frozen=True)
-class Step:
-    """What the trainer does with a batch, as far as it competes with workers."""
-
-    ms: float
-    cpu_share: float = 0.0
-    threads: int = 1
-
-
-@dataclass(frozen=True)
 class Request:
-    folder: str
     step: Step | None  # None: time a few real steps
     budget_s: float
     batches: int

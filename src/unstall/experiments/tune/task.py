@@ -1,4 +1,4 @@
-"""The task that runs in the target's process."""
+"""The task that runs in the target's process: record the loader as it is, then measure the shortlisted settings."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader
 
 from unstall.analysis.job import analyse
@@ -18,11 +19,12 @@ from unstall.capture.loaders.overrides import why_impossible
 from unstall.capture.options import Options
 from unstall.diagnosis.effects import side_effects
 from unstall.errors import UnstallError
+from unstall.experiments.harness.loop import SimulatedStep
+from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
-from unstall.experiments.tune.real_steps import real_steps
-from unstall.experiments.tune.results import Request, Settings, Step, Trial, as_code
+from unstall.experiments.tune.results import Request, Settings, Trial, as_code
 from unstall.experiments.tune.shortlist import Shortlist
-from unstall.experiments.tune.trial import SimulatedStep, time_loader
+from unstall.experiments.tune.trial import time_loader
 from unstall.simulation.model import Replay
 from unstall.store.reader import read_run
 
@@ -34,19 +36,22 @@ def _is_possible(loader: Any, settings: Settings) -> bool:
     return why_impossible(loader, loader.num_workers, changed) is None
 
 
-def search(taken: Taken, options: dict[str, Any], progress: Callable[[Any], None]) -> dict[str, Any]:
-    request, loader = Request(**options), taken.batches
+def search(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], None]) -> dict[str, Any]:
+    request, folder, loader = Request(**arguments["request"]), arguments["folder"], taken.batches
     if not isinstance(loader, DataLoader):
         raise UnstallError(f"{taken.name} is not a DataLoader, so it has no settings to tune: try `unstall bench`.")
-    step = Step(**options["step"]) if options["step"] else real_steps.step()
+    step = Step(**given) if (given := arguments["request"]["step"]) else taken.step
+    if step is None:
+        raise UnstallError("No real step could be timed before the script ended: give it with --step-ms or --from.")
+    torch.set_num_threads(step.threads)
     deadline, slice_s = time.monotonic() + request.budget_s, request.budget_s / (MOST_TRIALS + 1)
     warnings.filterwarnings("ignore", "This DataLoader will create")
     timed = functools.partial(time_loader, loader, step=SimulatedStep(step), batches=request.batches, seconds=slice_s)
 
     progress([0, MOST_TRIALS])
-    with recording(Options(request.folder)):
+    with recording(Options(folder)):
         now = timed({}, reopen=False)
-    job = analyse(read_run(Path(request.folder)))
+    job = analyse(read_run(Path(folder)))
     replay = Replay(job, job.trainers[0])
     if not replay.costs:
         raise UnstallError(f"The workers of the {taken.name} loader left no record, so there is nothing to tune by.")

@@ -14,7 +14,7 @@ from unstall.experiments.bench import audio, driver, resources
 from unstall.experiments.bench.modes import Bench, open_mode
 from unstall.experiments.bench.results import AudioSettings, Request
 from unstall.experiments.bench.source import Source
-from unstall.experiments.bench.task import race
+from unstall.experiments.bench.task import measure_modes
 from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.harness.target import Target
 from unstall.report.bench import print_bench
@@ -22,11 +22,12 @@ from unstall.report.bench import print_bench
 
 @pytest.fixture
 def bench(monkeypatch):
-    """Races in this process, and returns the modes by name."""
+    """Measures in this process, and returns the modes by name."""
 
     def run(loader, modes, factory=None, **settings):
-        def run_task(_target, _task, options, *_, **__):
-            return json.loads(json.dumps(race(Taken(loader, "Rows", 0, [], factory), options, lambda _: None)))
+        def run_task(_target, task, *_, **__):
+            found = measure_modes(Taken(loader, "Rows", 0, [], factory), task.arguments, lambda _: None)
+            return json.loads(json.dumps(found))
 
         monkeypatch.setattr(driver, "run_task", run_task)
         run.result = driver.run_bench(Target(), Request((0.1,), 1, 1, modes=tuple(modes.split()), **settings))

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import textwrap
@@ -8,7 +7,8 @@ import pytest
 
 from unstall.errors import UnstallError
 from unstall.experiments.harness import target
-from unstall.experiments.harness.target import Target, parse_target, run_task
+from unstall.experiments.harness.takeover import Rules
+from unstall.experiments.harness.target import Target, Task, parse_target, run_task
 
 TASK = """
 import multiprocessing, os, sys
@@ -22,6 +22,7 @@ def look(taken, options, progress):
     batches = [batch.tolist() if hasattr(batch, "tolist") else batch for batch in taken.batches]
     return {"name": taken.name, "batches": batches, "argv": sys.argv[1:], "construction_s": taken.construction_s,
             "loaders": [str(seen) for seen in taken.loaders], "python": sys.executable,
+            "step_ms": taken.step and taken.step.ms,
             "workers": [child.pid for child in multiprocessing.active_children()]}
 """
 
@@ -47,9 +48,9 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
-def look_at(project, body, *arguments, pick=None, **options):
+def look_at(project, body, *arguments, pick=None, times_steps=False, **options):
     (project / "train.py").write_text(PRELUDE + textwrap.dedent(body))
-    return run_task(parse_target(["train.py", *arguments]), "task:look", options, pick=pick)
+    return run_task(parse_target(["train.py", *arguments]), Task("task:look", options, Rules(pick, times_steps)))
 
 
 def test_the_first_training_loader_is_taken_and_the_script_goes_no_further(project, capfd):
@@ -119,6 +120,28 @@ def test_a_pick_that_fits_nothing_stops_the_training_and_lists_the_loaders(proje
         look_at(project, TWO_LOADERS, pick="7")
 
 
+def test_real_steps_wait_for_the_devices_in_use_on_any_accelerator(project):
+    script = """
+        import types
+        queued = {0: 0, 1: 0}
+        torch.npu = types.SimpleNamespace(
+            is_available=lambda: True, device_count=lambda: 2, memory_reserved=lambda index: 1000 * index
+        )
+
+        def synchronize(index=None):
+            time.sleep(queued.pop(index or 0))
+
+        batches = iter(DataLoader(range(100)))
+        torch.accelerator = types.SimpleNamespace(
+            current_accelerator=lambda: types.SimpleNamespace(type="npu"), synchronize=synchronize,
+            is_available=lambda: False,
+        )
+        for batch in batches:
+            queued[1] = 0.05
+    """
+    assert look_at(project, script, times_steps=True)["step_ms"] >= 50
+
+
 def test_an_error_of_the_task_does_not_reach_the_scripts_handlers(project, capfd):
     script = """
         try:
@@ -143,14 +166,14 @@ def test_an_error_of_the_task_does_not_reach_the_scripts_handlers(project, capfd
 def test_a_script_that_gives_no_loader_is_explained(project, script, message):
     (project / "train.py").write_text(script)
     with pytest.raises(UnstallError, match=message):
-        run_task(Target(script="train.py"), "task:look", {})
+        run_task(Target(script="train.py"), Task("task:look"))
 
 
 @pytest.mark.parametrize("name", ["data:make", "data.py:make"])
 def test_a_factory_may_return_any_iterable(project, name):
     (project / "data.py").write_text("def make():\n    yield from [[1], [2]]")
     progress = []
-    assert run_task(parse_target([name]), "task:look", {}, progress.append)["batches"] == [[1], [2]]
+    assert run_task(parse_target([name]), Task("task:look"), progress.append)["batches"] == [[1], [2]]
     assert progress == ["begun"]
 
 
@@ -168,12 +191,12 @@ def test_a_bad_factory_is_explained(project, name, message):
     (project / "data.py").write_text("rows = []\ndef nothing(): pass")
     (project / "broken.py").write_text("import its_dependency")
     with pytest.raises(UnstallError, match=message):
-        run_task(parse_target([name]), "task:look", {})
+        run_task(parse_target([name]), Task("task:look"))
 
 
 def test_a_killed_child_is_explained():
     with pytest.raises(UnstallError, match="signal 9"):
-        run_task(Target(factory="builtins:list"), "task:look", {"crash": True})
+        run_task(Target(factory="builtins:list"), Task("task:look", {"crash": True}))
 
 
 @pytest.mark.parametrize(
@@ -190,13 +213,13 @@ def test_the_scripts_python_needs_nothing_of_ours_installed(project, monkeypatch
     python = str(project / "bare/bin/python")
     monkeypatch.setattr(target, "script_python", lambda: python)
     with pytest.raises(UnstallError, match="has no torch"):
-        run_task(Target(factory="builtins:list"), "task:look", {})
+        run_task(Target(factory="builtins:list"), Task("task:look"))
 
     (project / "site").mkdir()
     (project / "site/torch.py").touch()
-    env = {**os.environ, "PYTHONPATH": str(project / "site")}
+    env = {"PYTHONPATH": str(project / "site")}
     with pytest.raises(UnstallError, match="has no numpy"):
-        run_task(Target(factory="builtins:list"), "task:look", {}, env=env)
+        run_task(Target(factory="builtins:list"), Task("task:look"), env=env)
 
     (project / "site/numpy.py").touch()
-    assert run_task(Target(factory="builtins:list"), "task:look", {}, env=env)["python"] == python
+    assert run_task(Target(factory="builtins:list"), Task("task:look"), env=env)["python"] == python
