@@ -12,6 +12,7 @@ import ctypes
 import functools
 import itertools
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -24,6 +25,21 @@ def without_tensor_overrides() -> Any:
     """A context in which `__torch_function__`, of a subclass or of a mode, is not called."""
     native = getattr(sys.modules.get("torch"), "_C", None)
     return getattr(native, "DisableTorchFunction", contextlib.nullcontext)()
+
+
+def leaves(
+    value: Any, parts_of: Callable[[Any], Iterable[tuple[Any, Any]] | None], depth: int, path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each leaf of a nested value, in order, after the keys that lead to it.
+
+    `parts_of` gives a container's keys and items, or None for a leaf. What is `depth` levels down is a leaf too.
+    """
+    parts = parts_of(value) if depth else None
+    if parts is None:
+        yield path, value
+        return
+    for key, part in parts:
+        yield from leaves(part, parts_of, depth - 1, (*path, key))
 
 
 def members(value: Any, limit: int) -> tuple[list[Any], int]:

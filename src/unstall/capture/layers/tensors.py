@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from unstall.capture.hooking.inspection import members
+from unstall.capture.hooking.inspection import leaves, members
 
 MAX_DEPTH = 4
 MAX_ITEMS = 1024
@@ -15,19 +15,13 @@ def tensors_in(value: Any, tensor: type) -> list[Any]:
     """Each once, in order."""
     if issubclass(type(value), tensor):
         return [value]
-    return list({id(each): each for each in _walk(value, tensor, MAX_DEPTH)}.values())
+    found = (leaf for _, leaf in leaves(value, _parts_of, MAX_DEPTH) if issubclass(type(leaf), tensor))
+    return list({id(each): each for each in found}.values())
 
 
-def _walk(value: Any, tensor: type, depth: int) -> Iterator[Any]:
-    if issubclass(type(value), tensor):
-        yield value
-    elif depth and _is_container(type(value)):
-        for item in members(value, MAX_ITEMS)[0]:
-            yield from _walk(item, tensor, depth - 1)
-
-
-def _is_container(kind: type) -> bool:
-    return issubclass(kind, tuple | list | Mapping) or hasattr(kind, "__dataclass_fields__")
+def _parts_of(value: Any) -> Iterator[tuple[int, Any]] | None:
+    is_container = issubclass(type(value), tuple | list | Mapping) or hasattr(type(value), "__dataclass_fields__")
+    return enumerate(members(value, MAX_ITEMS)[0]) if is_container else None
 
 
 def size_of(tensor: Any) -> int:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from unstall.capture.hooking.inspection import host_array, is_array, is_dense, members, without_tensor_overrides
+from unstall.capture.hooking.inspection import host_array, is_array, is_dense, leaves, members, without_tensor_overrides
 from unstall.timeline.codes import UNKNOWN
 
 MAX_DEPTH = 4
@@ -80,19 +80,21 @@ def fingerprint(value: Any, tensor: type) -> int:
     """Equal for equal batches, in any process. Never 0, except where nothing in it can be read."""
     checksum = 0
     with without_tensor_overrides():
-        for piece in itertools.islice(_pieces(value, tensor, MAX_DEPTH), MAX_ITEMS * MAX_DEPTH):
+        for piece in itertools.islice(_pieces(value, tensor), MAX_ITEMS * MAX_DEPTH):
             checksum = zlib.crc32(piece, checksum) or 1
     return checksum
 
 
-def _pieces(value: Any, tensor: type, depth: int) -> Iterator[bytes]:
-    kind = type(value)
-    if (array := host_array(value, tensor)) is not None:
-        yield array.flat[:: array.size // FINGERPRINT_VALUES | 1].tobytes()
-    elif issubclass(kind, _TEXTS):
-        yield repr(_built_in(kind, _TEXTS).__getitem__(value, slice(FINGERPRINT_VALUES))).encode()
-    elif issubclass(kind, _NUMBERS):
-        yield _built_in(kind, _NUMBERS).__repr__(value).encode()
-    elif depth and not issubclass(kind, tensor):
-        for item in members(value, MAX_ITEMS)[0]:
-            yield from _pieces(item, tensor, depth - 1)
+def _pieces(batch: Any, tensor: type) -> Iterator[bytes]:
+    def parts_of(value: Any) -> Iterator[tuple[int, Any]] | None:
+        is_leaf = issubclass(type(value), (tensor, _TEXTS, _NUMBERS)) or is_array(value)
+        return None if is_leaf else enumerate(members(value, MAX_ITEMS)[0])
+
+    for _, value in leaves(batch, parts_of, MAX_DEPTH):
+        kind = type(value)
+        if (array := host_array(value, tensor)) is not None:
+            yield array.flat[:: array.size // FINGERPRINT_VALUES | 1].tobytes()
+        elif issubclass(kind, _TEXTS):
+            yield repr(_built_in(kind, _TEXTS).__getitem__(value, slice(FINGERPRINT_VALUES))).encode()
+        elif issubclass(kind, _NUMBERS):
+            yield _built_in(kind, _NUMBERS).__repr__(value).encode()

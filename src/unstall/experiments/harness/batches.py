@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from unstall.capture.hooking.inspection import leaves
+
 _MAX_DEPTH = 8
 _MOST_FIELDS = 7
 
 
 def size_in_bytes(value: object) -> int:
-    return sum(_leaf_bytes(leaf) for _, leaf in leaves(value, ""))
+    return sum(_leaf_bytes(leaf) for _, leaf in leaves(value, parts_of, _MAX_DEPTH))
 
 
 def count_samples(batch: object) -> int:
@@ -28,7 +30,7 @@ def _rows(value: Any, depth: int) -> int:
         return 0 if not value.ndim else value.size(0) if isinstance(value, torch.Tensor) else len(value)
     if isinstance(value, list | tuple) and (len(value) > _MOST_FIELDS or not depth):
         return len(value)
-    parts = [part for _, part in (_parts(value) or ())[:_MOST_FIELDS]] if depth else []
+    parts = [part for _, part in (parts_of(value) or ())[:_MOST_FIELDS]] if depth else []
     rows = [count for part in parts if (count := _rows(part, depth - 1))]
     if not isinstance(value, list | tuple):
         return rows[0] if rows else 0
@@ -37,16 +39,14 @@ def _rows(value: Any, depth: int) -> int:
     return rows[0] if rows and (isinstance(value, tuple) or not are_samples) else len(value)
 
 
-def leaves(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    parts = _parts(value) if depth < _MAX_DEPTH else None
-    if parts is None:
-        yield path, value
-        return
-    for name, part in parts:
-        yield from leaves(part, f"{path}[{name!r}]", depth + 1)
+def named_leaves(batch: object) -> Iterator[tuple[str, Any]]:
+    """Each is named as code would reach it, as in `batch['image'][0]`."""
+    for path, leaf in leaves(batch, parts_of, _MAX_DEPTH):
+        yield "batch" + "".join(f"[{key!r}]" for key in path), leaf
 
 
-def _parts(value: Any) -> list[tuple[Any, Any]] | None:
+def parts_of(value: Any) -> list[tuple[Any, Any]] | None:
+    """All of them, as the container itself gives them. The recorder reads only a few, and runs none of its code."""
     if isinstance(value, torch.Tensor) or hasattr(value, "__array_interface__"):
         return None
     if isinstance(value, Mapping):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from unstall.experiments.harness.batches import leaves
+from unstall.experiments.harness.batches import named_leaves
 
 # Workers run one thread, which adds floats up in another order.
 _FLOAT_TOLERANCE = 1e-4
@@ -41,7 +41,7 @@ Fingerprint = dict[str, Leaf]
 
 
 def fingerprint(batch: object) -> Fingerprint:
-    return {path: _leaf(value) for path, value in leaves(batch, "batch")}
+    return {path: _leaf(value) for path, value in named_leaves(batch)}
 
 
 def digest(sample: object) -> str:

@@ -15,10 +15,12 @@ from typing import Any, NoReturn
 
 from unstall.capture.hooking.guard import Arguments, Guard, Keywords, Meter
 from unstall.capture.hooking.imports import ImportWatcher
+from unstall.capture.hooks.data.loader import hook_dataloader
 from unstall.capture.state.stacks import is_users, lines_of
 from unstall.capture.state.track import PerThread
 from unstall.experiments.harness.loaders import loader_name, stop_iterator
 from unstall.experiments.harness.step import RealSteps, Step
+from unstall.masking import mask_message
 
 # A script may warm its model up on made-up data. More updates than this are training.
 _WARMUP_UPDATES = 10
@@ -109,10 +111,6 @@ class Takeover:
             if of is None or seen is of:
                 stop_iterator(seen.loader, iterator)
 
-    def created(self, loader: Any, _result: object, error: BaseException | None) -> None:
-        if error is None:
-            self._note(loader)
-
     def before_iter(self, args: Arguments, _: Keywords) -> object:
         self._open_calls.append(None)
         return args[0]
@@ -141,19 +139,21 @@ class Takeover:
         from torch.optim.optimizer import register_optimizer_step_pre_hook
 
         self._started += import_s
-        guard = Guard(
-            "takeover", lambda _, why: self._on_failure(f"Watching the script failed: {why}"), Meter(), PerThread()
-        )
-        loaders = torch.utils.data.dataloader
-        guard.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], self.created)
-        guard.hook(loaders.DataLoader, "__iter__", self.before_iter, self.after_iter)
-        guard.hook(loaders._BaseDataLoaderIter, "__next__", self.before_next, self.after_next)
+        guard = Guard("takeover", self._on_failed_hook, Meter(), PerThread())
+        hook_dataloader(guard, torch, self._on_new_loader, self)
         # Subclasses may call neither `DataLoader.__init__` nor `DataLoader.__iter__`, but their iterators call this.
-        guard.hook(loaders._BaseDataLoaderIter, "__init__", self._before_new_iterator)
+        guard.hook(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", self._before_new_iterator)
         guard.hook(torch.multiprocessing, "start_processes", self._before_new_ranks)
         if (refusal := self._rules.if_distributed) and torch.distributed.is_available():
             guard.hook(torch.distributed, "init_process_group", lambda *_: self._on_failure(refusal))
         register_optimizer_step_pre_hook(self._on_update)
+
+    def _on_failed_hook(self, _name: str, cause: str) -> None:
+        self._on_failure(f"The target's loaders could not be followed: {mask_message(cause)}")
+
+    def _on_new_loader(self, loader: Any, _result: object, error: BaseException | None) -> None:
+        if error is None:
+            self._note(loader)
 
     def _before_new_iterator(self, args: Arguments, kwargs: Keywords) -> None:
         self._loader_of[args[0]] = self._note(args[1] if args[1:] else kwargs["loader"])

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from unstall.capture.hooking.inspection import leaves
+from unstall.experiments.harness.batches import parts_of
 from unstall.store.columns import Array
 
 _BOUNDS = ("cu_seqlens", "cu_seq_lens", "cu_seq_lens_q", "cu_seqlens_q")
@@ -17,22 +19,26 @@ _MAX_DEPTH = 3
 _MAX_PARTS = 8
 
 
-def sequences_in(batch: Any, depth: int = _MAX_DEPTH) -> tuple[list[int], int | None] | None:
+def sequences_in(batch: Any) -> tuple[list[int], int | None] | None:
     """Each sequence's length, and the positions that are padding, if the batch tells. None if it has no `input_ids`."""
-    if isinstance(batch, list | tuple):
-        parts = list(batch)
-    elif not isinstance(fields := batch if isinstance(batch, Mapping) else getattr(batch, "__dict__", None), Mapping):
-        return None
-    elif fields.get("input_ids") is not None:
-        return _measure(fields)
-    else:
-        parts = list(fields.values())
-    if not depth or (len(parts) > _MAX_PARTS and not any(isinstance(part, Mapping) for part in parts[:_MAX_PARTS])):
-        return None
-    found = [each for part in parts if (each := sequences_in(part, depth - 1)) is not None]
+    holders = (_fields_with_ids(leaf) for _, leaf in leaves(batch, _parts_to_search, _MAX_DEPTH))
+    found = [_measure(fields) for fields in holders if fields is not None]
     paddings = [padding for _, padding in found if padding is not None]
     lengths = [length for each, _ in found for length in each]
     return (lengths, sum(paddings) if len(paddings) == len(found) else None) if found else None
+
+
+def _fields_with_ids(value: Any) -> Mapping[str, Any] | None:
+    fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", None)
+    return fields if isinstance(fields, Mapping) and fields.get("input_ids") is not None else None
+
+
+def _parts_to_search(value: Any) -> list[tuple[Any, Any]] | None:
+    """A long container is searched only if it holds mappings, as a list of samples does."""
+    parts = parts_of(value) if _fields_with_ids(value) is None else None
+    if parts and len(parts) > _MAX_PARTS and not any(isinstance(part, Mapping) for _, part in parts[:_MAX_PARTS]):
+        return None
+    return parts
 
 
 def _measure(batch: Mapping[str, Any]) -> tuple[list[int], int | None]:

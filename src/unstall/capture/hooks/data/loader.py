@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import weakref
 from time import monotonic_ns
-from typing import Any
+from typing import Any, Protocol
 
 from unstall.capture import quick_pulls
-from unstall.capture.hooking.guard import Arguments, Guard, Keywords
+from unstall.capture.hooking.guard import After, Arguments, Guard, Keywords
 from unstall.capture.loaders.calls import Epoch, LoaderCall, begin_next, end_next
 from unstall.capture.loaders.registry import LoaderRegistry
 from unstall.capture.recorder import Recorder
@@ -17,13 +17,31 @@ from unstall.store.tables import EPOCH_WORKERS, TEARDOWNS
 from unstall.timeline.codes import UNKNOWN, Activity, Stage
 
 
+class LoaderListener(Protocol):
+    """Is told of each `iter()` and `next()`. What a `before` method returns is passed to its `after` method."""
+
+    def before_iter(self, args: Arguments, kwargs: Keywords, /) -> object: ...
+
+    def after_iter(self, token: Any, iterator: Any, error: BaseException | None, /) -> None: ...
+
+    def before_next(self, args: Arguments, kwargs: Keywords, /) -> object: ...
+
+    def after_next(self, token: Any, batch: Any, error: BaseException | None, /) -> None: ...
+
+
+def hook_dataloader(guard: Guard, torch: Any, created: After, listener: LoaderListener) -> None:
+    """It needs no recorder, since `bench` and `tune` must find a loader without slowing it."""
+    loaders = torch.utils.data.dataloader
+    guard.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], created)
+    guard.hook(loaders.DataLoader, "__iter__", listener.before_iter, listener.after_iter)
+    guard.hook(loaders._BaseDataLoaderIter, "__next__", listener.before_next, listener.after_next)
+
+
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     hooks = _Hooks(recorder, LoaderRegistry(recorder, torch))
     loaders = torch.utils.data.dataloader
     base, parallel = loaders._BaseDataLoaderIter, loaders._MultiProcessingDataLoaderIter
-    guard.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], hooks.registry.created)
-    guard.hook(loaders.DataLoader, "__iter__", hooks.before_iter, hooks.after_iter)
-    guard.hook(base, "__next__", hooks.before_next, hooks.after_next)
+    hook_dataloader(guard, torch, hooks.registry.created, hooks)
     for name in ("__init__", "_reset", "_next_index"):
         guard.hook(base, name, hooks.before_sampler, hooks.after_sampler)
     guard.hook(parallel, "_process_data", hooks.on_delivery)
