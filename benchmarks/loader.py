@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-ROUNDS = 5
+REPEATS = 5
 WARMUP, BATCHES = 6, 100
 TOLERANCE = 0.05
 
@@ -66,13 +66,13 @@ def output(*words):
 
 
 def compare(name):
-    rounds = []
-    for _ in range(ROUNDS):
+    repeats = []
+    for _ in range(REPEATS):
         bare_ms = output(__file__, "--bare", name)
         words = f"-m unstall loader --json --warmup {WARMUP} --batches {BATCHES}".split()
         profile = output(*words, f"{Path(__file__)}:{name}")
-        rounds.append((bare_ms, profile["batch_ms"]["mean"] / bare_ms, profile["batches_per_s"] * bare_ms / 1e3))
-    bare_ms, time_ratio, rate_ratio = map(statistics.median, zip(*rounds, strict=True))
+        repeats.append((bare_ms, profile["batch_ms"]["mean"] / bare_ms, profile["batches_per_s"] * bare_ms / 1e3))
+    bare_ms, time_ratio, rate_ratio = map(statistics.median, zip(*repeats, strict=True))
     met = max(abs(time_ratio - 1), abs(rate_ratio - 1)) <= TOLERANCE
     print(
         f"{name} ({bare_ms:.2f} ms a batch): batch time {time_ratio:.3f} and rate {rate_ratio:.3f} of a bare loop's; "

@@ -71,7 +71,7 @@ def epoch_s(make, settings):
     return time.perf_counter() - start
 
 
-def race(make):
+def compare(make):
     start = time.perf_counter()
     target = f"{__file__}:{make.__name__}"
     command = [sys.executable, "-m", "unstall", "tune", "--step-ms", str(STEP_MS), "--json", target]
@@ -80,12 +80,12 @@ def race(make):
     finalists = sorted(GRID, key=lambda settings: epoch_s(make, settings))[:FINALISTS]
     share = (tuned_at - start) / (time.perf_counter() - tuned_at)
     # The grid's best single time is partly luck, so its finalists and the choice are timed again, in turn.
-    rounds = [[epoch_s(make, settings) for settings in (chosen, *finalists)] for _ in range(REPEATS)]
-    ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
+    repeats = [[epoch_s(make, settings) for settings in (chosen, *finalists)] for _ in range(REPEATS)]
+    ours, *theirs = map(statistics.median, zip(*repeats, strict=True))
     print(f"{make.__name__:14} {ours / min(theirs) - 1:+.1%} off the best, in {share:.0%} of the grid's time: {chosen}")
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name in sys.argv[1:] or ["cpu_bound", "latency_bound", "heavy_tailed"]:
-        race(globals()[name])
+        compare(globals()[name])

@@ -8,7 +8,7 @@ from support.recordings import job_of, save
 
 from unstall.experiments.tune.results import Trial, conclude
 from unstall.experiments.tune.shortlist import Shortlist
-from unstall.experiments.tune.trial import time_loader
+from unstall.experiments.tune.task import time_loader
 from unstall.simulation.model import Replay
 from unstall.store import tables
 

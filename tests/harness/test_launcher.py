@@ -4,7 +4,7 @@ from support.cli import write_script
 
 import unstall
 from unstall.capture.options import Options
-from unstall.experiments.launcher.job import Job, run_job, temporary_run
+from unstall.experiments.launcher.job import JobSpec, run_job, temporary_run
 
 ENDLESS = """
     import itertools, os, torch
@@ -24,7 +24,7 @@ def test_a_whole_command_is_recorded_in_the_sandbox_and_ended_at_its_limit(tmp_p
     (tmp_path / "checkpoint").write_text("a week of training")
     command = ["sh", "-c", f'"{sys.executable}" "{write_script(tmp_path, ENDLESS)}"; echo finished']
     with temporary_run() as folder, open("output", "w") as output:
-        job = Job(command, Options(str(folder), steps=5), {"VARIANT": "after"}, sandboxed=True)
+        job = JobSpec(command, Options(str(folder), steps=5), {"VARIANT": "after"}, sandboxed=True)
         assert run_job(job, stdout=output) == 0
         assert unstall.Run(folder).report().steps == 5
     assert (tmp_path / "output").read_text() == "after\n"

@@ -13,8 +13,8 @@ from unstall import UnstallError
 from unstall.capture.options import Options
 from unstall.experiments.harness.target import Target
 from unstall.experiments.loader.driver import profile_loader
+from unstall.experiments.loader.messages import LoopBatch, Request
 from unstall.experiments.loader.profile import _times
-from unstall.experiments.loader.request import Pulled, Request
 from unstall.report.loader_profile import print_profile
 from unstall.report.progress import progress_bar
 
@@ -195,7 +195,7 @@ def test_an_error_keeps_what_was_measured_and_the_seed_reaches_every_generator(t
 
 @pytest.mark.parametrize(("works_meanwhile", "wait", "wall"), [(False, 8, 24), (True, 10, 30)])
 def test_our_own_time_is_taken_out_only_if_the_loader_stood_still(works_meanwhile, wait, wall):
-    times = _times([Pulled(0, 10, 2, 15), Pulled(15, 25, 2, 30)], 4, works_meanwhile)
+    times = _times([LoopBatch(0, 10, 2, 15), LoopBatch(15, 25, 2, 30)], 4, works_meanwhile)
     assert (times.waits.tolist(), times.wall, times.busy, times.overhead) == ([wait, wait], wall, 8, 6)
 
 

@@ -8,15 +8,15 @@ import torch
 from unstall import UnstallError
 from unstall.experiments.harness.batches import count_samples
 from unstall.experiments.loader.describe import describe
-from unstall.experiments.loader.request import Pulled
+from unstall.experiments.loader.messages import LoopBatch
 
 IDS = torch.ones(2, 5, dtype=torch.long)
 MASK = torch.tensor([[1, 1, 1, 1, 1], [0, 0, 0, 1, 1]])
 
 
 def described(batch, function=None):
-    describe(batch, pulled := Pulled(0, 0), function)
-    return pulled
+    describe(batch, record := LoopBatch(0, 0), function)
+    return record
 
 
 @pytest.mark.parametrize(
@@ -40,8 +40,8 @@ def described(batch, function=None):
     ],
 )
 def test_sequences_are_recognised(batch, lengths, padding):
-    pulled = described(batch)
-    assert (pulled.lengths, pulled.tokens, pulled.padding) == (lengths, sum(lengths), padding)
+    record = described(batch)
+    assert (record.lengths, record.tokens, record.padding) == (lengths, sum(lengths), padding)
 
 
 @pytest.mark.parametrize("batch", [IDS, None, "text", {"image": IDS}, {"input_ids": 3}, [IDS] * 100])
@@ -67,8 +67,8 @@ def test_samples_are_counted(batch, samples):
 
 def test_the_users_function_has_the_last_word():
     told = {"samples": np.int64(4), "bytes": 9, "lengths": torch.tensor([3, 4]), "padding": 1, "tokens": None}
-    pulled = described({"input_ids": IDS}, lambda _: told)
-    assert (pulled.samples, pulled.nbytes, pulled.lengths, pulled.tokens, pulled.padding) == (4, 9, [3, 4], 7, 1)
+    record = described({"input_ids": IDS}, lambda _: told)
+    assert (record.samples, record.nbytes, record.lengths, record.tokens, record.padding) == (4, 9, [3, 4], 7, 1)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def bench(
     html: HtmlFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Race pipeline strategies on the same data, with no model.
+    """Compare pipeline strategies on the same data, with no model.
 
     \b
     Examples:

@@ -60,12 +60,12 @@ def _record(script: Path, out: Path, settings: list[str]) -> Run:
     from unstall.api.runs import Run
     from unstall.capture.options import Options
     from unstall.experiments.launcher.command import script_command
-    from unstall.experiments.launcher.job import Job, run_job
+    from unstall.experiments.launcher.job import JobSpec, run_job
     from unstall.store import folders
 
     _type("run", "--out", str(out), *_flags(settings), str(script))
     options = Options(str(folders.claim(out).absolute()), settings=settings)
-    if code := run_job(Job(script_command([str(script)]), options)):
+    if code := run_job(JobSpec(script_command([str(script)]), options)):
         raise UnstallError(f"The demo's script ended with status {code}: its error is above.")
     return Run(out)
 

@@ -73,7 +73,7 @@ def run(
     from unstall.api.launcherless import LAYERS_SWITCH, MEMORY_SWITCH, is_set
     from unstall.capture.options import Options
     from unstall.experiments.launcher.command import check_command, script_command
-    from unstall.experiments.launcher.job import Job, run_job, run_unrecorded
+    from unstall.experiments.launcher.job import JobSpec, run_job, run_unrecorded
     from unstall.experiments.launcher.signals import exit_like
     from unstall.report.console import tell
     from unstall.report.files import check_writable
@@ -112,7 +112,7 @@ def run(
     tell(f"recording to {folder}")
     if not is_command and command[0] != sys.executable:
         tell(f"running the script under {command[0]}, the python on PATH")
-    job = Job(command, dataclasses.replace(options, folder=str(folder.absolute())))
+    job = JobSpec(command, dataclasses.replace(options, folder=str(folder.absolute())))
     code = run_job(job, on_stall=lambda: _print_hang(folder))
     try:
         if _speaks_for_the_job(folder):

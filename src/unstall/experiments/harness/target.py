@@ -22,7 +22,7 @@ from unstall.capture.options import Options
 from unstall.errors import UnstallError
 from unstall.experiments.harness.takeover import Rules
 from unstall.experiments.launcher.command import script_python
-from unstall.experiments.launcher.job import Job, start_job, temporary_folder
+from unstall.experiments.launcher.job import JobSpec, start_job, temporary_folder
 
 _FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):[^\W\d][\w.]*")
 # The working folder is off the path while we load, so that a user's `json.py` cannot stand in for the real one.
@@ -92,7 +92,7 @@ def run_task(
     env: Mapping[str, str] | None = None,
     temporary: Sequence[str] = (),
 ) -> Any:
-    """Returns the task's result. The keywords are those of a `Job`. All that the target prints goes to stderr."""
+    """Returns the task's result. The keywords are those of a `JobSpec`. All that the target prints goes to stderr."""
     if task.rules.pick is not None and target.script is None:
         raise UnstallError("--loader picks among a script's loaders; a factory returns only one.")
     reading, writing = os.pipe()
@@ -100,7 +100,7 @@ def run_task(
         request = Path(folder, "request.json")
         # The script's arguments go on the command line: credentials stay off the disk, and the sandbox sees the paths.
         request.write_text(json.dumps({"target": asdict(target) | {"arguments": []}, "task": asdict(task)}))
-        job = Job(
+        job = JobSpec(
             [script_python(), "-c", _START, str(request), str(writing), *target.arguments],
             options,
             _with_package(folder, env or {}),

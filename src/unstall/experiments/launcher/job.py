@@ -30,7 +30,7 @@ STALL_POLL_S, LONGEST_STALL_POLL_S = 1.0, 600.0
 
 
 @dataclass(frozen=True)
-class Job:
+class JobSpec:
     """Outside the sandbox, a job shares our streams, terminal and process group, and gets the signals that we get."""
 
     command: Sequence[str]
@@ -39,8 +39,9 @@ class Job:
     env: Mapping[str, str] = field(default_factory=dict)
     """Added to our own environment."""
     sandboxed: bool = False
-    """It can then really write only in its run's folder and in `temporary`, which are both the caller's to remove."""
+    """It can then really write only in `temporary` and in its run's folder, which must be a `temporary_run`."""
     temporary: Sequence[str] = ()
+    """Folders that the caller removes. If the caller is killed, the sandbox does."""
     records_itself: bool = False
     """Its Pythons are left to switch recording on when they want it."""
     shown_as: Sequence[str] | None = None
@@ -57,7 +58,7 @@ class Running:
     also_ended: list[str] = field(default_factory=list)
 
 
-def run_job(job: Job, on_stall: Callable[[], object] = bool, **popen: Any) -> int:
+def run_job(job: JobSpec, on_stall: Callable[[], object] = bool, **popen: Any) -> int:
     """Waits for the job to end, or ends it at `--steps` or `--for`. Returns the exit code, negative for a signal.
 
     Once a rank on this host has stalled, `on_stall` is called until it returns true.
@@ -87,17 +88,17 @@ def run_job(job: Job, on_stall: Callable[[], object] = bool, **popen: Any) -> in
 def run_unrecorded(command: Sequence[str], options: Options) -> int:
     """For a job whose run folder cannot be written. Limits and settings still hold, and they need a folder."""
     if not (options.is_limited or options.settings):
-        return run_job(Job(command))
+        return run_job(JobSpec(command))
     try:
         scratch = temporary_folder()
     except UnstallError:
         raise UnstallError("--steps, --for and --set need a writable folder: name one with --out.") from None
     with scratch as folder:
-        return run_job(Job(command, replace(options, folder=folder)))
+        return run_job(JobSpec(command, replace(options, folder=folder)))
 
 
 @contextlib.contextmanager
-def start_job(job: Job, **popen: Any) -> Iterator[Running]:
+def start_job(job: JobSpec, **popen: Any) -> Iterator[Running]:
     """A sandboxed job ends with the block, and all its processes with it. The keywords are those of `Popen`."""
     start, options = _start_in_sandbox if job.sandboxed else _start_in_our_group, job.options
     env = {**os.environ, **job.env}
@@ -143,7 +144,7 @@ def temporary_folder(parent: str | None = None) -> tempfile.TemporaryDirectory[s
 
 
 @contextlib.contextmanager
-def _start_in_our_group(job: Job, env: Mapping[str, str], popen: dict[str, Any]) -> Iterator[Running]:
+def _start_in_our_group(job: JobSpec, env: Mapping[str, str], popen: dict[str, Any]) -> Iterator[Running]:
     with SignalRelay() as signals:
         try:
             process = subprocess.Popen(job.command, env=env, close_fds=False, **popen)
@@ -154,7 +155,7 @@ def _start_in_our_group(job: Job, env: Mapping[str, str], popen: dict[str, Any])
 
 
 @contextlib.contextmanager
-def _start_in_sandbox(job: Job, env: Mapping[str, str], popen: dict[str, Any]) -> Iterator[Running]:
+def _start_in_sandbox(job: JobSpec, env: Mapping[str, str], popen: dict[str, Any]) -> Iterator[Running]:
     temporary = [*job.temporary, job.options.folder] if job.options else job.temporary
     with unwind_on_termination(), sandbox.start(job.command, env, temporary=temporary, **popen) as process:
         yield Running(process)

@@ -1,4 +1,4 @@
-"""The launcher's side of `--steps` and `--for`: once every trainer has stopped, it ends the job from the outside in."""
+"""The launcher's side of `--steps` and `--for`: once every rank has stopped, it ends the job from the outside in."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from unstall.capture.stopping.work import TASK_QUIET_S, Patience, Pending, bytes
 from unstall.store import folders, stops
 
 POLL_S = 0.02
-RELAY_S = 0.3  # for a driver to pass on the trainers' last output
+RELAY_S = 0.3  # for a driver to pass on the ranks' last output
 FLUSH_S = 1.0
 FAILURE_S = 10.0  # for torchrun or its like to report that a rank has failed
 LAST_INPUT_S = 3.0  # for a program whose pipe from the job has just closed
@@ -30,7 +30,7 @@ class Stopper:
     def __init__(self, job: subprocess.Popen[bytes], options: Options) -> None:
         self.ended: list[str] = []
         self._job, self._options = job, options
-        self._trainers: list[stops.Trainer] = []  # on every host
+        self._ranks: list[stops.Trainer] = []  # on every host
         self._stragglers = stops.Stragglers(TASK_QUIET_S)
         self._patience: Patience | None = None
         self._failed_at: float | None = None
@@ -38,28 +38,28 @@ class Stopper:
     def is_due(self) -> bool:
         if not os.path.exists(os.path.join(self._options.folder, folders.STOP)):
             return False
-        self._trainers = stops.read_trainers(self._options.folder)
+        self._ranks = stops.read_trainers(self._options.folder)
         if not self._own(stops.FINISHING, stops.STOPPED):
             self._patience = self._failed_at = None
             return False
         self._patience = self._patience or Patience()
-        if self._stragglers.are_awaited(self._trainers):
+        if self._stragglers.are_awaited(self._ranks):
             return False
-        if self._lost_peers():
+        if self._lost_ranks():
             self._failed_at = self._failed_at or time.monotonic()
         return self._failed_at is None or time.monotonic() > self._failed_at + FAILURE_S
 
     def end_job(self, is_interrupted: Callable[[], bool]) -> int:
         """Returns the job's exit code."""
-        code = next(filter(None, (_unreported_code(each.pid) for each in self._lost_peers())), 0)
+        code = next(filter(None, (_unreported_code(each.pid) for each in self._lost_ranks())), 0)
         members = _with_descendants(_processes([self._job.pid]))
         pids = self._own_pids(stops.STOPPED)
         stopped = [each for each in members if each.pid in pids]
         late = [each for each in members if each.pid in self._own_pids(stops.RUNNING, stops.FINISHING)]
         outer = [each for each in _around(stopped + late, members) if each not in stopped + late]
         own = self._own(stops.STOPPED)
-        idle = [each for each in members if any(each.pid in trainer.idle for trainer in own)]
-        self.ended += [*map(_name, outer + late), *(name for trainer in own for name in trainer.ended)]
+        idle = [each for each in members if any(each.pid in rank.idle for rank in own)]
+        self.ended += [*map(_name, outer + late), *(name for rank in own for name in rank.ended)]
         time.sleep(RELAY_S if outer else 0)
         for process in outer + late:
             if _ask_to_halt(process):
@@ -68,30 +68,30 @@ class Stopper:
         for process in idle:
             _ask_to_halt(process)
         _wait_for(stopped + late + outer + idle, TASK_QUIET_S)
-        self._let_finish(members, {pid for trainer in own for pid in trainer.tasks}, is_interrupted)
+        self._let_finish(members, {pid for rank in own for pid in rank.tasks}, is_interrupted)
         self._job.wait()
         self.ended = list(dict.fromkeys(self.ended))
         return code
 
     def release(self) -> None:
-        """Kill the trainers that wait for us, which a job that ended by itself may have left."""
+        """Kill the ranks that wait for us, which a job that ended by itself may have left."""
         if self._patience is not None:
-            self._trainers = stops.read_trainers(self._options.folder)
+            self._ranks = stops.read_trainers(self._options.folder)
             waiting = (each.pid for each in self._own(stops.STOPPED) if each.awaits_launcher)
             _signal(_processes(waiting), psutil.Process.kill)
 
     def _own(self, *states: str) -> list[stops.Trainer]:
         launcher = self._options.launcher
-        return [each for each in self._trainers if each.launcher == launcher and each.state in states and each.is_alive]
+        return [each for each in self._ranks if each.launcher == launcher and each.state in states and each.is_alive]
 
     def _own_pids(self, *states: str) -> set[int]:
         host = (self._options.launcher or "").rpartition(":")[0]
         return {each.pid for each in self._own(*states) if each.host == host}
 
-    def _lost_peers(self) -> list[stops.Trainer]:
+    def _lost_ranks(self) -> list[stops.Trainer]:
         """Ranks that ended short of the limit, beside those that reached it."""
         since = min((each.create_time() for each in _processes(self._own_pids(stops.STOPPED))), default=0)
-        ranks = (each for each in self._trainers if each.has_peers and each.launcher == self._options.launcher)
+        ranks = (each for each in self._ranks if each.has_peers and each.launcher == self._options.launcher)
         return [each for each in ranks if each.state != stops.STOPPED and each.written_at > since and not each.is_alive]
 
     def _let_finish(self, members: list[psutil.Process], tasks: set[int], is_interrupted: Callable[[], bool]) -> None:
@@ -109,18 +109,18 @@ class Stopper:
             if has_had_time and not has_said:
                 say(f"waiting for these to finish (Ctrl-C ends them): {', '.join(each.name for each in pending)}")
                 has_said = True
-            self.release()  # a trainer that started late
+            self.release()  # a rank that started late
             time.sleep(5 * POLL_S)
         _wait_for(cleaners, TERMINATE_S)
 
 
-def _around(trainers: list[psutil.Process], members: list[psutil.Process]) -> list[psutil.Process]:
-    """What would go on if the trainers exited, the outermost first."""
+def _around(ranks: list[psutil.Process], members: list[psutil.Process]) -> list[psutil.Process]:
+    """What would go on if the ranks exited, the outermost first."""
     parents = set()
-    for trainer in trainers:
+    for rank in ranks:
         with contextlib.suppress(psutil.Error):
-            parents.update(trainer.parents())
-    if not trainers:  # they are out of reach, behind srun or its like, which must stay to pass on their output
+            parents.update(rank.parents())
+    if not ranks:  # they are out of reach, behind srun or its like, which must stay to pass on their output
         parents = {each for each in members if _program(each) in _SHELLS or _program(each).startswith("python")}
     return sorted((each for each in members if each in parents), key=members.index)
 

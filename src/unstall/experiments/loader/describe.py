@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from unstall.errors import UnstallError
+from unstall.experiments.loader.messages import LoopBatch
 from unstall.experiments.loader.prepare import manual
-from unstall.experiments.loader.request import Pulled
 from unstall.experiments.loader.tokens import sequences_in
 from unstall.masking import mask_message
 
@@ -17,21 +17,21 @@ _COUNTS = {"samples": "samples", "bytes": "nbytes", "tokens": "tokens", "padding
 _KEYS = (*_COUNTS, "lengths", "tags")
 
 
-def describe(batch: object, pulled: Pulled, function: Callable[[Any], Any] | None) -> None:
+def describe(batch: object, record: LoopBatch, function: Callable[[Any], Any] | None) -> None:
     told = {} if function is None else _ask(function, batch)
     if told.keys().isdisjoint({"tokens", "lengths"}):
         with contextlib.suppress(TypeError, ValueError, RuntimeError):  # `input_ids` of a kind that we do not know
-            pulled.lengths, pulled.padding = sequences_in(batch) or ([], None)
+            record.lengths, record.padding = sequences_in(batch) or ([], None)
     for key, value in told.items():
         with _explaining(key, value):
             if key == "tags":
                 manual().tag((), _tags(value))
             elif key == "lengths":
-                pulled.lengths = list(map(_count, value.tolist() if hasattr(value, "tolist") else value))
+                record.lengths = list(map(_count, value.tolist() if hasattr(value, "tolist") else value))
             else:
-                setattr(pulled, _COUNTS[key], _count(value))
-    if pulled.tokens is None and (pulled.lengths or "lengths" in told):
-        pulled.tokens = sum(pulled.lengths)
+                setattr(record, _COUNTS[key], _count(value))
+    if record.tokens is None and (record.lengths or "lengths" in told):
+        record.tokens = sum(record.lengths)
 
 
 def _ask(function: Callable[[Any], Any], batch: object) -> dict[str, Any]:

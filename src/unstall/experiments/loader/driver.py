@@ -1,4 +1,4 @@
-"""Checks the request, and has the target's loader pulled and recorded."""
+"""Checks the request, and has the target's loader measured and recorded."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from unstall.experiments.harness.step import check_step_ms
 from unstall.experiments.harness.takeover import Rules
 from unstall.experiments.harness.target import Target, Task, run_task
 from unstall.experiments.launcher.job import temporary_run
+from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
 from unstall.experiments.loader.profile import make_profile
-from unstall.experiments.loader.request import Pass, Pulled, Request
 from unstall.experiments.loader.results import LoaderProfile
 from unstall.store import folders
 from unstall.store.reader import read_run
@@ -33,11 +33,11 @@ def profile_loader(
     kept = folders.claim(Path(options.folder) if options.folder else None) if options.folder or options.trace else None
     with temporary_run(kept) as folder:
         seen = _record(target, request, replace(options, folder=str(folder)), on_progress, pick)
-        if not seen.pulled:
+        if not seen.received:
             raise UnstallError(
                 f"The {seen.name} loader " + (f"failed at once: {seen.error}" if seen.error else "gave no batches.")
             )
-        profile = make_profile(target.name, request, seen, read_run(folder), seen.pid)
+        profile = make_profile(target.name, request, seen, read_run(folder))
     return replace(profile, run=str(kept) if kept else None)
 
 
@@ -54,7 +54,7 @@ def _check(request: Request) -> None:
 
 def _record(
     target: Target, request: Request, options: Options, on_progress: Callable[[int, int], None] | None, pick: str | None
-) -> Pass:
+) -> Measurement:
     task = Task(
         "unstall.experiments.loader.task:measure",
         asdict(request),
@@ -63,4 +63,4 @@ def _record(
     )
     env = {} if request.seed is None else {"PYTHONHASHSEED": str(request.seed)}
     found = run_task(target, task, on_progress and (lambda counts: on_progress(*counts)), options=options, env=env)
-    return Pass(**found | {"pulled": [Pulled(**each) for each in found["pulled"]]})
+    return Measurement(**found | {"received": [LoopBatch(**each) for each in found["received"]]})

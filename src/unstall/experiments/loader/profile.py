@@ -18,7 +18,7 @@ from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Finding
 from unstall.diagnosis.report import FINDING_SHARE, PAID_ONCE, Report, make_report
 from unstall.experiments.loader.levels import describe_levels, loaders_between
-from unstall.experiments.loader.request import Pass, Pulled, Request
+from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
 from unstall.experiments.loader.results import LoaderProfile
 from unstall.store import notes, tables
 from unstall.store.columns import Array, Columns
@@ -27,7 +27,7 @@ from unstall.timeline import facts
 from unstall.wording import counted, percent
 
 _NOTABLE_SHARE = 0.1
-_FEW_ROUNDS = 5
+_FEW_BATCHES_A_WORKER = 5
 _SAID_OF_WARMUP = (PAID_ONCE, SPENT_PROFILING)
 _INSTANT_OF = {tables.STEPS: "time", tables.MARKED_STEPS: "time", tables.NEXT_CALLS: "start"}
 
@@ -58,13 +58,13 @@ class _Times:
     is_overhead_removed: bool
 
 
-def make_profile(target: str, request: Request, seen: Pass, recording: Recording, pid: int) -> LoaderProfile:
-    """`seen` has at least one batch. `pid` is the process that pulled."""
-    first = seen.pulled[0]
-    warmup = seen.warmup if seen.warmup < len(seen.pulled) else min(1, len(seen.pulled) - 1)
-    measured = seen.pulled[warmup:]
+def make_profile(target: str, request: Request, seen: Measurement, recording: Recording) -> LoaderProfile:
+    """`seen` has at least one batch."""
+    first = seen.received[0]
+    warmup = seen.warmup if seen.warmup < len(seen.received) else min(1, len(seen.received) - 1)
+    measured = seen.received[warmup:]
     start, end = measured[0].asked, measured[-1].done
-    job = analyse(_only_the_loop(recording, pid, first.asked))
+    job = analyse(_only_the_loop(recording, seen.pid, first.asked))
     trainer = job.trainers[0]
     loaders = loaders_between(trainer, start, end)
     times = _times(measured, (request.step_ms or 0) / 1e3, _works_meanwhile(trainer, seen))
@@ -92,7 +92,7 @@ def make_profile(target: str, request: Request, seen: Pass, recording: Recording
         warmup_s=start - first.asked,
         requested_batches=seen.batches,
         batches=len(measured),
-        ended_early=len(seen.pulled) < seen.warmup + seen.batches,
+        ended_early=len(seen.received) < seen.warmup + seen.batches,
         error=seen.error,
         wall_s=wall_s,
         batch_ms=distribution(times.waits * 1000),
@@ -125,7 +125,7 @@ def _only_the_loop(recording: Recording, pid: int, since: float) -> Recording:
     return replace(recording, logs=[*own, *kept])
 
 
-def _works_meanwhile(trainer: Trainer, seen: Pass) -> bool:
+def _works_meanwhile(trainer: Trainer, seen: Measurement) -> bool:
     return any(
         each.settings.num_workers
         or np.any(each.pulls.thread != trainer.thread)
@@ -134,7 +134,7 @@ def _works_meanwhile(trainer: Trainer, seen: Pass) -> bool:
     )
 
 
-def _times(measured: list[Pulled], step_s: float, works_meanwhile: bool) -> _Times:
+def _times(measured: list[LoopBatch], step_s: float, works_meanwhile: bool) -> _Times:
     """Our own time can be taken out only if the loader stood still in it."""
     asked, got, done, hooks = np.array([(each.asked, each.got, each.done, each.overhead) for each in measured]).T
     elapsed, busy = float(done[-1] - asked[0]), float(np.minimum(done - got, step_s).sum())
@@ -160,7 +160,7 @@ def _gpus(job: Job, start: float, end: float) -> list[GpuUse]:
     return [gpu for gpu in gpu_use(monitor, start, end) if own is None or own.uuid == gpu.uuid] if monitor else []
 
 
-def _total(measured: list[Pulled], loader: Loader | None, column: str) -> int | None:
+def _total(measured: list[LoopBatch], loader: Loader | None, column: str) -> int | None:
     told = np.array([-1 if (count := getattr(each, column)) is None else count for each in measured])
     return known_sum(told if (told >= 0).any() or loader is None else delivered_counts(loader, column))
 
@@ -185,7 +185,7 @@ def _cautions(profile: LoaderProfile, times: _Times) -> Iterator[str]:
         yield f"The {name} loader was read only before the measured batches: lower --warmup or raise --batches."
     for level in profile.levels:
         workers = level.settings.get("num_workers")
-        if isinstance(workers, int) and workers > 1 and level.batches < _FEW_ROUNDS * workers:
+        if isinstance(workers, int) and workers > 1 and level.batches < _FEW_BATCHES_A_WORKER * workers:
             yield (
                 f"{level.name} gave only {counted(level.batches, 'batch', 'batches')} from {workers} workers, "
                 "which deliver in bursts, so its rates are rough: raise --batches."

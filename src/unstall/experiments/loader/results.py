@@ -25,7 +25,7 @@ class SlowBatch:
 
 @dataclass(frozen=True)
 class Outliers:
-    """By the time to make a batch. Waits would not do: workers deliver in bursts, and a queue hides a slow batch."""
+    """By the time to fetch a batch. Waits would not do: workers deliver in bursts, and a queue hides a slow batch."""
 
     threshold_ms: float
     count: int
@@ -38,7 +38,7 @@ class Outliers:
 @dataclass(frozen=True)
 class BusyLine:
     where: Line
-    share: float  # of the time to make a batch
+    share: float  # of the time to fetch a batch
     on_cpu_ms: float  # a batch
     blocked_ms: float
     stack: list[Line]
@@ -46,7 +46,7 @@ class BusyLine:
 
 @dataclass(frozen=True)
 class Level:
-    """One loader of a chain, while the outermost was measured. What needs a record of the making may be None."""
+    """One loader of a chain, while the outermost was measured. What needs a record of the fetches may be None."""
 
     name: str
     created_at: Line | None
@@ -62,7 +62,7 @@ class Level:
     outliers: Outliers | None
     tags: list[TagCost]
     transforms: list[TransformCost]
-    lines: list[BusyLine] | None  # None if the making was too brief to sample
+    lines: list[BusyLine] | None  # None if fetching was too brief to sample
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class LoaderProfile:
     error: str | None  # what the loader raised, if that ended it
     wall_s: float
     batch_ms: Distribution  # in next()
-    overhead_ms: float  # ours, a batch; left out of all times unless the loader works between pulls
+    overhead_ms: float  # ours, a batch; left out of all times unless the loader works between next() calls
     outliers: Outliers | None  # the outermost level's
     batches_per_s: float
     samples_per_s: float | None

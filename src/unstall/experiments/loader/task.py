@@ -24,9 +24,8 @@ from unstall.experiments.harness.loop import SimulatedStep, run_epoch
 from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.loader.describe import describe
-from unstall.experiments.loader.overhead import overhead
-from unstall.experiments.loader.prepare import AfterTakeover, manual, recorder
-from unstall.experiments.loader.request import Pass, Pulled, Request
+from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
+from unstall.experiments.loader.prepare import AfterTakeover, manual, overhead, recorder
 from unstall.experiments.loader.timed_transforms import time_transforms_of
 from unstall.timeline.codes import Activity, Stage
 
@@ -50,14 +49,16 @@ def measure(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], N
     request = Request(**arguments)
     function = find_function(request.describe, "--describe") if request.describe else None
     step = SimulatedStep(Step(request.step_ms)) if request.step_ms else None
-    result = Pass(os.getpid(), taken.name, taken.construction_s, *_counts(request, taken))
+    result = Measurement(os.getpid(), taken.name, taken.construction_s, *_counts(request, taken))
     _make_ready(taken, request.seed)
     drawn = _watch_sampler(taken.batches)
     is_counted = _is_plain_loader(taken.batches) and getattr(taken.batches, "batch_sampler", None) is not None
 
     def examine(position: int, batch: object) -> None:
-        result.pulled.append(Pulled(overhead=overhead.seconds, samples=None if is_counted else count_samples(batch)))
-        describe(batch, result.pulled[-1], function)
+        result.received.append(
+            LoopBatch(overhead=overhead.seconds, samples=None if is_counted else count_samples(batch))
+        )
+        describe(batch, result.received[-1], function)
         if step is None:
             manual().step()  # Or a prefetching thread could pass for the training thread.
         if position == 0:
@@ -67,18 +68,18 @@ def measure(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], N
     progress([0, total])
     batches = itertools.islice(_until_an_error(taken.batches, result), min(total, sys.maxsize))
     for times in run_epoch(batches, step, examine):
-        latest = result.pulled[-1]
+        latest = result.received[-1]
         latest.asked, latest.got, latest.done = times
         if latest.done > told_at + _PROGRESS_EVERY_S:
-            progress([len(result.pulled), total])
+            progress([len(result.received), total])
             told_at = time.monotonic()
-    for each, indices in zip(result.pulled, drawn, strict=False):
+    for each, indices in zip(result.received, drawn, strict=False):
         with contextlib.suppress(TypeError):
             each.indices = list(map(operator.index, indices if isinstance(indices, Iterable) else [indices]))
-    return {**vars(result), "pulled": list(map(vars, result.pulled))}
+    return {**vars(result), "received": list(map(vars, result.received))}
 
 
-def _until_an_error(batches: Iterable[Any], result: Pass) -> Iterator[Any]:
+def _until_an_error(batches: Iterable[Any], result: Measurement) -> Iterator[Any]:
     """The recorder's overhead is counted anew for each batch."""
     try:
         overhead.seconds = 0.0

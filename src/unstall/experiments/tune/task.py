@@ -15,25 +15,29 @@ from torch.utils.data import DataLoader
 
 from unstall.analysis.job import analyse
 from unstall.capture.install import recording
-from unstall.capture.loaders.overrides import why_impossible
+from unstall.capture.loaders.overrides import change, why_impossible
 from unstall.capture.options import Options
 from unstall.diagnosis.effects import side_effects
 from unstall.errors import UnstallError
-from unstall.experiments.harness.loop import SimulatedStep
+from unstall.experiments.harness.loaders import length_of, seed_generators, seed_loader, stop_iterator
+from unstall.experiments.harness.loop import SimulatedStep, run_epoch
 from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.tune.results import Request, Settings, Trial, as_code
 from unstall.experiments.tune.shortlist import Shortlist
-from unstall.experiments.tune.trial import time_loader
 from unstall.simulation.model import Replay
 from unstall.store.reader import read_run
 
 MOST_TRIALS = 4
+FEWEST_BATCHES = 10
+_BATCHES_A_WORKER = 6
 
 
-def _is_possible(loader: Any, settings: Settings) -> bool:
-    changed = {name: value for name, value in settings.items() if getattr(loader, name, True) is not value}
-    return why_impossible(loader, loader.num_workers, changed) is None
+@dataclasses.dataclass(frozen=True)
+class Timed:
+    batches: int
+    epoch_batches: int | None
+    ms: float  # for one batch, with its share of the epoch's start and end
 
 
 def search(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], None]) -> dict[str, Any]:
@@ -69,3 +73,45 @@ def search(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], No
         result, effects = timed(candidate.settings), side_effects(replay.costs[0], candidate.setup)
         trials.append(Trial(candidate.settings, candidate.predicted_ms, result.ms, result.batches, effects))
     return {"loader": taken.name, "step_ms": step.ms, "trials": list(map(dataclasses.asdict, trials)), "notes": notes}
+
+
+def time_loader(
+    loader: Any, settings: Settings, step: SimulatedStep | None, batches: int, seconds: float, reopen: bool = True
+) -> Timed:
+    """Takes about `batches`, or for about `seconds`. Every trial gets the same samples."""
+    change(loader, settings)
+    workers = max(1, loader.num_workers)
+    batches = max(batches, _BATCHES_A_WORKER * workers)
+    seed_generators(0)
+    seed_loader(loader, 0)
+    start, arrivals = time.monotonic(), []
+    iterator, length = iter(loader), length_of(loader)
+    try:
+        for _, arrived, _ in run_epoch(iterator, step):
+            arrivals.append(arrived)
+            count = len(arrivals)
+            is_late = arrivals[-1] - arrivals[0] > seconds and count >= max(FEWEST_BATCHES, 2 * workers)
+            # Workers deliver in turn, so their pace shows only once each has given as many batches.
+            if (count >= batches or is_late) and count % workers == 0 and count != length:
+                ending = None
+                break
+        else:
+            length, ending = len(arrivals), time.monotonic()
+        if not arrivals:
+            raise UnstallError("The loader gave no batches.")
+        opening = arrivals[0] - start
+        if loader.persistent_workers and length and reopen:
+            again = time.monotonic()
+            next(iter(loader), None)
+            opening = min(opening, time.monotonic() - again)
+    finally:
+        stop_iterator(loader, iterator)
+    if ending is not None:
+        return Timed(len(arrivals), length, (opening + ending - arrivals[0]) / len(arrivals) * 1000)
+    steady = (arrivals[-1] - arrivals[workers - 1]) / (len(arrivals) - workers)
+    return Timed(len(arrivals), length, (steady + (opening / length if length else 0)) * 1000)
+
+
+def _is_possible(loader: Any, settings: Settings) -> bool:
+    changed = {name: value for name, value in settings.items() if getattr(loader, name, True) is not value}
+    return why_impossible(loader, loader.num_workers, changed) is None

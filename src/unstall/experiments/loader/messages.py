@@ -1,4 +1,4 @@
-"""What the two processes of a profile tell each other. The target's process imports this before numpy."""
+"""What the two processes of a profile tell each other."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Request:
 
 
 @dataclass
-class Pulled:
+class LoopBatch:
     """One batch as the loop got it. Instants are seconds on the recording's clock."""
 
     asked: float = 0.0
@@ -31,12 +31,12 @@ class Pulled:
 
 
 @dataclass
-class Pass:
+class Measurement:
     pid: int
     name: str
     construction_s: float
     warmup: int
-    batches: int  # asked for
-    pulled: list[Pulled] = field(default_factory=list)
+    batches: int  # asked for, after the warm-up
+    received: list[LoopBatch] = field(default_factory=list)
     error: str | None = None
-    has_helpers: bool = False  # other threads or processes, which may have been making batches
+    has_helpers: bool = False  # other threads or processes, which may have been fetching batches
