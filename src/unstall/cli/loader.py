@@ -43,7 +43,7 @@ def loader(
     from unstall.capture.options import Options
     from unstall.experiments.harness.target import parse_target
     from unstall.experiments.loader.driver import profile_loader
-    from unstall.experiments.loader.request import Request
+    from unstall.experiments.loader.messages import Request
     from unstall.report.json import to_json
     from unstall.report.loader_profile import print_profile
     from unstall.report.progress import progress_bar
