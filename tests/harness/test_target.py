@@ -160,6 +160,7 @@ def test_an_error_of_the_task_does_not_reach_the_scripts_handlers(project, capfd
         ("pass", r"train\.py ended without making a DataLoader"),
         ("raise SystemExit(3)", r"exited \(3\)"),
         ("1 / 0", "failed before its loader gave a batch: ZeroDivisionError"),
+        ("import torch; torch.multiprocessing.spawn(print)", "starts its own ranks"),
         ("import os; os._exit(4)", "exited with status 4"),
     ],
 )
