@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from unstall.experiments.bench.results import KEEPS_UP, Advice, Budget, Data, Mode, Timing
+from unstall.experiments.bench.results import KEEPS_UP, Advice, Budget, Data, Mode, Timing, split_mode
 
 _EFFORT = ("lazy", "prefetch", "workers", "cached_later", "eager", "ray")
 _AS_FAST = 0.95
@@ -39,7 +39,7 @@ def _advise_at(step_ms: float, at: int, data: Data, usable: list[Mode], lazy: Ti
     enough = KEEPS_UP if best >= KEEPS_UP else _AS_FAST * best
     chosen = next(mode for mode in usable if mode.timings[at].utilization >= enough)
     timing = chosen.timings[at]
-    kind, number = _split(chosen.name)
+    kind, number = split_mode(chosen.name)
     code = (_CODE if data.map_style else _CODE | _CODE_WITHOUT_INDICES)[kind]
     speedup = timing.samples_per_s / lazy.samples_per_s if lazy else None
     return Advice(
@@ -62,10 +62,5 @@ def _adoptable(mode: Mode, data: Data) -> bool:
 
 
 def _effort(mode: Mode) -> tuple[int, int]:
-    kind, number = _split(mode.name)
+    kind, number = split_mode(mode.name)
     return _EFFORT.index(kind), number
-
-
-def _split(name: str) -> tuple[str, int]:
-    kind = name.rstrip("0123456789")
-    return kind, int(name.removeprefix(kind) or 0)

@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 from unstall import wording
 from unstall.errors import UnstallError
 from unstall.experiments.bench import resources
+from unstall.experiments.bench.results import split_mode
 from unstall.experiments.bench.source import Epochs, Source
 from unstall.experiments.harness.loaders import stop_iterator
 from unstall.pipeline import DecodeCache, Prefetch, RayLoader, UncacheableSample, ray_start
@@ -51,10 +52,8 @@ class Pipeline:
 
 
 def open_mode(name: str, bench: Bench) -> AbstractContextManager[Pipeline]:
-    kind = name.rstrip("0123456789")
-    if kind == name:
-        return _PLAIN[name](bench)
-    return _NUMBERED[kind](bench, int(name.removeprefix(kind)))
+    kind, number = split_mode(name)
+    return _NUMBERED[kind](bench, number) if number else _PLAIN[kind](bench)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,12 @@ KEEPS_UP = 0.9
 FIXED_MODES = ("eager", "lazy", "prefetch2", "prefetch4", "cached_first", "cached_later")
 
 
+def split_mode(name: str) -> tuple[str, int]:
+    """`workers4` is of the kind `workers`, with the number 4. A name with no number has 0."""
+    kind = name.rstrip("0123456789")
+    return kind, int(name.removeprefix(kind) or 0)
+
+
 @dataclass(frozen=True)
 class Request:
     step_ms: tuple[float, ...] = (10.0,)

@@ -17,7 +17,7 @@ from unstall.errors import UnstallError
 from unstall.experiments.bench import resources
 from unstall.experiments.bench.modes import Bench, CannotApply, Pipeline, open_mode
 from unstall.experiments.bench.reference import Reference, Verdict
-from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Request, Timing
+from unstall.experiments.bench.results import FIXED_MODES, Data, Mode, Request, Timing, split_mode
 from unstall.experiments.bench.source import Source
 from unstall.experiments.harness.child import error_in_a_line
 from unstall.experiments.harness.fingerprint import Fingerprint, fingerprint
@@ -80,8 +80,7 @@ def _measure(name: str, bench: Bench, reference: Reference | None, request: Requ
         timings = [time_epochs(pipeline, ms, request, bench.source.count_samples) for ms in request.step_ms]
     verdict: Verdict = (None, "there is no plain pass to compare it with")
     if reference is not None:
-        workers = name.removeprefix("workers")
-        verdict = reference.compare_shards(int(workers)) if pipeline.sharded else reference.compare(prints)
+        verdict = reference.compare_shards(split_mode(name)[1]) if pipeline.sharded else reference.compare(prints)
     return Mode(
         name,
         timings=timings,

@@ -56,7 +56,7 @@ class Stopper:
         pids = self._own_pids(stops.STOPPED)
         stopped = [each for each in members if each.pid in pids]
         late = [each for each in members if each.pid in self._own_pids(stops.RUNNING, stops.FINISHING)]
-        outer = [each for each in _around(stopped + late, members) if each not in stopped + late]
+        outer = [each for each in _parents_of(stopped + late, members) if each not in stopped + late]
         own = self._own(stops.STOPPED)
         idle = [each for each in members if any(each.pid in rank.idle for rank in own)]
         self.ended += [*map(_name, outer + late), *(name for rank in own for name in rank.ended)]
@@ -114,7 +114,7 @@ class Stopper:
         _wait_for(cleaners, TERMINATE_S)
 
 
-def _around(ranks: list[psutil.Process], members: list[psutil.Process]) -> list[psutil.Process]:
+def _parents_of(ranks: list[psutil.Process], members: list[psutil.Process]) -> list[psutil.Process]:
     """What would go on if the ranks exited, the outermost first."""
     parents = set()
     for rank in ranks:
