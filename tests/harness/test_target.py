@@ -81,6 +81,12 @@ def test_the_first_training_loader_is_taken_and_the_script_goes_no_further(proje
     assert capfd.readouterr() == ("", "hello\n")
 
 
+def test_the_scripts_own_module_may_have_the_name_of_a_standard_one(project):
+    (project / "statistics.py").write_text("ROWS = [7]")
+    seen = look_at(project, "from statistics import ROWS\nnext(iter(DataLoader(ROWS)))")
+    assert seen["batches"] == [[7]]
+
+
 def test_the_outer_loader_of_a_chain_is_taken(project):
     seen = look_at(
         project,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -32,8 +31,8 @@ class Clock:
             started = self.now()
             self.sleep(_CALIBRATION_S)
             late.append(self.now() - started - _CALIBRATION_S)
-        # The low end, since a busy machine would otherwise shorten every step.
-        return statistics.quantiles(late, n=4)[0]
+        # The lower quartile, since a busy machine would otherwise shorten every step.
+        return sorted(late)[_CALIBRATIONS // 4]
 
 
 SYSTEM_CLOCK = Clock()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import sys
 import time
 from dataclasses import dataclass
@@ -53,7 +52,7 @@ class RealSteps:
             return None
         # The first steps compile and allocate. A mean, since with accumulation several batches share one update.
         later = self._steps[len(self._steps) // 4 :]
-        wall, thread, process = (statistics.fmean(part) for part in zip(*later, strict=True))
+        wall, thread, process = (sum(part) / len(part) for part in zip(*later, strict=True))
         return Step(wall * 1000, min(1.0, thread / wall), max(1, round(process / max(thread, 1e-9))))
 
 
