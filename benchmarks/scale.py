@@ -16,7 +16,7 @@ import numpy as np
 
 from unstall.store import format as fmt
 from unstall.store import notes, tables
-from unstall.store.reader import row_type
+from unstall.store.decoding import row_type
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity, Stage, ThreadState
 

@@ -14,7 +14,7 @@ def steps_of_batches(script):
             trainer.step()
         else:
             trainer.pull(epoch, outcome=Outcome.END if letter == "e" else Outcome.BATCH)
-    return job_of(trainer).trainers[0].loaders[0].delivered.step.tolist()
+    return job_of(trainer).lead.loaders[0].delivered.step.tolist()
 
 
 @pytest.mark.parametrize(

@@ -14,5 +14,5 @@ def test_no_step_is_shorter_than_its_planted_work(monkeypatch, days_since_boot):
     for ms in planted:
         trainer.step(ms)
         trainer.spend(1)
-    steps = job_of(trainer).trainers[0].steps
+    steps = job_of(trainer).lead.steps
     assert (steps.end - steps.start)[1:] * 1000 == pytest.approx(np.array(planted[1:]) + 1, abs=1e-3)

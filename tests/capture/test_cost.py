@@ -63,13 +63,13 @@ def test_quick_batches_that_were_not_taken_apart_are_all_accounted_for(recorded)
     with recorded() as run:
         for batch in DataLoader(Rows(), 2):
             model(batch).sum().backward()
-    measured, (loader,) = run.trainer.log.rows(BATCHES).seq.tolist(), run.trainer.loaders
+    measured, (loader,) = run.log.rows(BATCHES).seq.tolist(), run.rank.loaders
     assert TAGGED // 2 not in measured
     assert SLOW // 2 not in measured
     assert measured[-70:] == list(range(56, 126))  # all, after the slow one
     assert (loader.delivered.batch >= 0).all()
     assert run.summary.loaders[0].samples == SAMPLES
-    assert loader.made.blocked[loader.made.seq == SLOW // 2] >= 0.19
+    assert loader.fetched.blocked[loader.fetched.seq == SLOW // 2] >= 0.19
     assert [tag.name for tag in run.summary.loaders[0].tags] == ["rare"]
     assert 0 < run.summary.own_cost.step_us < run.summary.loop_s * 1e6
 
@@ -100,12 +100,12 @@ def test_shortcuts_leave_the_same_record_as_the_full_hooks(recorded, monkeypatch
         with recorded() as run:
             a_varied_loop()
             totals = unstall.snapshot()
-        log, report, ledger = run.trainer.log, run.summary, run.summary.ledger
+        log, report, ledger = run.log, run.summary, run.summary.ledger
         assert (report.train_steps, report.eval_steps, report.pulls, report.updates) == (200, 60, 260, 160)
         measured = totals.loader_s, totals.backward_s, totals.optimizer_s
         in_ledger = ledger["input"] + ledger["epoch_boundary"], ledger["backward"], ledger["optimizer"]
         assert measured == pytest.approx(in_ledger, abs=ledger["gc"] + 2e-3)
-        marks, pulls = log.marks(run.trainer.thread), log.rows(NEXT_CALLS)
+        marks, pulls = log.marks(run.rank.thread), log.rows(NEXT_CALLS)
         columns = marks.activity, marks.begins, pulls.seq, pulls.outcome, log.rows(STEPS).evaluating
         return switches.call_count / len(marks), [column.tolist() for column in columns]
 
@@ -130,8 +130,8 @@ def test_a_sampler_that_is_slow_once_among_quick_pulls_is_timed(recorded):
 
     with recorded() as run:
         list(stepping(DataLoader(range(40), batch_sampler=indices())))
-    assert 29 not in run.trainer.log.rows(BATCHES).seq
-    assert run.trainer.log.rows(NEXT_CALLS).sampler[30] >= 0.19
+    assert 29 not in run.log.rows(BATCHES).seq
+    assert run.log.rows(NEXT_CALLS).sampler[30] >= 0.19
     assert run.summary.lines["input"][0].where.function == "indices"
 
 
@@ -153,7 +153,7 @@ def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(rec
         gc.enable()
         assert left() is None
     assert (seen, run.summary.pulls) == ([n for n in range(40) if n != 30], 39)
-    assert run.trainer.log.rows(NEXT_CALLS).outcome[[30, 40]].tolist() == [Outcome.ERROR, Outcome.END]
+    assert run.log.rows(NEXT_CALLS).outcome[[30, 40]].tolist() == [Outcome.ERROR, Outcome.END]
 
 
 @pytest.mark.parametrize("calls", [20, 21], ids=["before", "after"])

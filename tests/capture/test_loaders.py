@@ -37,7 +37,7 @@ def test_each_pull_is_linked_to_the_batch_that_it_got(recorded, options):
     loader = DataLoader(Rows(8, slow={2: 0.1}), batch_size=1, shuffle=True, **options)
     with recorded() as run:
         seen = first_values(loader, 2, stop_after)
-    (found,) = run.trainer.loaders
+    (found,) = run.rank.loaders
     assert found.batches.slowest_index[found.delivered.batch].tolist() == seen
     assert len(found.epochs) == 2
 
@@ -161,5 +161,5 @@ def test_a_datasets_error_reaches_the_script(recorded):
             next(iterator)
         assert (len(iterator), int(next(iterator)[0, 0])) == (3, 2)
         del iterator
-    (found,) = run.trainer.loaders
+    (found,) = run.rank.loaders
     assert found.batches.slowest_index[found.delivered.batch].tolist() == [0, 2]

@@ -78,7 +78,7 @@ def test_the_shortlist_stays_within_shared_memory(shm_free, most_workers):
     trainer = Loading([60] * 100, batch={"nbytes": 100_000_000}).build()
     add_monitor(trainer).add(tables.HOST, time=1100, shm_free=shm_free, memory_free=1 << 40)
     job = job_of(trainer)
-    shortlist = Shortlist(job, Replay(job, job.trainers[0]), 1000)
+    shortlist = Shortlist(Replay(job.lead), 1000)
     assert max(each.setup.workers for each in shortlist.worth_measuring(lambda _: True, False)) in most_workers
     assert bool(shortlist.notes) == (shm_free < 1 << 40)
 

@@ -12,7 +12,6 @@ from support.models import Model, Rows, batches, train
 from torch.utils.data import DataLoader, IterableDataset
 
 import unstall
-from unstall.analysis.tag_counts import tag_counts
 
 
 def sentences(count):
@@ -21,22 +20,21 @@ def sentences(count):
         yield {"input_ids": np.ones((2, 5), np.int64), "attention_mask": np.eye(2, 5, dtype=np.int64)}
 
 
-def tags_of(trainer, loader):
+def tags_of(loader):
     """By tag, the counts in the order that the batches were delivered."""
-    counts = tag_counts(trainer.logs, loader.epochs, loader.batches)
-    return {name: count[loader.delivered.batch].tolist() for name, count in counts.items()}
+    return {name: count.tolist() for name, count in loader.tag_counts(loader.delivered.batch).items()}
 
 
 def test_any_iterable_is_a_loader(recorded):
     with recorded() as run:
         for _ in range(2):
             assert len(list(unstall.batches(sentences(4)))) == 4
-    (loader,) = run.trainer.loaders
+    (loader,) = run.rank.loaders
     assert (loader.name, loader.settings.is_dataloader) == ("sentences", False)
     assert loader.epochs.batches.tolist() == [4, 4]
     assert loader.epochs.ran_out.all()
     assert loader.created_at[0].function == "test_any_iterable_is_a_loader"
-    made = loader.made
+    made = loader.fetched
     assert {*zip(made.samples, made.nbytes, made.tokens, made.positions, strict=True)} == {(2, 160, 2, 10)}
     assert (loader.delivered.batch >= 0).all()
     assert run.summary.steps == run.summary.pulls == 8
@@ -80,7 +78,7 @@ def test_it_stands_in_for_the_iterable(recorded, recording):
 def test_a_dataloader_is_left_to_its_own_probe(recorded):
     with recorded() as run:
         train(unstall.batches(batches(4, num_workers=1)))
-    (loader,) = run.trainer.loaders
+    (loader,) = run.rank.loaders
     assert (loader.name, loader.is_inner, len(loader.workers)) == ("Rows", False, 1)
 
 
@@ -92,7 +90,7 @@ def test_around_a_dataloader(recorded):
 
     with recorded() as run:
         train(unstall.batches(pack(batches(6, num_workers=1)), name="packer"))
-    found = {loader.name: (loader.is_inner, len(loader.delivered)) for loader in run.trainer.loaders}
+    found = {loader.name: (loader.is_inner, len(loader.delivered)) for loader in run.rank.loaders}
     assert found == {"packer": (False, 3), "Rows": (True, 6)}
     assert run.summary.steps == run.summary.pulls == 3
 
@@ -112,9 +110,9 @@ class Shards(IterableDataset):
 def test_inside_a_dataloader(recorded, workers):
     with recorded() as run:
         train(DataLoader(Shards(), batch_size=2, num_workers=workers))
-    (outer,) = [loader for loader in run.trainer.loaders if not loader.is_inner]
-    assert outer.made.samples.tolist() == [2, 2, 2]
-    assert tags_of(run.trainer, outer) == {"number": [1, 5, 9]}
+    (outer,) = [loader for loader in run.rank.loaders if not loader.is_inner]
+    assert outer.fetched.samples.tolist() == [2, 2, 2]
+    assert tags_of(outer) == {"number": [1, 5, 9]}
 
 
 class Tagged(Rows):
@@ -130,7 +128,7 @@ def test_tags_go_with_their_batch(recorded, workers):
     with recorded() as run:
         for batch in DataLoader(Tagged(9), batch_size=3, num_workers=workers):
             unstall.tag(first=batch[0, 0])
-    assert tags_of(run.trainer, run.trainer.loaders[0]) == {
+    assert tags_of(run.rank.loaders[0]) == {
         "even": [2, 1, 2],
         "odd": [1, 2, 1],
         "size": [3, 12, 21],
@@ -149,7 +147,7 @@ class Threaded(Rows):
 def test_a_workers_helper_threads_tag_its_batch(recorded):
     with recorded() as run:
         list(DataLoader(Threaded(4), batch_size=2, num_workers=1))
-    assert tags_of(run.trainer, run.trainer.loaders[0]) == {"size": [1, 5]}
+    assert tags_of(run.rank.loaders[0]) == {"size": [1, 5]}
 
 
 @pytest.mark.parametrize("mark_first", [False, True])
@@ -163,7 +161,7 @@ def test_marked_steps_replace_those_found(recorded, mark_first):
                 model(torch.ones(4)).sum().backward()
             if not mark_first:
                 unstall.step()
-    steps = run.trainer.steps
+    steps = run.rank.steps
     assert (run.summary.train_steps, run.summary.eval_steps) == (3, 0)
     assert (steps.end - steps.start >= 0.02).all()
 

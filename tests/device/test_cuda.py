@@ -77,7 +77,7 @@ def test_events_are_pooled_and_shortcuts_leave_none_out(cuda, recorded, monkeypa
         monkeypatch.setattr(session, "FOLLOWED_STEPS", followed_steps)
         with recorded() as run:
             train(batches(300), OnGpu(cuda))
-        return len(run.trainer.log.rows(DEVICE_PROGRESS))
+        return len(run.log.rows(DEVICE_PROGRESS))
 
     expected = events_read(10**6)
     assert 0 < cuda.events < 12

@@ -8,6 +8,7 @@ from unstall.monitor import gpus
 from unstall.store import tables
 from unstall.store.reader import parse
 from unstall.timeline import facts
+from unstall.timeline.codes import UNKNOWN
 
 
 def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(monkeypatch):
@@ -36,7 +37,7 @@ def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(mon
     gpus.Gpus(monitor.writer).sample()
     log = parse(monitor.data(), "monitor")
     assert [gpu.uuid for gpu in log.notes(facts.Gpu)] == ["GPU-a", "GPU-b", "MIG-c"]
-    assert log.rows(tables.GPUS).utilization.tolist() == [80, tables.UNKNOWN, tables.UNKNOWN]
+    assert log.rows(tables.GPUS).utilization.tolist() == [80, UNKNOWN, UNKNOWN]
     assert log.rows(tables.GPUS).memory.tolist() == [5, 5, 5]
 
 
@@ -51,7 +52,7 @@ def test_a_rank_gets_the_gpu_with_its_uuid_not_its_index(uuid):
         monitor.add(tables.GPUS, time=0, gpu=number, utilization=0)  # before the loop
     for step in range(100):
         monitor.add(tables.GPUS, time=trainer.now + 1, gpu=0, utilization=100)
-        monitor.add(tables.GPUS, time=trainer.now + 1, gpu=1, utilization=step + 1, memory=tables.UNKNOWN)
+        monitor.add(tables.GPUS, time=trainer.now + 1, gpu=1, utilization=step + 1, memory=UNKNOWN)
         trainer.step()
     report = report_of(trainer)
     gpu = report.devices[0].gpu

@@ -9,8 +9,8 @@ import torch
 from support.cli import as_json, assert_one_sentence, unstall, write_script
 from support.models import batches, train
 
-from unstall.api import recording
 from unstall.api.runs import Run
+from unstall.capture.install import recording
 from unstall.capture.options import Options
 
 

@@ -15,7 +15,7 @@ import unstall
 from unstall.report.compare import comparison_text
 from unstall.report.console import show
 from unstall.report.live import show_lines, show_once, views
-from unstall.store.follow import Follower
+from unstall.sources.recorded.live import LiveRun
 from unstall.timeline import facts
 
 DEPENDS_ON_THE_DEVICE = re.compile(r"lost.*|waiting_share|speedup|busy_s|own_lost_s|peers_s|last_share|idle_s|phases")
@@ -87,7 +87,7 @@ def test_no_output_gives_a_figure_that_depends_on_the_device(tmp_path):
     assert (prediction.speedup, prediction.replay_error, "mps" in prediction.declined) == (None, None, True)
     assert (comparison.unmatched, comparison.speedup, comparison.before.waiting_share) == ("device", None, None)
 
-    view, screen, lines, compared = next(views(Follower(run.path, 60), 1)), *(io.StringIO() for _ in range(3))
+    view, screen, lines, compared = next(views(LiveRun(run.path, 60), 1)), *(io.StringIO() for _ in range(3))
     show_once(view, screen)
     show_lines([view], lines)
     show(compared, comparison_text(comparison))

@@ -78,7 +78,7 @@ def test_the_curve_leaves_out_no_workers_if_that_skips_worker_init_fn():
 
 def test_tune_tries_only_what_is_safe():
     job = job_with({"batch_ms": [60] * 40, "boot_ms": 500}, changed_in_epochs="Rows.set_epoch()")
-    shortlist = Shortlist(job, Replay(job, job.trainers[0]), 40)
+    shortlist = Shortlist(Replay(job.lead), 40)
     tried = [each.setup for each in shortlist.worth_measuring(lambda _: True, keep_order=False)]
     assert {(setup.workers > 2, setup.keeps_workers, setup.in_order) for setup in tried} == {(True, False, True)}
     assert "Rows.set_epoch()" in shortlist.notes[0]

@@ -7,8 +7,8 @@ from support.jobs import READ_LINE, Loading, add_monitor
 from support.recordings import THREAD, Process, Trainer, at
 
 from unstall.cli.main import main
+from unstall.store import decoding, notes, tables
 from unstall.store import format as fmt
-from unstall.store import notes, reader, tables
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity
 
@@ -102,7 +102,7 @@ class _Bulk(Trainer):
     blocks = b""
 
     def rows(self, table, **columns):
-        rows = np.zeros(max(map(np.size, columns.values())), reader.row_type(table))
+        rows = np.zeros(max(map(np.size, columns.values())), decoding.row_type(table))
         for name, values in columns.items():
             rows[name] = at(0) + (values * 1e6).astype(np.int64) if table.columns[name] == tables.INSTANT else values
         self.extend(table.kind, rows)

@@ -17,8 +17,7 @@ from support.jobs import Loading, add_monitor
 from support.recordings import Trainer, job_of, report_of, save
 
 import unstall
-from unstall.analysis.ledger import Bucket, by_bucket
-from unstall.analysis.slices import extremes_in_slices, lost_in_slices
+from unstall.analysis.loop.slices import extremes_in_slices, lost_in_slices
 from unstall.diagnosis.hang import Hang
 from unstall.diagnosis.report import make_report
 from unstall.report.blocks import Grid, blocks_of
@@ -26,7 +25,7 @@ from unstall.report.details import details
 from unstall.report.html.run import run_page
 from unstall.store import tables
 from unstall.timeline import facts
-from unstall.timeline.codes import Activity
+from unstall.timeline.codes import Activity, Category
 
 LARGEST_PAGE = 10_000_000
 
@@ -63,10 +62,10 @@ def test_slices_share_out_lost_time_exactly():
     trainer.step()
     trainer.do(Activity.CHECKPOINT, 100)
     trainer.step()
-    timeline = job_of(trainer).trainers[0].timeline
-    lost = lost_in_slices(timeline, timeline.start[0] + np.array([-1, 0, 0.02, 0.05, 0.115, 1]))
-    assert lost[:, Bucket.checkpoint] == pytest.approx([0, 0.01, 0.03, 0.06, 0], abs=1e-6)
-    assert lost.sum(axis=0) == pytest.approx(list(by_bucket(timeline, timeline.lost).values()), abs=1e-6)
+    rank = job_of(trainer).lead
+    lost = lost_in_slices(rank.spans, rank.spans.start[0] + np.array([-1, 0, 0.02, 0.05, 0.115, 1]))
+    assert lost[:, Category.checkpoint] == pytest.approx([0, 0.01, 0.03, 0.06, 0], abs=1e-6)
+    assert lost.sum(axis=0) == pytest.approx(rank.lost, abs=1e-6)
 
 
 def test_a_reduced_curve_keeps_its_peaks_and_troughs():
@@ -166,7 +165,7 @@ def test_the_cost_counts_every_rank(tmp_path, monkeypatch, capsys):
     [
         (["--html", "absent/page.html"], "there is no folder absent"),
         (["--html", "run"], "is a folder"),
-        (["--html", "run/100.rec"], "recording"),
+        (["--html", "run/host-100-0.rec"], "recording"),
         (["--gpu-hour-cost", "nan"], "above zero"),
         (["--json", "--markdown"], "choose one"),
     ],

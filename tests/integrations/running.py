@@ -11,8 +11,7 @@ from types import SimpleNamespace
 from support.cli import TIMEOUT_S, as_json, line_of, unstall
 
 from unstall.analysis.job import analyse
-from unstall.store.reader import read_run
-from unstall.timeline import facts
+from unstall.sources.recorded.run import open_run
 
 SCRIPTS = Path(__file__).with_name("scripts")
 SOURCE = Path(__file__).parents[2] / "src"
@@ -62,7 +61,7 @@ def report_of(folder):
 
 def launchers():
     """Of each rank."""
-    return [trainer.log.last(facts.Environment).launcher for trainer in analyse(read_run(Path("run"))).trainers]
+    return [trainer.process.environment.launcher for trainer in analyse(open_run(Path("run"))).ranks]
 
 
 def loaders_of(report, rank=0):

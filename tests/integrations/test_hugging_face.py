@@ -4,7 +4,7 @@ import pytest
 from integrations.running import finding, is_at, loaders_of, record, torchrun
 
 from unstall.analysis.job import analyse
-from unstall.store.reader import read_run
+from unstall.sources.recorded.run import open_run
 
 
 def test_trainer_with_accumulation_and_evaluation():
@@ -38,7 +38,7 @@ def test_accelerate_reads_ahead_and_takes_a_setting(case):
     [loader] = run.report.loaders
     assert (loader.name, loader.samples, [each.batches for each in loader.workers]) == ("Reviews", 128, [16, 16])
     assert is_at(loader.created_at, "with_accelerate.py", "the user's loader")
-    assert not analyse(read_run(Path("run"))).trainers[0].loaders[0].settings.is_rebuilt
+    assert not analyse(open_run(Path("run"))).lead.loaders[0].settings.is_rebuilt
 
 
 def test_accelerate_loading_on_rank_0_alone():

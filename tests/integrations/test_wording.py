@@ -4,11 +4,12 @@ import pytest
 from support.jobs import Loading
 from support.recordings import job_of, report_of
 
-from unstall.analysis.stacks import Line, Profile
+from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis.finding import Claim, Fix, Gain
 from unstall.diagnosis.frameworks import reworded
 from unstall.store import tables
 from unstall.timeline import facts
+from unstall.timeline.stacks import Line
 
 STREAMING = {"predownload": 64, "has_remote": True, "cache_limit": 10**9, "bytes": 5 * 10**9, "batch_size": 8}
 
@@ -22,7 +23,7 @@ def fix_for(cause, trainer, function="_each_sample_id", settings=()):
     profile = Profile()
     profile.add((Line("/site-packages/streaming/base/dataset.py", 1, function),), 0, 1)
     fix = Fix("plain; or: unstall.pipeline.DecodeCache(dataset)", Gain(2, 2, 2), list(settings))
-    return reworded(Claim(cause, "", 1, profile, [], fix, "Rows", 0), job_of(trainer).trainers[0]).fix
+    return reworded(Claim(cause, "", 1, profile, [], fix, "Rows", 0), job_of(trainer).lead).fix
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from unstall.analysis.job import analyse
 from unstall.report.exports import write_export
-from unstall.store.reader import read_run
+from unstall.sources.recorded.run import open_run
 
 Node = namedtuple("Node", "kind forward backward activation parameters inputs")
 PUBLISHED_BATCH = 256
@@ -69,7 +69,7 @@ def exported(recorded):
     def export(model, x):
         with recorded(layers=True) as run:
             fit(model, x, 2)
-        write_export(analyse(read_run(run.path)), "graph", run.path / "graph.txt")
+        write_export(analyse(open_run(run.path)), "graph", run.path / "graph.txt")
         return parse((run.path / "graph.txt").read_text())
 
     return export

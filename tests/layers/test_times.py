@@ -100,7 +100,7 @@ def test_residuals_in_place_operations_and_shared_modules(recorded):
     assert leaves == [("a", 1, [[2, 4]], 32), ("relu", 1, [[2, 4]], 32), ("shared", 2, [[2, 4]], 64)]
     assert [(each.type, each.modules) for each in profile.types] == [("Costly", 2), ("Wired", 1), ("ReLU", 1)]
     assert (report.probed_steps, profile.steps, totals.probed_steps) == (5, 5, 4)
-    assert run.trainer.steps.is_probed.tolist() == [False, True] * 5
+    assert run.rank.steps.is_profiled.tolist() == [False, True] * 5
     assert profile.probes == {}
 
 

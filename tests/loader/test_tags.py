@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from support.recordings import Trainer, job_of
 
-from unstall.analysis.loader_summary import summarise_loader
+from unstall.analysis.loaders.summary import summarise_loader
+from unstall.analysis.loaders.tags import MAX_TAGS_FITTED, tag_costs
 from unstall.analysis.statistics import outlier_threshold
-from unstall.analysis.tags import MAX_TAGS_FITTED, tag_costs
 from unstall.report.console import show
 from unstall.report.loader_details import loader_details
 from unstall.store import notes, tables
-from unstall.store.columns import Columns
+from unstall.timeline.loading import Batches
 
 BATCHES = 200
 
@@ -22,7 +22,7 @@ def random():
 
 def fitted(ms, samples=8, queued_ms=0, **counts):
     zeros = np.zeros(len(ms))
-    batches = Columns(
+    batches = Batches.of(
         start=zeros, end=ms / 1e3, run_queue=zeros + queued_ms / 1e3, seq=np.arange(len(ms)), samples=zeros + samples
     )
     return {cost.name: cost for cost in tag_costs({name: 1.0 * count for name, count in counts.items()}, batches)}
@@ -120,8 +120,8 @@ def test_a_recorded_loaders_summary_has_its_tags():
         trainer.add(tables.BATCHES, start=start, end=trainer.now, samples=8, **key)
         trainer.add(tables.TAGS, name=1, count=seq % 3, **key)
         trainer.step()
-    (analysed,) = job_of(trainer).trainers
-    show(text := io.StringIO(), loader_details(summarise_loader(analysed.loaders[0], 0, analysed.logs), False))
+    (analysed,) = job_of(trainer).ranks
+    show(text := io.StringIO(), loader_details(summarise_loader(analysed.loaders[0], 0), False))
     assert "[red]flac 20 30 11.0 ms 11.0 ms 8.00 ms 14.0 ms 6.00 ms" in " ".join(text.getvalue().split())
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
-from unstall.analysis.loader_summary import summarise_loader
+from unstall.analysis.loaders.summary import summarise_loader
 from unstall.experiments.loader import timed_transforms
 from unstall.experiments.loader.timed_transforms import time_transforms_of
 
@@ -51,7 +51,7 @@ def timed(recorded, monkeypatch):
     def run(dataset):
         with recorded() as run:
             batches = torch.cat(list(DataLoader(dataset, batch_size=2))).tolist()
-        return batches, summarise_loader(run.trainer.loaders[0], 0, run.trainer.logs)
+        return batches, summarise_loader(run.rank.loaders[0], 0)
 
     return run
 

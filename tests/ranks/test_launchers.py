@@ -4,7 +4,7 @@ import pytest
 
 from unstall.capture.state import identity
 from unstall.errors import UnstallError
-from unstall.store import folders
+from unstall.store import folders, notes
 
 SRUN = {"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4"}
 
@@ -30,7 +30,7 @@ def test_rank_and_launcher(variables, rank, launcher):
 def test_only_listed_variables_are_recorded(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setenv("WANDB_API_KEY", "hunter2")
-    encoded = identity.this_environment().encode()
+    encoded = notes.encode(identity.this_environment())
     assert b'"OMP_NUM_THREADS":"3"' in encoded
     assert b"hunter2" not in encoded
 

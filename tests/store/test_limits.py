@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unstall import UnstallError
+from unstall import UnstallError, load
 from unstall.store import format as fmt
 from unstall.store import notes, tables
-from unstall.store.reader import parse, read_run
+from unstall.store.reader import parse
 from unstall.store.writer import Writer
 from unstall.timeline import facts
 
@@ -92,10 +92,10 @@ def test_a_huge_file_is_refused_unread(tmp_path, size, words):
     (tmp_path / "huge.rec").touch()
     os.truncate(tmp_path / "huge.rec", size)  # a hole, which takes no room
     with pytest.raises(UnstallError, match=f"huge.rec is {words}"):
-        read_run(tmp_path)
+        load(tmp_path).report()
 
 
 def test_a_pipe_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe.rec")
     with pytest.raises(UnstallError, match=r"pipe\.rec is not"):
-        read_run(tmp_path)
+        load(tmp_path).report()

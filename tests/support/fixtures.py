@@ -15,6 +15,7 @@ import torch._dynamo
 
 import unstall
 from unstall.analysis.job import analyse
+from unstall.sources.recorded.run import open_run
 from unstall.store.reader import read_run
 
 
@@ -39,7 +40,7 @@ def no_hook_is_left_installed():
 
 @pytest.fixture
 def recorded(tmp_path):
-    """`with recorded() as run:` gives `run.summary` and `run.trainer` afterwards, and checks that no probe failed."""
+    """`with recorded() as run:` gives `run.summary`, `run.rank` and its raw `run.log` afterwards."""
     numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -47,7 +48,8 @@ def recorded(tmp_path):
         with unstall.record(tmp_path / f"run-{next(numbers)}", **options) as run:
             yield run
         run.summary = run.report()
-        run.trainer = analyse(read_run(run.path)).trainers[0]
+        run.rank = analyse(open_run(run.path)).lead
+        (run.log,) = [log for log in read_run(run.path).logs if log.origin == run.rank.process.started]
         assert not [note for note in run.summary.notes if "probe failed" in note]
 
     return record

@@ -29,8 +29,8 @@ class Loading:
     after_pull_ms: float = 0.0
     after_step: object = None  # called with the trainer
 
-    def build(self, pid=100):
-        trainer = Trainer(pid)
+    def build(self, pid=100, host="host"):
+        trainer = Trainer(pid, host=host)
         trainer.loader(
             num_workers=self.workers,
             prefetch_factor=self.prefetch if self.workers else None,
@@ -43,7 +43,7 @@ class Loading:
         for number in range(self.epochs):
             generation = number if self.persistent else 0
             if not generation:
-                workers = [Process(next(pids), trainer.now + 0.001) for _ in range(self.workers)]
+                workers = [Process(next(pids), trainer.now + 0.001, host) for _ in range(self.workers)]
                 trainer.others += workers
             self._epoch(trainer, workers, generation)
         return trainer

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unstall.analysis.job import analyse
 from unstall.diagnosis.report import make_report
+from unstall.sources.recorded.run import source_of
 from unstall.store import format as fmt
 from unstall.store import notes, tables
 from unstall.store.reader import Recording, parse
@@ -29,7 +30,7 @@ def at(ms):
 
 class Process:
     def __init__(self, pid, started_ms=0, host="host"):
-        self.pid = pid
+        self.pid, self.host = pid, host
         self.writer = Writer("", notes.Process(host, pid, 1, 0.0), at(started_ms))
         self.stream = self.writer.stream(THREAD)
         self.ended = True
@@ -136,12 +137,12 @@ def recording(*trainers):
 def save(folder, *trainers):
     folder.mkdir(parents=True)
     for process in (process for trainer in trainers for process in (trainer, *trainer.others)):
-        (folder / f"{process.pid}{fmt.SUFFIX}").write_bytes(process.data())
+        (folder / f"{process.host}-{process.pid}-0{fmt.SUFFIX}").write_bytes(process.data())
     return folder
 
 
 def job_of(*trainers):
-    return analyse(recording(*trainers))
+    return analyse(source_of(recording(*trainers)))
 
 
 def report_of(*trainers):

@@ -15,14 +15,16 @@ from support.cli import TIMEOUT_S, UNSTALL, wait_until
 from support.jobs import Loading
 from support.recordings import Process, Trainer, at, save
 
-from unstall.analysis.recent import recent_job, steps_so_far
+from unstall.analysis.job import analyse
+from unstall.analysis.recent import steps_so_far
 from unstall.api.metrics import Meter
 from unstall.diagnosis.report import make_report
 from unstall.report.live import show_lines, views
 from unstall.report.watch import screen, status_line
+from unstall.sources.recorded.live import LiveRun
+from unstall.sources.recorded.run import open_run, source_of
 from unstall.store import follow, notes, tables
 from unstall.store.follow import Follower
-from unstall.store.reader import read_run
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity
 
@@ -47,7 +49,7 @@ class Running:
         self.now += seconds
 
     def watched(self, window_s=2, every_s=1):
-        return views(Follower(self.folder, window_s), every_s, lambda: self.now, self.sleep)
+        return views(LiveRun(self.folder, window_s), every_s, lambda: self.now, self.sleep)
 
 
 @pytest.fixture
@@ -64,14 +66,14 @@ def text_of(view, height=24):
 
 def test_each_byte_is_read_once_wherever_a_write_is_cut(tmp_path, monkeypatch):
     whole = save(tmp_path / "whole", Loading([5] * 30, workers=0).build())
-    data, growing = (whole / "100.rec").read_bytes(), tmp_path / "100.rec"
+    data, growing = (whole / "host-100-0.rec").read_bytes(), tmp_path / "host-100-0.rec"
     monkeypatch.setattr(follow, "CHUNK_BYTES", 64)
     follower = Follower(tmp_path, window_s=1000)
     for end in [*range(40), *range(40, len(data), 211), len(data)]:
         growing.write_bytes(bytes(follower.bytes_read) + data[follower.bytes_read : end])  # what was read is gone
         recording = follower.poll()
         assert follower.bytes_read == end
-    followed, read = make_report(recent_job(recording)), make_report(recent_job(read_run(whole)))
+    followed, read = make_report(analyse(source_of(recording))), make_report(analyse(open_run(whole)))
     assert {**vars(followed), "run": ""} == {**vars(read), "run": ""}
 
 
@@ -94,7 +96,7 @@ def test_memory_stays_flat_however_long_the_run(tmp_path):
     recording = Follower(run, window_s=5).poll()
     assert sorted(log.process.pid for log in recording.logs) == [100, 101, 102, 200]
     assert max(len(log.rows(table)) for log in recording.logs for table in tables.TABLES.values()) < 500
-    assert steps_so_far(recent_job(recording).trainers[0]) == 100_000
+    assert steps_so_far(analyse(source_of(recording)).lead) == 100_000
 
 
 def test_plain_lines_from_before_the_first_step_to_the_end(job):
@@ -107,7 +109,7 @@ def test_plain_lines_from_before_the_first_step_to_the_end(job):
         ]
     )
     out = io.StringIO()
-    show_lines(views(Follower(job.folder, 2), 1, lambda: 0, lambda _: next(script)()), out)
+    show_lines(views(LiveRun(job.folder, 2), 1, lambda: 0, lambda _: next(script)()), out)
     lines = [line.partition(" ")[2] for line in out.getvalue().splitlines()]
     assert [line.split(";")[0][:10] for line in lines[1:]] == [
         *("step 100", "Finding: C", "step 200", "step 500", "No finding", "step 500"),
@@ -163,7 +165,7 @@ def test_many_ranks_and_workers_fit_80_columns_and_the_telling_ones_are_kept(tmp
     ranks = [
         Loading([90 if rank == 21 else 5] * 40, workers=3, rank=(rank, 32)).build(100 + 9 * rank) for rank in range(32)
     ]
-    lines = text_of(next(views(Follower(save(tmp_path / "run", *ranks), 60), 1)), height=30).splitlines()
+    lines = text_of(next(views(LiveRun(save(tmp_path / "run", *ranks), 60), 1)), height=30).splitlines()
     assert len(lines) <= 30
     assert max(map(cell_len, lines)) <= 80
     assert any(line.split()[:3] == ["21", "host", "40"] for line in lines)

@@ -1,1 +1,1 @@
-"""What happened in a run: pure functions of its recording."""
+"""What happened in a job: pure functions of its timelines."""

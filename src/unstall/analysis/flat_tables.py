@@ -6,101 +6,100 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import take
 from unstall.analysis.job import Job
-from unstall.analysis.job_clock import JobClock
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.loaders import Loader
-from unstall.analysis.slices import lost_in_slices
+from unstall.analysis.loaders.loader import BatchWaits, Loader
+from unstall.analysis.loop.slices import lost_in_slices
+from unstall.analysis.loop.steps import Steps
+from unstall.analysis.rank import Rank
+from unstall.analysis.ranks.clock import JobClock
 from unstall.analysis.step_range import StepRange
-from unstall.analysis.tag_counts import tag_counts
-from unstall.analysis.trainer import Trainer
-from unstall.store.columns import Array, Columns
-from unstall.timeline.codes import UNKNOWN
+from unstall.timeline.arrays import take
+from unstall.timeline.codes import UNKNOWN, Category
+from unstall.timeline.table import Array
 
-Table = dict[str, Array]
+FlatTable = dict[str, Array]
 
 
-def step_tables(job: Job, chosen: StepRange) -> Iterator[Table]:
+def step_tables(job: Job, chosen: StepRange) -> Iterator[FlatTable]:
     """One for each rank."""
     clock = JobClock(job)
-    for trainer in job.trainers:
-        rows, timeline = chosen.rows(trainer), trainer.timeline
-        steps, zero = trainer.steps[rows.start : rows.stop], clock.zero(trainer.log)
-        edges = np.append(steps.start, steps.end[-1] if len(steps) else trainer.end)
-        ledger = lost_in_slices(timeline.replace(lost=timeline.end - timeline.start), edges)
+    for rank in job.each():
+        rows, spans = chosen.rows(rank), rank.spans
+        steps, zero = rank.steps[rows.start : rows.stop], clock.zero(rank)
+        edges = np.append(steps.start, steps.end[-1] if len(steps) else rank.end)
+        host_time = lost_in_slices(spans.replace(lost=spans.seconds), edges)
         yield {
-            "rank": np.full(len(steps), trainer.rank),
+            "rank": np.full(len(steps), rank.number),
             "step": np.arange(rows.start, rows.start + len(steps)) + 1,
             "is_evaluation": steps.is_eval,
             "start_s": steps.start - zero,
             "duration_s": steps.end - steps.start,
-            "lost_s": _lost(trainer, steps),
-            **{f"{bucket.name}_s": ledger[:, bucket] for bucket in Bucket},
+            "lost_s": _lost(rank, steps),
+            **{f"{category.name}_s": host_time[:, category] for category in Category},
         }
 
 
-def batch_tables(job: Job, chosen: StepRange) -> Iterator[Table]:
+def batch_tables(job: Job, chosen: StepRange) -> Iterator[FlatTable]:
     """One for each loader of each rank, all with the same columns."""
     clock = JobClock(job)
     names = sorted({name for _, _, counts in _tagged_loaders(job) for name in counts})
-    for trainer, loader, counts in _tagged_loaders(job):
-        pulls = pulls_for(loader, trainer, chosen)
+    for rank, loader, counts in _tagged_loaders(job):
+        calls = calls_for(loader, rank, chosen)
         none = np.zeros(len(loader.batches))
-        tagged = {f"tag_{name}": _known(take(counts.get(name, none), pulls.batch, np.nan)) for name in names}
-        yield {**_batch_table(trainer, loader, pulls, clock.zero(trainer.log)), **tagged}
+        tagged = {f"tag_{name}": _known(take(counts.get(name, none), calls.batch, np.nan)) for name in names}
+        yield {**_batch_table(rank, loader, calls, clock.zero(rank)), **tagged}
 
 
-def _tagged_loaders(job: Job) -> Iterator[tuple[Trainer, Loader, dict[str, Array]]]:
-    for trainer in job.one_at_a_time():
-        for loader in trainer.loaders:
-            yield trainer, loader, tag_counts(trainer.logs, loader.epochs, loader.batches)
+def _tagged_loaders(job: Job) -> Iterator[tuple[Rank, Loader, dict[str, Array]]]:
+    for rank in job.each():
+        for loader in rank.loaders:
+            yield rank, loader, loader.tag_counts(np.arange(len(loader.batches)))
 
 
-def pulls_for(loader: Loader, trainer: Trainer, chosen: StepRange) -> Columns:
-    """The batches that these steps used, and those that were pulled meanwhile and used by none."""
-    pulls, rows, (start, end) = loader.delivered, chosen.rows(trainer), chosen.window(trainer)
-    is_used = (pulls.step >= rows.start) & (pulls.step < rows.stop)
-    return pulls[is_used | ((pulls.step < 0) & (pulls.end > start) & (pulls.start < end))]
+def calls_for(loader: Loader, rank: Rank, chosen: StepRange) -> BatchWaits:
+    """The batches that these steps used, and those that were taken meanwhile and used by none."""
+    calls, rows, (start, end) = loader.delivered, chosen.rows(rank), chosen.window(rank)
+    is_used = (calls.step >= rows.start) & (calls.step < rows.stop)
+    return calls[is_used | ((calls.step < 0) & (calls.end > start) & (calls.start < end))]
 
 
-def _batch_table(trainer: Trainer, loader: Loader, pulls: Columns, zero: float) -> Table:
-    made = loader.batches
+def _batch_table(rank: Rank, loader: Loader, calls: BatchWaits, zero: float) -> FlatTable:
+    fetched = loader.batches
 
     def seconds(column: Array) -> Array:
-        return _known(take(column, pulls.batch, np.nan))
+        return _known(take(column, calls.batch, np.nan))
 
     def count(column: Array) -> Array:
-        return _known(take(column, pulls.batch, UNKNOWN))
+        return _known(take(column, calls.batch, UNKNOWN))
 
     return {
-        "rank": np.full(len(pulls), trainer.rank),
-        "loader": np.full(len(pulls), loader.name, dtype=object),
-        "epoch": pulls.epoch + 1,
-        "batch": pulls.place + 1,
-        "step": _known(np.where(pulls.step < 0, UNKNOWN, pulls.step + 1)),
-        "worker": _known(pulls.worker),
-        "asked_s": pulls.start - zero,
-        "wait_s": pulls.end - pulls.start,
-        "lost_s": _lost(trainer, pulls),
-        "begun_s": seconds(made.start - zero),
-        "fetch_s": seconds(made.end - made.start),
-        "collate_s": seconds(made.collate),
-        "on_cpu_s": seconds(made.cpu),
-        "blocked_s": seconds(made.blocked),
-        "waiting_for_core_s": seconds(made.run_queue),
-        "slowest_sample_s": seconds(made.slowest),
+        "rank": np.full(len(calls), rank.number),
+        "loader": np.full(len(calls), loader.name, dtype=object),
+        "epoch": calls.epoch + 1,
+        "batch": calls.place + 1,
+        "step": _known(np.where(calls.step < 0, UNKNOWN, calls.step + 1)),
+        "worker": _known(calls.worker),
+        "asked_s": calls.start - zero,
+        "wait_s": calls.end - calls.start,
+        "lost_s": _lost(rank, calls),
+        "begun_s": seconds(fetched.start - zero),
+        "fetch_s": seconds(fetched.end - fetched.start),
+        "collate_s": seconds(fetched.collate),
+        "on_cpu_s": seconds(fetched.cpu),
+        "blocked_s": seconds(fetched.blocked),
+        "waiting_for_core_s": seconds(fetched.run_queue),
+        "slowest_sample_s": seconds(fetched.slowest),
         "slowest_sample_index": count(
-            np.where(loader.settings.iterable | np.isnan(made.slowest), UNKNOWN, made.slowest_index)
+            np.where(loader.settings.iterable | np.isnan(fetched.slowest), UNKNOWN, fetched.slowest_index)
         ),
-        "samples": count(made.samples),
-        "tokens": count(made.tokens),
-        "bytes": count(made.nbytes),
+        "samples": count(fetched.samples),
+        "tokens": count(fetched.tokens),
+        "bytes": count(fetched.nbytes),
     }
 
 
-def _lost(trainer: Trainer, rows: Columns) -> Array:
-    return np.ma.MaskedArray(rows.lost, np.full(len(rows), not trainer.is_timed))
+def _lost(rank: Rank, rows: Steps | BatchWaits) -> Array:
+    return np.ma.MaskedArray(rows.lost, np.full(len(rows), not rank.is_timed))
 
 
 def _known(values: Array) -> Array:

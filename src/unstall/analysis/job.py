@@ -1,23 +1,25 @@
-"""A whole run: its trainers and the hosts that they ran on."""
+"""A whole job: an overview of every rank, and any rank in full on request."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from unstall.analysis.assembly import build_trainer
-from unstall.analysis.loaders import Loader
-from unstall.analysis.rounds import Rounds, rounds_of
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.parallel import run_all
+from unstall.analysis.rank import Rank, RankOverview, rank_of
+from unstall.analysis.ranks.intervals import SyncIntervals, intervals_of
 from unstall.errors import UnstallError
-from unstall.store import notes
-from unstall.store.reader import ProcessLog, Recording
-from unstall.timeline import facts
+from unstall.timeline.facts import Launch
+from unstall.timeline.model import Source
+from unstall.timeline.process import Process
 
+T = TypeVar("T")
 RANKS_IN_DETAIL = 16
+# A larger source is read in parallel, and its ranks are read again whenever their detail is needed.
+LARGEST_HELD_BYTES = 64 << 20
 
 
 class NothingRecorded(UnstallError):
@@ -26,97 +28,131 @@ class NothingRecorded(UnstallError):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    recording: Recording
-    trainers: list[Trainer]  # one for each rank, in order
-    others: list[Trainer]  # further loops: earlier attempts, other scripts of the command, helper processes
+    source: Source
+    processes: list[Process]
+    damage: list[str]
+    ranks: list[RankOverview]  # in order
+    others: list[RankOverview]  # further loops: earlier attempts, other scripts of the command, helper processes
+    _places: Mapping[RankOverview, tuple[int, int]]  # its part of the source, and its timeline in that
+
+    @property
+    def name(self) -> str:
+        return self.source.name
 
     @property
     def loop_s(self) -> float:
-        return sum(trainer.loop_s for trainer in self.trainers) / len(self.trainers)
+        return sum(rank.loop_s for rank in self.ranks) / len(self.ranks)
+
+    @property
+    def launch(self) -> Launch | None:
+        return next((process.launch for process in self.processes if process.launch), None)
 
     @functools.cached_property
     def is_timed(self) -> bool:
         """If not, when the device was idle is unknown, and so is all that follows from lost time."""
-        return all(trainer.is_timed for trainer in self.trainers)
+        return all(rank.is_timed for rank in self.ranks)
 
     @functools.cached_property
-    def last_words(self) -> dict[str, float]:
-        """By host, the last instant at which any of its ranks was known to be alive."""
-        return dict(sorted((trainer.log.process.host, trainer.log.last_word) for trainer in self.trainers))
+    def intervals(self) -> SyncIntervals:
+        return intervals_of(self.ranks)
 
     @functools.cached_property
-    def rounds(self) -> Rounds:
-        return rounds_of(self.trainers)
+    def detailed(self) -> list[Rank]:
+        """The ranks that most keep the others waiting. A report gives their lines, loaders, devices and hosts."""
+        worst = sorted(self.ranks, key=lambda rank: rank.lost_s - 2 * rank.own_lost_s)[:RANKS_IN_DETAIL]
+        return sorted(self.each(worst), key=lambda rank: rank.number)
 
     @functools.cached_property
-    def ranks_in_detail(self) -> list[Trainer]:
-        """Causes, lines, loaders and hosts are worked out for the ranks that most keep the others waiting."""
-        worst = sorted(self.trainers, key=lambda trainer: trainer.lost_s - 2 * trainer.own_lost_s)[:RANKS_IN_DETAIL]
-        return sorted(worst, key=lambda trainer: trainer.rank)
+    def lead(self) -> Rank:
+        """The first rank with the most steps."""
+        return self.in_full(max(self.ranks, key=lambda rank: rank.step_count))
 
-    def one_at_a_time(self) -> Iterator[Trainer]:
-        """Every rank, as a copy that takes its loaders with it: those of a large job do not all fit in memory."""
-        return map(dataclasses.replace, self.trainers)
-
-    @property
-    def launch(self) -> facts.Launch | None:
-        return next((note for log in self.recording.logs for note in log.notes(facts.Launch)), None)
+    def row_of(self, rank: RankOverview) -> int:
+        """Its place in `ranks`."""
+        return self._rows[rank.number]
 
     @functools.cached_property
-    def _monitors(self) -> list[ProcessLog]:
-        return [log for log in self.recording.logs if log.notes(facts.Machine)]
+    def _rows(self) -> dict[int, int]:
+        return {rank.number: row for row, rank in enumerate(self.ranks)}
 
-    def monitor_of(self, trainer: Trainer) -> ProcessLog | None:
-        monitors = [log for log in self._monitors if log.process.host == trainer.log.process.host]
-        return min(monitors, key=lambda log: abs(log.origin - trainer.start), default=None)
+    def in_full(self, rank: RankOverview) -> Rank:
+        return next(self.each([rank]))
 
-    def exit_of(self, trainer: Trainer) -> notes.Exit | None:
-        """How the command that started it ended."""
-        launcher = self.monitor_of(trainer)
-        return launcher.last(notes.Exit) if launcher else None
+    def each(self, ranks: Sequence[RankOverview] | None = None) -> Iterator[Rank]:
+        """In full, one at a time, since those of a large job do not all fit in memory."""
+        held = {rank.number: rank for rank in vars(self).get("detailed", ())}
+        read = functools.lru_cache(maxsize=1)(lambda number: self.source.parts[number]())
+        for rank in self.ranks if ranks is None else ranks:
+            if isinstance(found := held.get(rank.number, rank), Rank):
+                yield found
+                continue
+            number, place = self._places[rank]
+            if fresh := set(read(number).damage) - set(self.damage):
+                raise UnstallError(f"{min(fresh)} The run must stay in place while it is being read.")
+            again = rank_of(read(number).timelines[place]())
+            assert again is not None
+            yield again
+
+    def map(self, function: Callable[[Rank], T], ranks: Sequence[RankOverview] | None = None) -> list[T]:
+        """Its result for each rank. Those that must be read again are taken in parallel, so it should be small."""
+        ranks = self.ranks if ranks is None else ranks
+        held = {rank.number: rank for rank in (*ranks, *vars(self).get("detailed", ())) if isinstance(rank, Rank)}
+        by_part = defaultdict(list)
+        for rank in ranks:
+            if rank.number not in held:
+                by_part[self._places[rank][0]].append(rank)
+
+        def of_part(own: list[RankOverview]) -> dict[int, T]:
+            return {rank.number: function(rank) for rank in self.each(own)}
+
+        parts = run_all([functools.partial(of_part, own) for own in by_part.values()])
+        done = {number: result for part in parts for number, result in part.items()}
+        return [done[rank.number] if rank.number in done else function(held[rank.number]) for rank in ranks]
 
 
-def analyse(recording: Recording) -> Job:
-    workers: dict[str, dict[int, list[ProcessLog]]] = defaultdict(lambda: defaultdict(list))
-    for log in recording.logs:
-        if log.is_worker:
-            workers[log.process.host][log.process.pid].append(log)
-    own = [log for log in recording.logs if not log.is_worker]
-    is_large = len(own) > 2 * RANKS_IN_DETAIL and any(log.is_on_disk for log in own)
-    build = _build_lightly if is_large else build_trainer
-    found = sorted(filter(None, (build(log, workers[log.process.host]) for log in own)), key=_importance, reverse=True)
+def analyse(source: Source) -> Job:
+    is_large = source.size > LARGEST_HELD_BYTES
+    tasks = [functools.partial(_read_part, source, number, is_large) for number in range(len(source.parts))]
+    parts = run_all(tasks) if is_large else [task() for task in tasks]
+    processes = [process for part in parts for process in part.processes]
+    damage = [message for part in parts for message in part.damage]
+    places = {rank: (number, place) for number, part in enumerate(parts) for place, rank in part.ranks.items()}
+    found = sorted(places, key=_importance, reverse=True)
     if not found:
-        raise NothingRecorded(_why_nothing(recording))
-    by_rank: dict[int, Trainer] = {}
-    for trainer in found:
-        if (trainer.world_size, trainer.attempt) == (found[0].world_size, found[0].attempt):
-            by_rank.setdefault(trainer.rank, trainer)
-    trainers = [by_rank[rank] for rank in sorted(by_rank)]
-    return Job(recording, trainers, [trainer for trainer in found if trainer not in trainers])
+        raise NothingRecorded(damage[0] if damage else _why_nothing(source.name, processes))
+    by_number: dict[int, RankOverview] = {}
+    for rank in found:
+        if (rank.world_size, rank.placement.attempt) == (found[0].world_size, found[0].placement.attempt):
+            by_number.setdefault(rank.number, rank)
+    others = [rank for rank in found if by_number.get(rank.number) is not rank]
+    return Job(source, processes, damage, [by_number[number] for number in sorted(by_number)], others, places)
 
 
-def _build_lightly(log: ProcessLog, worker_logs: dict[int, list[ProcessLog]]) -> Trainer | None:
-    """Pulls and batches are most of a rank's memory, and which ranks need theirs is known only once all are read."""
-
-    def read_again() -> list[Loader]:
-        again = build_trainer(log, worker_logs)
-        return again.loaders if again else []
-
-    trainer = build_trainer(log, worker_logs)
-    return trainer and dataclasses.replace(trainer, get_loaders=read_again)
+@dataclass(frozen=True)
+class _ReadPart:
+    processes: Sequence[Process]
+    damage: Sequence[str]
+    ranks: dict[int, RankOverview]  # by their timelines' places
 
 
-def _importance(trainer: Trainer) -> tuple[bool, bool, float]:
-    return trainer.has_model and not trainer.steps.is_eval.all(), trainer.has_model, trainer.loop_s
+def _read_part(source: Source, number: int, is_large: bool) -> _ReadPart:
+    part, ranks = source.parts[number](), {}
+    is_held = not is_large or (len(source.parts) == 1 and len(part.timelines) <= 2 * RANKS_IN_DETAIL)
+    for place, build in enumerate(part.timelines):
+        if (rank := rank_of(build())) is not None:
+            ranks[place] = rank if is_held else rank.overview()
+    return _ReadPart(part.processes, part.damage, ranks)
 
 
-def _why_nothing(recording: Recording) -> str:
-    if recording.damage:
-        return recording.damage[0]
-    launchers = [log for log in recording.logs if log.notes(facts.Launch)]
-    exits = [note.code for log in launchers for note in log.notes(notes.Exit)]
+def _importance(rank: RankOverview) -> tuple[bool, bool, float]:
+    return rank.has_model and rank.eval_steps < rank.step_count, rank.has_model, rank.loop_s
+
+
+def _why_nothing(name: str, processes: list[Process]) -> str:
+    launchers = [process for process in processes if process.launch]
+    exits = [process.exit.code for process in launchers if process.exit]
     if launchers and not exits:
-        return f"{recording.folder} holds no step or batch yet: try again once the job has begun to train."
+        return f"{name} holds no step or batch yet: try again once the job has begun to train."
     if any(exits):
         return "The command ended before it trained or loaded any data: fix what stopped it, and record it again."
     return (

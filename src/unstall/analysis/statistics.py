@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.store.columns import Array
+from unstall.timeline.table import Array
 
 _MAD_TO_STD = 1.4826
 _OUTLIER_STDS = 5

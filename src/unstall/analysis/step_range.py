@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.job import Job
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.rank import Rank
 from unstall.errors import UnstallError
 
 
@@ -29,13 +29,13 @@ class StepRange:
         raise UnstallError(f"--steps takes a range of steps counted from 1, such as 100-200 or 100-, not {text!r}.")
 
     def check(self, job: Job) -> None:
-        if self.first > max(1, steps := max(len(trainer.steps) for trainer in job.trainers)):
+        if self.first > max(1, steps := max(rank.step_count for rank in job.ranks)):
             raise UnstallError(f"The range begins at step {self.first:,}, but this run has only {steps:,}.")
 
-    def rows(self, trainer: Trainer) -> range:
-        return range(len(trainer.steps))[self.first - 1 : self.last]
+    def rows(self, rank: Rank) -> range:
+        return range(len(rank.steps))[self.first - 1 : self.last]
 
-    def window(self, trainer: Trainer) -> tuple[float, float]:
+    def window(self, rank: Rank) -> tuple[float, float]:
         """On the trainer's clock. It is empty for a rank that never got this far."""
-        starts, rows = np.append(trainer.steps.start, trainer.end), self.rows(trainer)
-        return float(starts[rows.start]) if self.first > 1 else trainer.start, float(starts[rows.stop])
+        starts, rows = np.append(rank.steps.start, rank.end), self.rows(rank)
+        return float(starts[rows.start]) if self.first > 1 else rank.start, float(starts[rows.stop])

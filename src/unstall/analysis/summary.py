@@ -8,22 +8,20 @@ import numpy as np
 
 from unstall.analysis.caveats import caveats, is_complete
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
-from unstall.analysis.devices import DeviceSummary, summarise_device
-from unstall.analysis.failure import Failure, ended_programs, find_failure
+from unstall.analysis.devices.operators import TraceSummary, summarise_traces
+from unstall.analysis.devices.summary import DeviceSummary, summarise_device
+from unstall.analysis.host.overhead import OwnCost, own_cost
+from unstall.analysis.host.usage import HostUse, ProcessUse, host_use, process_use
 from unstall.analysis.job import Job
-from unstall.analysis.layers import LayerProfile, LayerSummary, profile_layers
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.lines import bucket_profile
-from unstall.analysis.loader_summary import LoaderSummary, summarise_loader
-from unstall.analysis.loop import usual_steps
-from unstall.analysis.machine import HostUse, ProcessUse, host_use, process_use
-from unstall.analysis.own_cost import OwnCost, own_cost
-from unstall.analysis.stacks import HotLine, Profile
+from unstall.analysis.layers.profile import LayerProfile, LayerSummary, profile_layers
+from unstall.analysis.loaders.summary import LoaderSummary, summarise_loader
+from unstall.analysis.loop.host_time import named
+from unstall.analysis.rank import RankOverview
+from unstall.analysis.ranks.failure import Failure, ended_programs, find_failure
+from unstall.analysis.stacks.lines import category_profile
+from unstall.analysis.stacks.profile import HotLine, Profile
 from unstall.analysis.statistics import Spread, spread_ms
-from unstall.analysis.traces import TraceSummary, summarise_traces
-from unstall.analysis.trainer import Trainer
-from unstall.store.columns import Array
-from unstall.store.reader import NANOSECOND
+from unstall.timeline.codes import Category
 
 LINES_A_BUCKET = 5
 PROCESSES_LISTED = 64
@@ -77,21 +75,16 @@ class Summary:
 
 
 def summarise(job: Job) -> Summary:
-    trainers, launch = job.trainers, job.launch
-    lead = max(trainers, key=lambda trainer: len(trainer.steps))
-    detailed = job.ranks_in_detail
-    lost = _mean_by_bucket([trainer.lost + trainer.thinned.lost for trainer in trainers])
-    ledger = _mean_by_bucket([trainer.ledger + trainer.thinned.ledger for trainer in trainers])
-    loop_s = job.loop_s + sum(trainer.thinned.seconds for trainer in trainers) / len(trainers)
-    steps = len(lead.steps) + lead.thinned.steps
-    launcher = job.monitor_of(lead)
-    ending = job.exit_of(lead)
-    eval_steps = int(lead.steps.is_eval.sum()) + lead.thinned.eval_steps
-    usual = usual_steps(lead.steps)
-    waits = np.concatenate([usual_steps(trainer.steps).lost for trainer in detailed])
-    profile = next(filter(None, map(profile_layers, trainers)), None)
+    ranks, launch, lead, detailed = job.ranks, job.launch, job.lead, job.detailed
+    lost = named(np.mean([rank.lost + rank.totals.lost for rank in ranks], axis=0))
+    host_time = named(np.mean([rank.host_time + rank.totals.host_time for rank in ranks], axis=0))
+    loop_s = job.loop_s + sum(rank.totals.seconds for rank in ranks) / len(ranks)
+    steps, eval_steps = lead.step_count + lead.totals.steps, lead.eval_steps + lead.totals.eval_steps
+    launcher, ending, usual = lead.launcher, lead.exit, lead.steps.usual
+    waits = np.concatenate([rank.steps.usual.lost for rank in detailed])
+    profile = next(filter(None, map(profile_layers, detailed)), None)
     return Summary(
-        run=str(job.recording.folder),
+        run=job.name,
         command=launch.command if launch else None,
         overrides=launch.settings if launch else [],
         exit_code=ending.code if ending else None,
@@ -99,63 +92,57 @@ def summarise(job: Job) -> Summary:
         ended_programs=ended_programs(job),
         complete=is_complete(job),
         device=lead.device,
-        ranks=len(trainers),
+        ranks=len(ranks),
         steps=steps,
         train_steps=steps - eval_steps,
         eval_steps=eval_steps,
-        updates=lead.updates + lead.thinned.updates,
-        pulls=sum(loader.pulls for loader in lead.tallies) + lead.thinned.pulls,
-        startup_s=lead.start - launcher.origin if launcher and launch else None,
+        updates=lead.updates + lead.totals.updates,
+        pulls=sum(loader.batches for loader in lead.loader_stats) + lead.totals.batches,
+        startup_s=lead.start - launcher.started if launcher and launch else None,
         loop_s=loop_s,
         detailed_s=job.loop_s,
-        shutdown_s=ending.time * NANOSECOND - lead.end - lead.thinned.seconds if ending else None,
+        shutdown_s=ending.time - lead.end - lead.totals.seconds if ending else None,
         waiting_share=sum(lost.values()) / loop_s if job.is_timed else None,
         steps_per_s=steps / loop_s,
         samples_per_s=_rate(job, "samples"),
         tokens_per_s=_rate(job, "tokens"),
-        ledger=ledger,
+        ledger=host_time,
         lost=lost if job.is_timed else None,
-        probed_steps=int(lead.steps.is_probed.sum()),
+        probed_steps=int(lead.steps.is_profiled.sum()),
         step_ms=spread_ms(usual.end - usual.start - usual.profiling),
         wait_ms=spread_ms(waits) if job.is_timed else None,
-        lines={bucket.name: _hottest(job, bucket) for bucket in Bucket if lost[bucket.name] > 0},
+        lines={category.name: _hottest(job, category) for category in Category if lost[category.name] > 0},
         loaders=[
-            summarise_loader(loader, trainer.rank, trainer.logs, is_timed=job.is_timed)
-            for trainer in detailed
-            for loader in trainer.loaders
+            summarise_loader(loader, rank.number, is_timed=job.is_timed) for rank in detailed for loader in rank.loaders
         ],
-        hosts=[host_use(job, each) for each in {trainer.log.process.host: trainer for trainer in detailed}.values()],
-        processes=process_use(job, lead)[:PROCESSES_LISTED],
-        devices=[summarise_device(job, trainer) for trainer in detailed],
+        hosts=[host_use(each) for each in {rank.process.host: rank for rank in detailed}.values()],
+        processes=process_use(lead)[:PROCESSES_LISTED],
+        devices=[summarise_device(rank) for rank in detailed],
         layers=[layer for layer in profile.tree if layer.is_leaf] if profile else [],
         layer_profile=profile,
-        trace=summarise_traces([trainer.log for trainer in trainers]),
-        spans=summarise_spans(job.recording),
-        counts=summarise_counts(job.recording),
+        trace=summarise_traces([rank.process for rank in ranks]),
+        spans=summarise_spans(job.processes),
+        counts=summarise_counts(job.processes),
         own_cost=own_cost(job, lead),
         notes=caveats(job),
     )
 
 
-def _delivered_in_loop(trainer: Trainer, column: str) -> int | None:
+def _delivered_in_loop(rank: RankOverview, column: str) -> int | None:
     """Samples or tokens. A loader that feeds another is not counted, unless none feeds the trainer directly."""
-    loaders = [loader for loader in trainer.tallies if not loader.is_inner]
-    loaders = loaders or [loader for loader in trainer.tallies if not loader.is_nested]
+    loaders = [loader for loader in rank.loader_stats if not loader.is_inner]
+    loaders = loaders or [loader for loader in rank.loader_stats if not loader.is_nested]
     totals = [getattr(loader, column) for loader in loaders]
     return sum(filter(None, totals)) if any(total is not None for total in totals) else None
 
 
 def _rate(job: Job, column: str) -> float | None:
-    counts = [_delivered_in_loop(trainer, column) for trainer in job.trainers]
+    counts = [_delivered_in_loop(rank, column) for rank in job.ranks]
     return sum(filter(None, counts)) / job.loop_s if any(count is not None for count in counts) else None
 
 
-def _mean_by_bucket(of_each_rank: list[Array]) -> dict[str, float]:
-    return dict(zip(Bucket.__members__, np.mean(of_each_rank, axis=0).tolist(), strict=True))
-
-
-def _hottest(job: Job, bucket: Bucket) -> list[HotLine]:
+def _hottest(job: Job, category: Category) -> list[HotLine]:
     """A mean over all ranks, of which those not in detail are taken to wait at the same lines."""
-    in_detail, in_all = (sum(each.lost[bucket] for each in ranks) for ranks in (job.ranks_in_detail, job.trainers))
-    profile = Profile(bucket_profile(trainer, bucket) for trainer in job.ranks_in_detail)
-    return profile.scaled(float(in_all / in_detail if in_detail else 1) / len(job.trainers)).hottest()[:LINES_A_BUCKET]
+    in_detail, in_all = (sum(each.lost[category] for each in ranks) for ranks in (job.detailed, job.ranks))
+    profile = Profile(category_profile(rank, category) for rank in job.detailed)
+    return profile.scaled(float(in_all / in_detail if in_detail else 1) / len(job.ranks)).hottest()[:LINES_A_BUCKET]

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from unstall.analysis.recent import recent_job
+from unstall.analysis.job import analyse
 from unstall.analysis.summary import summarise
 from unstall.capture import switch
 from unstall.errors import UnstallError
 from unstall.report.metrics import PREFIX, flat_metrics
-from unstall.store.follow import Follower
+from unstall.sources.recorded.live import LiveRun
 
 WINDOW_S = 30
 SHORTEST_REUSE_S = 1.0
@@ -39,7 +39,7 @@ class Meter:
     """Reads back one trainer's own file, so that its figures are the report's."""
 
     def __init__(self, file: Path, clock: Callable[[], float] = time.monotonic) -> None:
-        self._follower = Follower(file.parent, WINDOW_S, only=file.name)
+        self._run = LiveRun(file.parent, WINDOW_S, only=file.name)
         self._clock, self._due = clock, clock()
         self._latest: dict[str, float] = {}
         self._is_refreshing = threading.Lock()
@@ -57,7 +57,7 @@ class Meter:
     def _refresh(self) -> None:
         try:
             with contextlib.suppress(UnstallError):  # no step is written yet, or the folder is gone
-                self._latest = flat_metrics(summarise(recent_job(self._follower.poll())), prefix="")
+                self._latest = flat_metrics(summarise(analyse(self._run.poll())), prefix="")
         finally:
             self._is_refreshing.release()
 

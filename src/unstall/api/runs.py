@@ -18,8 +18,8 @@ from unstall.report.markdown import report_markdown
 from unstall.report.metrics import PREFIX, flat_metrics
 from unstall.report.report import report_text
 from unstall.settings import parse_settings
+from unstall.sources.recorded.run import open_run
 from unstall.store import folders
-from unstall.store.reader import read_run
 
 # A report keeps what it was made from, so that its page shows the same moment of a job that is still running.
 _JOB, _FOLDERS = "_job", "_folders"
@@ -121,4 +121,4 @@ def _jobs_of(side: Run | str | os.PathLike[str]) -> list[Job]:
 
 
 def _job(*paths: Path) -> Job:
-    return analyse(read_run(*paths))
+    return analyse(open_run(*paths))

@@ -132,10 +132,10 @@ def _print_hang(folder: Path) -> bool:
     from unstall.diagnosis.hang import find_hang
     from unstall.report.console import plain, show
     from unstall.report.hang import hang_text
-    from unstall.store.reader import read_run
+    from unstall.sources.recorded.run import open_run
 
     with contextlib.suppress(UnstallError, OSError):
-        if hang := find_hang(analyse(read_run(folder))):
+        if hang := find_hang(analyse(open_run(folder))):
             show(sys.stderr, ["", *hang_text(hang), "", plain("unstall says this once, and the job goes on.", "dim")])
             return True
     return False

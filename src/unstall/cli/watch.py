@@ -30,11 +30,11 @@ def watch(
     """
     from unstall.api.runs import load
     from unstall.report.live import show_lines, show_live, show_once, views
-    from unstall.store.follow import Follower
+    from unstall.sources.recorded.live import LiveRun
 
     can_redraw = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     every_s = parse_time(every or ("1s" if can_redraw else "10s"), "--every")
-    series = views(Follower(load(run).path, parse_time(window, "--window")), every_s)
+    series = views(LiveRun(load(run).path, parse_time(window, "--window")), every_s)
     with contextlib.suppress(KeyboardInterrupt):
         if once:
             show_once(next(series), sys.stdout)

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.circumstances import Difference, circumstances, differences
-from unstall.analysis.failure import Failure
+from unstall.analysis.host.usage import cores_used
 from unstall.analysis.job import Job
-from unstall.analysis.ledger import USEFUL, Bucket
-from unstall.analysis.machine import cores_used
+from unstall.analysis.ranks.configuration import Difference, configuration_of, differences
+from unstall.analysis.ranks.failure import Failure
 from unstall.diagnosis.disturbance import disturbed_share
 from unstall.diagnosis.finding import Finding
 from unstall.diagnosis.matching import Match, Run, match, steady_speedup
 from unstall.diagnosis.noise import margin_of_difference, margin_of_ratio
 from unstall.diagnosis.report import Report, make_report
 from unstall.errors import UnstallError
-from unstall.store.columns import Array
+from unstall.timeline.codes import MODEL_CATEGORIES, Category
+from unstall.timeline.table import Array
 
 # How much runs of one script are assumed to differ: when they only wait, and more when they keep a core busy.
 _NOISE_ASLEEP, _NOISE_ON_CPU = 0.015, 0.045
@@ -89,10 +89,10 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
     old_runs, new_runs = ([Run.of(job) for job in jobs] for jobs in (before, after))
     for run in old_runs + new_runs:
         if not run.amount("step"):
-            raise UnstallError(f"{run.job.recording.folder} holds no finished step, so there is nothing to compare.")
+            raise UnstallError(f"{run.job.name} holds no finished step, so there is nothing to compare.")
     unit = "sample" if all(run.knows("sample") for run in old_runs + new_runs) else "step"
     matched = match(old_runs, new_runs, unit)
-    busy = np.mean([min(1, cores_used(job.trainers[0].logs, job.trainers[0])) for job in before + after])
+    busy = np.mean([min(1, cores_used(job.lead)) for job in before + after])
     old_side, new_side = _side(old_runs, old, matched.before, unit), _side(new_runs, new, matched.after, unit)
     steadily_disturbed = min(old_side.disturbed_share, new_side.disturbed_share)
     noise = _NOISE_ASLEEP + _NOISE_ON_CPU * float(busy) ** 2 + _NOISE_OF_A_DISTURBANCE * steadily_disturbed
@@ -120,15 +120,17 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
         old_side,
         new_side,
         {
-            bucket.name: _change(
-                matched.before[..., bucket], matched.after[..., bucket], noise if bucket in USEFUL else _NOISE_OF_A_WAIT
+            category.name: _change(
+                matched.before[..., category],
+                matched.after[..., category],
+                noise if category in MODEL_CATEGORIES else _NOISE_OF_A_WAIT,
             )
-            for bucket in Bucket
+            for category in Category
         },
         [found for key, found in old_findings.items() if key not in new_findings],
         [found for key, found in new_findings.items() if key not in old_findings],
         [found for key, found in new_findings.items() if key in old_findings],
-        differences(*(circumstances(jobs[0], jobs[0].trainers[0]) for jobs in (before, after))),
+        differences(*(configuration_of(jobs[0], jobs[0].ranks[0]) for jobs in (before, after))),
     )
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from unstall.analysis.arrays import mean
-from unstall.analysis.loaders import Loader
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
 from unstall.diagnosis.finding import Fix
 from unstall.obstacles import Obstacle, obstacles_to
 from unstall.settings import Setting
 from unstall.simulation.costs import Costs
 from unstall.simulation.scenario import Setup
+from unstall.timeline.arrays import mean
 from unstall.wording import size
 
 SETTING_OF = {
@@ -30,16 +30,16 @@ def changed_settings(costs: Costs, setup: Setup) -> list[Setting]:
     ]
 
 
-def obstacle_to(trainer: Trainer, loader: Loader, **values: int | bool) -> Obstacle | None:
+def obstacle_to(rank: Rank, loader: Loader, **values: int | bool) -> Obstacle | None:
     """As `--set` would decide, so that what is advised can be applied."""
     if not loader.settings.is_dataloader:
         return None
-    trains = None if trainer.trains_on(loader) else False
-    return next(iter(obstacles_to(loader.settings, values, ranks=trainer.world_size, trains_alone=trains)), None)
+    trains = None if rank.trains_on(loader) else False
+    return next(iter(obstacles_to(loader.settings, values, ranks=rank.world_size, trains_alone=trains)), None)
 
 
-def obstacle_to_setup(trainer: Trainer, costs: Costs, setup: Setup) -> Obstacle | None:
-    return obstacle_to(trainer, costs.loader, **{each.name: each.value for each in changed_settings(costs, setup)})
+def obstacle_to_setup(rank: Rank, costs: Costs, setup: Setup) -> Obstacle | None:
+    return obstacle_to(rank, costs.loader, **{each.name: each.value for each in changed_settings(costs, setup)})
 
 
 def edit_first(obstacle: Obstacle) -> Fix:
@@ -73,4 +73,4 @@ def side_effects(costs: Costs, setup: Setup) -> list[str]:
 
 
 def batch_bytes(costs: Costs) -> float:
-    return mean(costs.loader.made.nbytes.astype(float)) or 0.0
+    return mean(costs.loader.fetched.nbytes.astype(float)) or 0.0

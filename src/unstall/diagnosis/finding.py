@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from unstall.analysis.stacks import Line, Profile
+from unstall.analysis.stacks.profile import Profile
 from unstall.obstacles import Obstacle
+from unstall.timeline.stacks import Line
 
 
 @dataclass(frozen=True)

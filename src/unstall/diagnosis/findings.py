@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from unstall.analysis.job import Job
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.rank import Rank
 from unstall.diagnosis.causes import (
     boundaries,
     contention,
@@ -22,7 +22,7 @@ from unstall.diagnosis.causes import (
 from unstall.diagnosis.finding import Claim, Finding
 from unstall.diagnosis.frameworks import reworded
 from unstall.diagnosis.inquiry import Inquiry
-from unstall.diagnosis.merging import RankClaim, as_finding, merge
+from unstall.diagnosis.merging import RankClaim, as_finding, merge, ranks_to_diagnose
 from unstall.diagnosis.suspect import question_loaders
 
 # Both are in the order in which they claim.
@@ -52,21 +52,22 @@ def find_causes(job: Job) -> list[Finding]:
     if not job.is_timed:
         return []
     claims: dict[tuple[str, int | None], list[RankClaim]] = defaultdict(list)
-    for trainer in job.ranks_in_detail:
-        for each in _claims_of(job, trainer):
+    diagnosed = ranks_to_diagnose(job)
+    for own in job.map(lambda rank: list(_claims_of(job, rank)), diagnosed):
+        for each in own:
             claims[each.claim.cause, each.claim.loader_id].append(each)
-    findings = [merge(job, each) for each in claims.values()]
-    if len(job.trainers) > 1:
+    findings = [merge(job, each, [job.row_of(rank) for rank in diagnosed]) for each in claims.values()]
+    if len(job.ranks) > 1:
         findings += [as_finding(job, claim, at_fault) for claim, at_fault in ranks.slow_rank(job)]
     return sorted(findings, key=lambda finding: -finding.lost_s)
 
 
-def _claims_of(job: Job, trainer: Trainer) -> Iterator[RankClaim]:
-    inquiry, row = Inquiry(job, trainer), job.trainers.index(trainer)
+def _claims_of(job: Job, rank: Rank) -> Iterator[RankClaim]:
+    inquiry, row = Inquiry(job, rank), job.row_of(rank)
     for cause in CAUSES:
-        before = inquiry.unclaimed.copy() if len(job.trainers) > 1 else None
+        before = inquiry.unclaimed.copy() if len(job.ranks) > 1 else None
         claims, share = [claim for claim in cause(inquiry) if claim.lost_s > 0], 1.0
         if claims and before is not None:
-            taken = job.rounds.by_round(row, before - inquiry.unclaimed)
-            share = float(taken[job.rounds.last == row].sum() / max(taken.sum(), 1e-12))
-        yield from (RankClaim(row, reworded(claim, trainer), share) for claim in claims)
+            taken = job.intervals.of_spans(rank, before - inquiry.unclaimed)
+            share = float(taken[job.intervals.last == row].sum() / max(taken.sum(), 1e-12))
+        yield from (RankClaim(row, reworded(claim, rank), share) for claim in claims)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import sum_by
 from unstall.analysis.job import Job
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.work import Work, finished_at, work_of
-from unstall.store.columns import Array
+from unstall.analysis.loop.work import Work, finished_at, work_of
+from unstall.timeline.arrays import sum_by
+from unstall.timeline.codes import Category
+from unstall.timeline.table import Array
 
 BLOCKS = 10
 # Amounts of work that are this close count as the same, as with and without an epoch's last, short batch.
@@ -26,7 +26,7 @@ class Run:
 
     @classmethod
     def of(cls, job: Job) -> Run:
-        return cls(job, [work_of(trainer) for trainer in job.ranks_in_detail])
+        return cls(job, [work_of(rank) for rank in job.detailed])
 
     def knows(self, unit: str) -> bool:
         return any(self.by_step(unit))
@@ -40,9 +40,9 @@ class Run:
     def amount(self, unit: str) -> float:
         """Over all ranks, also those whose files are not here. The parts of one model share their samples."""
         counted = list(self.by_step(unit))
-        parts = len({rank.trainer.data_parallel_group for rank, _ in counted}) or 1
+        parts = len({work.rank.data_parallel_group for work, _ in counted}) or 1
         in_detail = sum(float(each.sum()) for _, each in counted) / parts
-        return in_detail * self.job.trainers[0].world_size / len(self.ranks)
+        return in_detail * self.job.ranks[0].world_size / len(self.ranks)
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ def steady_speedup(before: list[Run], after: list[Run], unit: str) -> float:
 
 def _steady_seconds(run: Run, unit: str) -> float:
     seconds = []
-    for rank, amounts in run.by_step(unit):
+    for work, amounts in run.by_step(unit):
         done = np.cumsum(amounts) / amounts.sum()
         step = int(np.searchsorted(done, 1 / BLOCKS))
-        left_s = rank.trainer.end - finished_at(rank.trainer, step)
-        seconds.append(left_s / (1 - done[step]) if done[step] < 1 and left_s > 0 else rank.trainer.loop_s)
+        left_s = work.rank.end - finished_at(work.rank, step)
+        seconds.append(left_s / (1 - done[step]) if done[step] < 1 and left_s > 0 else work.rank.loop_s)
     return float(np.mean(seconds)) / run.amount(unit)
 
 
@@ -87,18 +87,18 @@ def _blocks(run: Run, unit: str, cut: float | None) -> Array:
     return np.asarray(np.mean([_rank_blocks(*each, share) for each in run.by_step(unit)], axis=0) / amount)
 
 
-def _rank_blocks(rank: Work, amounts: Array, share: float | None) -> Array:
-    """The seconds that all of its work would take at the pace of each tenth of its first `share`, by bucket."""
-    trainer, timeline = rank.trainer, rank.trainer.timeline
+def _rank_blocks(work: Work, amounts: Array, share: float | None) -> Array:
+    """The seconds that all of its work would take at the pace of each tenth of its first `share`, by category."""
+    rank, spans = work.rank, work.rank.spans
     done = np.cumsum(amounts) / amounts.sum()
     last = len(done) - 1 if share is None else min(len(done) - 1, int(np.searchsorted(done, share - 1e-9)))
-    end = trainer.end if share is None else finished_at(trainer, last)
-    seconds = timeline.end.clip(max=end) - timeline.start.clip(max=end)
-    step = np.searchsorted(trainer.steps.end, timeline.start, side="right").clip(max=last)
+    end = rank.end if share is None else finished_at(rank, last)
+    seconds = spans.end.clip(max=end) - spans.start.clip(max=end)
+    step = np.searchsorted(rank.steps.end, spans.start, side="right").clip(max=last)
     begun = np.append(0, done[:-1]) / done[last]
     block = (begun * BLOCKS + 1e-9).astype(int).clip(max=BLOCKS - 1)[step]
     # Evaluating and saving come when the script says. They count in full, but where they fall is not noise.
-    block[~rank.steps[step] | (timeline.bucket == Bucket.checkpoint)] = BLOCKS
-    cells = (BLOCKS + 1) * len(Bucket)
-    table = sum_by(block * len(Bucket) + timeline.bucket, seconds, cells).reshape(BLOCKS + 1, len(Bucket))
+    block[~work.steps[step] | (spans.category == Category.checkpoint)] = BLOCKS
+    cells = (BLOCKS + 1) * len(Category)
+    table = sum_by(block * len(Category) + spans.category, seconds, cells).reshape(BLOCKS + 1, len(Category))
     return np.asarray((table[:BLOCKS] * BLOCKS + table[BLOCKS]) / done[last])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.store.columns import Array
+from unstall.timeline.table import Array
 
 _Z_95 = 1.96
 # What is assumed of the noise between runs counts for as much as this many runs would.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from unstall.analysis.job import Job
-from unstall.analysis.rank_summary import RankDifference, RankSummary, rank_differences, summarise_ranks
-from unstall.analysis.storage import Storage, storage_of, waits_for_storage
+from unstall.analysis.loaders.storage import Storage, storage_of, waits_for_storage
+from unstall.analysis.ranks.summary import RankDifference, RankSummary, rank_differences, summarise_ranks
 from unstall.analysis.summary import Summary, summarise
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.findings import find_causes
@@ -41,7 +41,7 @@ def make_report(job: Job, threshold: float = FINDING_SHARE) -> Report:
     causes = [found for found in find_causes(job) if found.lost_s >= smallest]
     summary, hang = summarise(job), find_hang(job)
     summary.notes.extend(_paid_once(job, summary, causes, threshold * job.loop_s))
-    if len(job.trainers) > 1 and (talking := job.rounds.communication_s) >= threshold * job.loop_s:
+    if len(job.ranks) > 1 and (talking := job.intervals.communication_s) >= threshold * job.loop_s:
         summary.notes.append(
             f"Even the last rank to arrive spent {duration(talking)} in collectives: that is the network."
         )
@@ -52,13 +52,10 @@ def make_report(job: Job, threshold: float = FINDING_SHARE) -> Report:
         minor=[found for found in causes if found.lost_s < threshold * job.loop_s],
         hazards=[*([hang.as_hazard()] if hang else []), *find_hazards(job)],
         hang=hang,
-        by_rank=summarise_ranks(job) if len(job.trainers) > 1 else [],
+        by_rank=summarise_ranks(job) if len(job.ranks) > 1 else [],
         rank_differences=rank_differences(job),
         storage=[
-            storage_of(trainer, loader)
-            for trainer in job.ranks_in_detail
-            for loader in trainer.loaders
-            if waits_for_storage(loader)
+            storage_of(rank, loader) for rank in job.detailed for loader in rank.loaders if waits_for_storage(loader)
         ],
     )
 
@@ -70,7 +67,7 @@ def _paid_once(job: Job, summary: Summary, causes: list[Finding], smallest: floa
     compiling = summary.lost["compile"] - sum(found.lost_s for found in causes if found.cause == "recompile")
     if compiling >= max(smallest, SMALLEST_LOSS_S):
         yield f"The first compile took {duration(compiling)}. It is {PAID_ONCE}, so it is no finding."
-    for loader in job.ranks_in_detail[0].loaders:
-        first = loader.pulls[(loader.pulls.epoch == 0) & (loader.pulls.place == 0)]
+    for loader in job.detailed[0].loaders:
+        first = loader.next_calls[(loader.next_calls.epoch == 0) & (loader.next_calls.place == 0)]
         if (starting := float(loader.epochs.lost[0] + first.lost.sum())) >= max(smallest, SMALLEST_LOSS_S):
             yield f"The {loader.name} loader took {duration(starting)} for its very first batch, which is {PAID_ONCE}."

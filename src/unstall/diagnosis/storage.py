@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from unstall.analysis.storage import Place, Storage
+from unstall.analysis.loaders.storage import Place, Storage
 from unstall.wording import figure, percent, size
 
 _PLACES = {

@@ -7,9 +7,9 @@ import math
 from dataclasses import dataclass, field
 
 from unstall.analysis.caveats import untimed_reason
+from unstall.analysis.host.usage import NOTICEABLE_STEAL
 from unstall.analysis.job import Job
-from unstall.analysis.machine import NOTICEABLE_STEAL
-from unstall.analysis.storage import waits_for_storage
+from unstall.analysis.loaders.storage import waits_for_storage
 from unstall.diagnosis.effects import SETTING_OF, obstacle_to, side_effects
 from unstall.errors import UnstallError
 from unstall.obstacles import obstacles_to
@@ -62,13 +62,13 @@ class Prediction:
 def predict(job: Job, change: Change) -> Prediction:
     if not job.is_timed:
         return Prediction(str(change), job.loop_s, None, declined=untimed_reason(job))
-    return predict_with([Replay(job, trainer) for trainer in job.ranks_in_detail], change)
+    return predict_with([Replay(rank) for rank in job.detailed], change)
 
 
 def predict_with(replays: list[Replay], change: Change) -> Prediction:
     _check_names(replays, change)
     slowest = max(replays, key=lambda replay: replay.own_s)
-    loop_s = slowest.trainer.loop_s
+    loop_s = slowest.rank.loop_s
     unanswered = Prediction(str(change), loop_s, max((replay.error for replay in replays), key=abs))
     notes: list[str] = []
     try:
@@ -108,7 +108,7 @@ def scenario_of(replay: Replay, change: Change, notes: list[str]) -> Scenario:
         )
         notes += [f"The workers stay pinned to {cores.for_workers:g} of them."] * is_pinned
         notes += ["The model's own threads are taken to run no faster on more cores."] * (replay.host.threads > 1.5)
-    if change.device_speed != 1 and replay.trainer.device != "cpu":
+    if change.device_speed != 1 and replay.rank.device != "cpu":
         notes.append("The host is taken to queue work as fast as it did, which may be less than it could.")
     if (foreign := replay.processors.host.foreign_cores) >= 0.5:
         notes.append(f"Other programs used {figure(foreign)} cores during the run, and are taken to go on.")
@@ -126,9 +126,9 @@ def _setup_of(replay: Replay, costs: Costs, settings: list[Setting], notes: list
     if not workers and any(needs_workers(name, value) for name, value in values.items()):
         notes.append(f"The {loader.name} loader has no workers, and is left unchanged.")
         return now
-    trainer = replay.trainer
+    rank = replay.rank
     for obstacle in obstacles_to(
-        loader.settings, values, ranks=trainer.world_size, trains_alone=_trains_alone(replay, costs)
+        loader.settings, values, ranks=rank.world_size, trains_alone=_trains_alone(replay, costs)
     ):
         why = f"The {loader.name} loader cannot take {obstacle.setting}={values[obstacle.setting]}: {obstacle.reason}."
         others = [each for each in replay.costs if settings_for(settings, each.loader.name)]
@@ -149,20 +149,20 @@ def _setup_of(replay: Replay, costs: Costs, settings: list[Setting], notes: list
             else "The store is saturated: more workers only share its speed."
         )
     notes += side_effects(costs, setup)
-    if obstacle_to(trainer, loader, **values):  # what the recording shows, a job that is starting does not
+    if obstacle_to(rank, loader, **values):  # what the recording shows, a job that is starting does not
         notes.append(f"The {loader.name} loader is not shuffled, so `--set` gives up its order only with --force.")
     return setup
 
 
 def _trains_alone(replay: Replay, costs: Costs) -> bool | None:
     """Batches of two loaders that are read side by side may be paired by position."""
-    if not replay.trainer.trains_on(costs.loader):
+    if not replay.rank.trains_on(costs.loader):
         return False
-    return sum(map(replay.trainer.trains_on, replay.trainer.loaders)) == 1 or None
+    return sum(map(replay.rank.trains_on, replay.rank.loaders)) == 1 or None
 
 
 def _check_names(replays: list[Replay], change: Change) -> None:
-    names = sorted({loader.name for replay in replays for loader in replay.trainer.loaders})
+    names = sorted({loader.name for replay in replays for loader in replay.rank.loaders})
     for setting in change.settings:
         if setting.loader is not None and not any(map(setting.is_for, names)):
             raise UnstallError(f"This run has no loader named {setting.loader}: it has {', '.join(names) or 'none'}.")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.machine import HostUse
-from unstall.analysis.own_cost import OwnCost
+from unstall.analysis.host.overhead import OwnCost
+from unstall.analysis.host.usage import HostUse
 from unstall.analysis.statistics import Spread
 from unstall.diagnosis.report import Report
 from unstall.report.console import heading, indented, table
@@ -99,12 +99,12 @@ def _hottest_lines(report: Report) -> Iterator[RenderableType]:
         return
     rows = [
         (
-            bucket if number == 0 else "",
+            category if number == 0 else "",
             *map(duration, (hot.lost_s, hot.on_cpu_s, hot.blocked_s)),
             line_text(hot.where),
         )
-        for bucket, lines in sorted(report.lines.items(), key=lambda item: -lost[item[0]])
-        if lost[bucket] >= SMALLEST_SHARE_WITH_LINES * report.loop_s
+        for category, lines in sorted(report.lines.items(), key=lambda item: -lost[item[0]])
+        if lost[category] >= SMALLEST_SHARE_WITH_LINES * report.loop_s
         for number, hot in enumerate(lines[:LINES_SHOWN])
     ]
     if rows:

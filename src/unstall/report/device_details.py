@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.devices import DeviceSummary, Syncs
-from unstall.analysis.gpus import GpuUse, Readings
-from unstall.analysis.memory import MemoryUse
-from unstall.analysis.traces import TraceSummary
+from unstall.analysis.devices.gpus import GpuUse, Readings
+from unstall.analysis.devices.memory import MemoryUse
+from unstall.analysis.devices.operators import TraceSummary
+from unstall.analysis.devices.summary import DeviceSummary, SyncSummary
 from unstall.diagnosis.report import Report
 from unstall.report.console import heading, indented, table
 from unstall.report.lines import line_text
@@ -64,7 +64,7 @@ def _device(device: DeviceSummary, report: Report) -> Iterator[RenderableType]:
         yield from gpu_details(device.gpu)
 
 
-def _sites(calls: Syncs, noun: str) -> Iterator[RenderableType]:
+def _sites(calls: SyncSummary, noun: str) -> Iterator[RenderableType]:
     rows = [
         (
             f"{site.count:,}",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.failure import Failure
+from unstall.analysis.ranks.failure import Failure
 from unstall.report.console import indented, plain
 from unstall.report.lines import line_text
 

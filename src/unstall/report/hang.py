@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.stacks import Line
-from unstall.analysis.standstills import IDLE, Standstill
+from unstall.analysis.ranks.hang import Doing, ProcessState
 from unstall.diagnosis.hang import Hang
 from unstall.report.console import indented, plain
 from unstall.report.lines import line_text
+from unstall.timeline.stacks import Line
 from unstall.wording import counted, duration, ranks_named
 
 GROUPS_SHOWN = 24
@@ -28,7 +28,7 @@ def hang_text(hang: Hang) -> Iterator[RenderableType]:
         first = group[0]
         yield ""
         yield indented(f"{_who(group)}: {_doing(first)}", style="bold")
-        if first.doing != IDLE:
+        if first.doing != Doing.IDLE:
             yield from (indented(text, 4) for text in _stack_lines(first.stack or []))
             for stack in (first.other_threads or [])[:THREADS_SHOWN]:
                 yield from (indented(f"another thread: {text}", 4, "dim") for text in _stack_lines(stack)[-1:])
@@ -36,7 +36,7 @@ def hang_text(hang: Hang) -> Iterator[RenderableType]:
         yield indented(f"{counted(left_out, 'more group')} of processes are in `unstall report --json`.")
 
 
-def _groups_of(hang: Hang) -> list[list[Standstill]]:
+def _groups_of(hang: Hang) -> list[list[ProcessState]]:
     """Processes that stand in the same place."""
     groups = defaultdict(list)
     for each in hang.processes:
@@ -44,7 +44,7 @@ def _groups_of(hang: Hang) -> list[list[Standstill]]:
     return list(groups.values())
 
 
-def _who(group: list[Standstill]) -> str:
+def _who(group: list[ProcessState]) -> str:
     ranks = ranks_named(sorted({each.rank for each in group}))
     pid = f" (process {group[0].pid})" if len(group) == 1 else ""
     return (
@@ -54,7 +54,7 @@ def _who(group: list[Standstill]) -> str:
     )
 
 
-def _doing(process: Standstill) -> str:
+def _doing(process: ProcessState) -> str:
     return process.doing + (f" for {duration(process.for_s)}" if process.for_s else "")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.layers import LayerProfile, LayerSummary
+from unstall.analysis.layers.profile import LayerProfile, LayerSummary
 from unstall.report.console import heading, indented, table
 from unstall.wording import amount, counted, milliseconds, percent, size
 

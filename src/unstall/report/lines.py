@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from unstall.analysis.stacks import Line
+from unstall.timeline.stacks import Line
 
 _LIBRARY_ROOT = re.compile(r".*/(?:site-packages|dist-packages|lib/python[\d.]+)/")
 

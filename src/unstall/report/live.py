@@ -9,13 +9,11 @@ from typing import IO
 from rich.console import Group
 from rich.live import Live
 
-from unstall.analysis.job import NothingRecorded
-from unstall.analysis.recent import has_ended, recent_job
+from unstall.analysis.job import NothingRecorded, analyse
 from unstall.diagnosis.report import make_report
 from unstall.report.console import make_console, show, unbroken
 from unstall.report.watch import View, finding_line, screen, status_line
-from unstall.store.follow import FollowedLog, Follower
-from unstall.store.format import MARKS
+from unstall.sources.recorded.live import LiveRun
 from unstall.wording import duration
 
 # Recorded processes write twice a second, even when they hang.
@@ -25,29 +23,29 @@ REST = 9
 
 
 def views(
-    follower: Follower,
+    run: LiveRun,
     every_s: float,
     clock: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], None] = time.sleep,
 ) -> Iterator[View]:
     heard_at, bytes_read = clock(), 0
     while True:
-        began, recording = clock(), follower.poll()
-        if follower.bytes_read > bytes_read:
-            heard_at, bytes_read = began, follower.bytes_read
-        ended, silence = has_ended(recording), began - heard_at
+        began, source = clock(), run.poll()
+        if run.bytes_read > bytes_read:
+            heard_at, bytes_read = began, run.bytes_read
+        ended, silence = run.has_ended, began - heard_at
         state = (
             f"nothing written for {duration(silence)}: it may have been killed" if silence >= SILENT_S else "running"
         )
         state = "ended" if ended else state
         try:
-            job = recent_job(recording)
+            job = analyse(source)
         except NothingRecorded:
-            is_cut = any(isinstance(log, FollowedLog) and log.forgotten[MARKS] for log in recording.logs)
-            if not is_cut and (ended or (recording.damage and not recording.logs)):
+            is_cut = run.has_earlier_records
+            if not is_cut and (ended or run.is_unreadable):
                 raise
-            when = f"in the last {duration(follower.window_s)} (see --window)" if is_cut else "yet"
-            view = View(f"{follower.folder}: no step {when}; {state}", ended)
+            when = f"in the last {duration(run.window_s)} (see --window)" if is_cut else "yet"
+            view = View(f"{run.folder}: no step {when}; {state}", ended)
         else:
             view = View(state, ended, job, make_report(job))
         worked = clock() - began

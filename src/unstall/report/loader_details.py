@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.loader_summary import Boundary, LoaderSummary
-from unstall.analysis.tags import TagCost
-from unstall.analysis.transforms import TransformCost
+from unstall.analysis.loaders.summary import Boundary, LoaderSummary
+from unstall.analysis.loaders.tags import TagCost
+from unstall.analysis.loaders.transforms import TransformCost
 from unstall.report.console import heading, indented, rest_in_json, table
 from unstall.report.lines import place_of
 from unstall.wording import amount, counted, duration, figure, milliseconds, percent, size

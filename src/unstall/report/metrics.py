@@ -15,5 +15,5 @@ def flat_metrics(summary: Summary, prefix: str) -> dict[str, float]:
     for name, spread in (("step_ms", summary.step_ms), ("wait_ms", summary.wait_ms)):
         flat.update({f"{name}/{part}": getattr(spread, part) for part in ("p50", "p99", "max") if spread})
     for name, seconds in (("lost_share", summary.lost), ("ledger_share", summary.ledger)):
-        flat.update({f"{name}/{bucket}": each / summary.loop_s for bucket, each in (seconds or {}).items()})
+        flat.update({f"{name}/{category}": each / summary.loop_s for category, each in (seconds or {}).items()})
     return {prefix + name: float(value) for name, value in flat.items() if value is not None}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.analysis.rank_summary import RankDifference, RankSummary
+from unstall.analysis.ranks.summary import RankDifference, RankSummary
 from unstall.diagnosis.report import Report
 from unstall.report.console import heading, indented, table
 from unstall.wording import duration, percent, ranks_named

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import json
 import types
 import typing
@@ -57,6 +58,8 @@ def _schema(hint: Any, classes: dict[type, tuple[str, _Schema]]) -> _Schema:
         return {"type": "array", "prefixItems": [_schema(each, classes) for each in arguments], "items": False}
     if origin is typing.Literal:
         return {"enum": list(arguments)}
+    if isinstance(hint, enum.EnumMeta):
+        return {"type": "string"}
     if not (isinstance(hint, type) and dataclasses.is_dataclass(hint)):
         raise TypeError(f"{hint} has no JSON Schema")
     if hint not in classes:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.analysis.summary import Summary
+from unstall.timeline.codes import MODEL_CATEGORIES, Category
 from unstall.wording import duration, figure, percent
 
 MODEL = "model"
@@ -13,14 +13,14 @@ SMALLEST_SHARE_SHOWN = 0.005
 _LABELS = {"other": "loop code", "gc": "garbage collection"}
 
 
-def bucket_label(bucket: str) -> str:
-    is_useful = any(bucket == each.name for each in USEFUL)
-    return f"GIL, in {bucket}" if is_useful else _LABELS.get(bucket, bucket.replace("_", " "))
+def category_label(category: str) -> str:
+    is_useful = any(category == each.name for each in MODEL_CATEGORIES)
+    return f"GIL, in {category}" if is_useful else _LABELS.get(category, category.replace("_", " "))
 
 
 @dataclass(frozen=True)
 class Share:
-    bucket: str  # or MODEL
+    category: str  # or MODEL
     label: str
     seconds: float
     share: float
@@ -30,7 +30,7 @@ def shares_of(summary: Summary) -> list[Share]:
     """The model, then the waits that are large enough to show, the largest first. Nothing if waits are unknown."""
     if summary.lost is None or summary.waiting_share is None:
         return []
-    waits = [Share(name, bucket_label(name), lost, lost / summary.loop_s) for name, lost in summary.lost.items()]
+    waits = [Share(name, category_label(name), lost, lost / summary.loop_s) for name, lost in summary.lost.items()]
     working = max(0.0, 1 - summary.waiting_share)
     shown = sorted((wait for wait in waits if wait.share >= SMALLEST_SHARE_SHOWN), key=lambda wait: -wait.share)
     return [Share(MODEL, MODEL, working * summary.loop_s, working), *shown]
@@ -58,6 +58,6 @@ def throughput(summary: Summary) -> str:
     return ", ".join(f"{figure(rate)} {name}/s" for name, rate in rates_of(summary).items())
 
 
-def phase_label(bucket: str) -> str:
+def phase_label(category: str) -> str:
     """For the host's time in a bucket; `bucket_label` is for the time lost in it."""
-    return bucket if Bucket[bucket] in USEFUL else bucket_label(bucket)
+    return category if Category[category] in MODEL_CATEGORIES else category_label(category)

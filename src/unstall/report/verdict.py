@@ -51,7 +51,7 @@ def bars(report: Report, ascii_only: bool, label_width: int | None = None) -> It
     width = label_width or max((len(each.label) for each in shares), default=0) + 2
     for each in shares:
         filled = round(each.share * BAR_WIDTH)
-        bar = plain(full * filled, "cyan" if each.bucket == MODEL else "yellow")
+        bar = plain(full * filled, "cyan" if each.category == MODEL else "yellow")
         yield (
             plain(f"  {each.label:{width}}")
             + bar

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from rich.console import RenderableType
 
 from unstall.analysis.job import Job
-from unstall.analysis.ledger import by_bucket
+from unstall.analysis.loop.host_time import named
+from unstall.analysis.rank import RankOverview
 from unstall.analysis.recent import since_last_step, steps_so_far, worker_paces
-from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.report import Report
 from unstall.report.console import indented, plain, table
 from unstall.report.failure import failure_headline
 from unstall.report.findings import listed_hazards, loss_of, nothing_found
 from unstall.report.lines import line_text, place_of
-from unstall.report.shares import bucket_label, shares_of, throughput, waiting
+from unstall.report.shares import category_label, shares_of, throughput, waiting
 from unstall.report.verdict import bars
 from unstall.wording import counted, duration, figure, percent, speedup
 
@@ -51,12 +51,12 @@ def screen(view: View, ascii_only: bool, height: int | None = None) -> Iterator[
     warnings = (plain(warning, "bold yellow") for warning in _warnings(job, report))
     above: list[RenderableType] = [*warnings, *bars(report, ascii_only, LABEL_WIDTH), "", *_finding(report)]
     yield from above
-    ranks = sorted(job.trainers, key=_own_waiting, reverse=True) if len(job.trainers) > 1 else []
-    paces = [pace for trainer in job.ranks_in_detail for pace in worker_paces(trainer)]
+    ranks = sorted(job.ranks, key=_own_waiting, reverse=True) if len(job.ranks) > 1 else []
+    paces = [pace for rank in job.detailed for pace in worker_paces(rank)]
     room = 2 * ROWS_SHOWN if height is None else max(2 * FEWEST_ROWS, height - len(above) - 12)
     rank_rows = min(len(ranks), max(room // 2, room - len(paces)))
     if ranks:
-        rows = [_rank_cells(trainer) for trainer in sorted(ranks[:rank_rows], key=lambda trainer: trainer.rank)]
+        rows = [_rank_cells(rank) for rank in sorted(ranks[:rank_rows], key=lambda rank: rank.number)]
         yield from ("", table(["rank", "host", "step", "steps/s", "waiting", "mostly for"], rows, left=(0, 1, 5)))
         yield from _more(len(ranks) - rank_rows, "rank", "less waiting of their own")
     if paces:
@@ -82,9 +82,9 @@ def status_line(view: View) -> str:
     waits = ", ".join(f"{each.label} {percent(each.share)}" for each in shares_of(report)[1:4])
     parts = [f"step {_step(job):,}", throughput(report), f"waiting {percent(report.waiting_share)}"]
     parts[-1] += f" ({waits})" * bool(waits) if job.is_timed else f" ({report.device} cannot be timed)"
-    if len(job.trainers) > 1 and job.is_timed:
-        worst = max(job.trainers, key=_own_waiting)
-        parts.append(f"rank {worst.rank} waits most for itself ({percent(_own_waiting(worst))})")
+    if len(job.ranks) > 1 and job.is_timed:
+        worst = max(job.ranks, key=_own_waiting)
+        parts.append(f"rank {worst.number} waits most for itself ({percent(_own_waiting(worst))})")
     failure = [failure_headline(report.failure, report.ranks)] if report.failure else []
     return "; ".join([*failure, *parts, *_warnings(job, report), view.state])
 
@@ -97,18 +97,18 @@ def finding_line(report: Report) -> str:
 
 
 def _step(job: Job) -> int:
-    return max(map(steps_so_far, job.trainers))
+    return max(map(steps_so_far, job.ranks))
 
 
 def _warnings(job: Job, report: Report) -> Iterator[str]:
-    running = [trainer for trainer in job.trainers if not trainer.log.ended]
+    running = [rank for rank in job.ranks if not rank.process.ended]
     pause = max(map(since_last_step, running), default=0)
     if report.hang:
         yield f"No step for {duration(report.hang.stalled_s)}: {report.hang.likely_cause}"
     elif pause >= max(STUCK_S, STUCK_STEPS * (report.step_ms.p50 / 1000 if report.step_ms else 0)):
         yield f"No step for {duration(pause)}"
     yield from (f"Hazard: {hazard.title}" for hazard in listed_hazards(report))
-    yield from job.recording.damage[:1]
+    yield from job.damage[:1]
 
 
 def _finding(report: Report) -> Iterator[RenderableType]:
@@ -123,19 +123,19 @@ def _finding(report: Report) -> Iterator[RenderableType]:
     yield indented(f"Fix: {found.fix.rstrip('.')}.{gain}", 2, "green")
 
 
-def _own_waiting(trainer: Trainer) -> float:
-    return trainer.own_lost_s / trainer.loop_s
+def _own_waiting(rank: RankOverview) -> float:
+    return rank.own_lost_s / rank.loop_s
 
 
-def _rank_cells(trainer: Trainer) -> list[str]:
-    bucket, lost = max(by_bucket(trainer.timeline, trainer.timeline.lost).items(), key=lambda item: item[1])
+def _rank_cells(rank: RankOverview) -> list[str]:
+    category, lost = max(named(rank.lost).items(), key=lambda item: item[1])
     return [
-        str(trainer.rank),
-        _cut(trainer.log.process.host),
-        f"{steps_so_far(trainer):,}",
-        figure(len(trainer.steps) / trainer.loop_s),
-        percent(trainer.lost_s / trainer.loop_s if trainer.is_timed else None),
-        bucket_label(bucket) if lost else "-",
+        str(rank.number),
+        _cut(rank.process.host),
+        f"{steps_so_far(rank):,}",
+        figure(rank.step_count / rank.loop_s),
+        percent(rank.lost_s / rank.loop_s if rank.is_timed else None),
+        category_label(category) if lost else "-",
     ]
 
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import max_by, median, ratio, sum_by
-from unstall.analysis.joins import joint_key
-from unstall.analysis.loaders import Loader
-from unstall.analysis.storage import crowding_of
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.loaders.storage import saturation_of
 from unstall.simulation.handoff import Handoff
 from unstall.simulation.lifecycle import Lifecycle
 from unstall.simulation.scenario import Setup
-from unstall.store.columns import Array, Columns
+from unstall.timeline.arrays import max_by, median, ratio, sum_by
 from unstall.timeline.codes import Outcome
+from unstall.timeline.joins import joint_key
+from unstall.timeline.loading import Batches
+from unstall.timeline.table import Array, Floats, Table
 
 DEFAULT_PREFETCH = 2
 # Helper threads that use less than this share of a fetch are ours, or hand batches over.
@@ -27,10 +28,18 @@ _PARTS = ("sample_cpu", "sample_blocked", "collate_cpu", "collate_blocked")
 
 
 @dataclass(frozen=True, eq=False)
+class FetchCosts(Table):
+    sample_cpu: Floats
+    sample_blocked: Floats
+    collate_cpu: Floats
+    collate_blocked: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Costs:
     loader: Loader
     recorded: Setup
-    batches: Columns  # _PARTS, for each row of the loader's batches and then one for a typical batch
+    batches: FetchCosts  # for each row of the loader's batches and then one for a typical batch
     head_cpu: Array  # for each epoch: what a worker does before its first batch
     head_blocked: Array
     tail: Array  # for each epoch: what a worker does after its last batch
@@ -75,9 +84,9 @@ class Costs:
 def costs_of(loader: Loader, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
     rows, epochs, settings = loader.batches, loader.epochs, loader.settings
     batches, tail, threads = _split(loader, handoff.sharing)
-    crowding = crowding_of(loader)
+    saturation = saturation_of(loader)
     batches = batches.replace(
-        sample_blocked=batches.sample_blocked / (crowding.company / (crowding.lanes or np.inf)).clip(min=1)
+        sample_blocked=batches.sample_blocked / (saturation.concurrency / (saturation.lanes or np.inf)).clip(min=1)
     )
     is_made, is_first = rows.outcome == Outcome.BATCH, rows.seq == 0
     later = is_made & ~is_first
@@ -104,11 +113,11 @@ def costs_of(loader: Loader, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
     batches = batches.replace(
         sample_cpu=batches.sample_cpu - moved[0], sample_blocked=batches.sample_blocked - moved[1]
     )
-    pulls = loader.pulls
+    next_calls = loader.next_calls
     return Costs(
         loader,
         _recorded_setup(loader),
-        Columns(**{part: np.append(getattr(batches, part), typical[part]) for part in _PARTS}),
+        FetchCosts(**{part: np.append(getattr(batches, part), typical[part]) for part in _PARTS}),
         head_cpu,
         head_blocked + np.nan_to_num(opening),
         np.nan_to_num(max_by(rows.epoch, tail, len(epochs))),
@@ -117,14 +126,14 @@ def costs_of(loader: Loader, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
         threads=threads,
         share_without_pool=_share_without_pool(loader),
         is_uneven=_is_uneven(loader),
-        sampler_on_cpu=bool(np.minimum(pulls.cpu, pulls.sampler).sum() >= pulls.sampler.sum() / 2),
-        lanes=crowding.lanes,
+        sampler_on_cpu=bool(np.minimum(next_calls.cpu, next_calls.sampler).sum() >= next_calls.sampler.sum() / 2),
+        lanes=saturation.lanes,
         lifecycle=lifecycle,
         handoff=handoff,
     )
 
 
-def _total(batches: Columns) -> Array:
+def _total(batches: FetchCosts) -> Array:
     return np.sum([getattr(batches, part) for part in _PARTS], axis=0)  # type: ignore[no-any-return]
 
 
@@ -139,11 +148,11 @@ def _recorded_setup(loader: Loader) -> Setup:
     )
 
 
-def _split(loader: Loader, sharing: float) -> tuple[Columns, Array, float]:
+def _split(loader: Loader, sharing: float) -> tuple[FetchCosts, Array, float]:
     """Each fetch's _PARTS and tail, without waits for a core and pauses of the trainer; and its threads."""
-    rows, pulls = loader.batches, loader.pulls
+    rows, next_calls = loader.batches, loader.next_calls
     wall = rows.end - rows.start
-    paused = sum_by(pulls.batch, pulls.paused, len(rows)) * rows.in_process
+    paused = sum_by(next_calls.batch, next_calls.paused, len(rows)) * rows.in_process
     cpu, blocked = (
         (np.nan_to_num(rows.cpu, nan=0) - paused).clip(min=0),
         np.where(np.isnan(rows.cpu), wall, rows.blocked),
@@ -161,7 +170,7 @@ def _split(loader: Loader, sharing: float) -> tuple[Columns, Array, float]:
     cpu, blocked = cpu - collate_cpu, blocked - collate_blocked
     tail = np.minimum(rows.tail * alone, cpu + blocked)
     tail_blocked = np.minimum(tail, blocked)
-    batches = Columns(
+    batches = FetchCosts(
         sample_cpu=(cpu - (tail - tail_blocked)).clip(min=0),
         sample_blocked=blocked - tail_blocked,
         collate_cpu=(collate_cpu - sharing).clip(min=0),
@@ -172,14 +181,14 @@ def _split(loader: Loader, sharing: float) -> tuple[Columns, Array, float]:
 
 def _share_without_pool(loader: Loader) -> float:
     """At best the pool's threads only got in each other's way, and the fetching thread's own CPU time is the work."""
-    made = loader.made
-    cpu, helpers, blocked = (float(np.nansum(part)) for part in (made.cpu, made.helper_cpu, made.blocked))
+    fetched = loader.fetched
+    cpu, helpers, blocked = (float(np.nansum(part)) for part in (fetched.cpu, fetched.helper_cpu, fetched.blocked))
     if not len(loader.workers) or helpers <= cpu / 2:
         return 1.0
     return (cpu + max(0.0, blocked - _WAIT_A_HELPER_SECOND * helpers)) / (cpu + blocked + 1e-9)
 
 
-def _first_batch_excess(loader: Loader, batches: Columns, typical: dict[str, float], is_first: Array) -> list[Array]:
+def _first_batch_excess(loader: Loader, batches: FetchCosts, typical: dict[str, float], is_first: Array) -> list[Array]:
     """On CPU and blocked. Where samples were timed, only the first of them can be start-up."""
     rows = loader.batches
     excess = [(getattr(batches, part) - typical[part]).clip(min=0) * is_first for part in _PARTS[:2]]
@@ -187,7 +196,7 @@ def _first_batch_excess(loader: Loader, batches: Columns, typical: dict[str, flo
     return [part * share for part in excess]
 
 
-def _first_use(excess: Array, rows: Columns, is_first: Array, is_new: Array, is_iterable: bool) -> float:
+def _first_use(excess: Array, rows: Batches, is_first: Array, is_new: Array, is_iterable: bool) -> float:
     """The median, since one slow sample that happens to come first is not start-up."""
     in_new, in_kept = (median(excess[is_first & (is_new[rows.epoch] == new)]) for new in (True, False))
     if in_new is None or (is_iterable and in_kept is None):
@@ -200,8 +209,8 @@ def _is_uneven(loader: Loader) -> bool:
     ends = rows[(rows.outcome == Outcome.END) & (rows.worker >= 0)]
     if count < 2 or not len(ends):
         return False
-    made = loader.made
-    most = max_by(made.epoch, made.seq + 1.0, len(loader.epochs))[ends.epoch]
+    fetched = loader.fetched
+    most = max_by(fetched.epoch, fetched.seq + 1.0, len(loader.epochs))[ends.epoch]
     _, first = np.unique(joint_key(ends.epoch, ends.worker), return_index=True)
     is_early = ends.seq[first] + 1 < _IDLE_SHARE * most[first]
     return len(np.unique(ends.epoch[first][is_early])) * 2 >= len(np.unique(ends.epoch))

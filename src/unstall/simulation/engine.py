@@ -81,8 +81,8 @@ class Engine:
         self._runnable.append(process)
 
     def _share_cores(self) -> None:
-        cores, workers, trainer = self._cores, self.worker_cpu, self.trainer_cpu
+        cores, workers, rank = self._cores, self.worker_cpu, self.trainer_cpu
         runnable = min(workers.load, cores.for_workers) if cores.for_workers < cores.count else workers.load
-        everyone = runnable + trainer.load + cores.neighbours
-        trainer.rate = cores.count / everyone if everyone > cores.count else 1.0
-        workers.rate = trainer.rate * runnable / workers.load if workers.load else 1.0
+        everyone = runnable + rank.load + cores.neighbours
+        rank.rate = cores.count / everyone if everyone > cores.count else 1.0
+        workers.rate = rank.rate * runnable / workers.load if workers.load else 1.0

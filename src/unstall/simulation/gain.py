@@ -25,9 +25,9 @@ AS_GOOD = 0.03
 
 
 def why_unreliable(replay: Replay) -> str | None:
-    trainer = replay.trainer
-    if trainer.loop_s < SHORTEST_LOOP_S or len(trainer.steps) < FEWEST_STEPS:
-        length = f"{counted(len(trainer.steps), 'step')} in {duration(trainer.loop_s)}"
+    rank = replay.rank
+    if rank.loop_s < SHORTEST_LOOP_S or len(rank.steps) < FEWEST_STEPS:
+        length = f"{counted(len(rank.steps), 'step')} in {duration(rank.loop_s)}"
         return f"The run is too short to predict from ({length}): record more of it."
     if abs(replay.error) > LARGEST_ERROR:
         return (
@@ -41,7 +41,7 @@ def gain_of(replay: Replay, scenario: Scenario) -> Gain | None:
     """For the rank's own loop. Its waits for other ranks are taken to stay."""
     if why_unreliable(replay):
         return None
-    loop_s = replay.trainer.loop_s
+    loop_s = replay.rank.loop_s
     likely, best, worst = (seconds + loop_s - replay.own_s for seconds in seconds_range(replay, scenario))
     return Gain(loop_s / likely, loop_s / worst, loop_s / best)
 
@@ -91,11 +91,11 @@ def with_best_workers(replay: Replay, scenario: Scenario, loader: int, only_safe
     if not costs.loader.settings.is_dataloader:
         most = 1  # a thread that fetches ahead
     if not setup.workers and len(costs.loader.epochs) > 1:
-        is_unsafe = obstacle_to(replay.trainer, costs.loader, num_workers=1, persistent_workers=True) is not None
+        is_unsafe = obstacle_to(replay.rank, costs.loader, num_workers=1, persistent_workers=True) is not None
         setup = dataclasses.replace(setup, keeps_workers=not costs.is_rebuilt and not (is_unsafe and only_safe))
     best = scenario
     for count in (count for count in (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64) if setup.workers < count <= most):
-        if only_safe and obstacle_to(replay.trainer, costs.loader, num_workers=count):
+        if only_safe and obstacle_to(replay.rank, costs.loader, num_workers=count):
             break
         candidate = scenario.with_setup(loader, setup, workers=count)
         if replay.play(candidate).seconds < replay.play(best).seconds * (1 - AS_GOOD):

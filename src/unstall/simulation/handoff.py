@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import mean, take
-from unstall.analysis.loaders import Loader
+from unstall.analysis.loaders.loader import Loader
 from unstall.simulation.typical import known_or, pace_of
-from unstall.store.columns import Array, Columns
 from unstall.timeline import facts
+from unstall.timeline.arrays import mean, take
+from unstall.timeline.codes import Outcome
+from unstall.timeline.table import Array
 
 # Typical costs, for what a recording did not show.
 _SHARED_BYTE_S = 1.1e-9
@@ -35,10 +36,10 @@ class Handoff:
     private_copy: float = 0.0  # what `sharing` becomes without workers
 
 
-def handoff_of(loader: Loader, machine: facts.Machine | None, queueing: float, after_pulls: Array) -> Handoff:
+def handoff_of(loader: Loader, machine: facts.Machine | None, queueing: float, after_batches: Array) -> Handoff:
     """`queueing` is the trainer's wait for a core for each second of CPU; `after_pulls`, the loop code after each."""
-    made, pulls, pace = loader.made, loader.delivered, pace_of(machine)
-    nbytes, tensors = (known_or(mean(counts.astype(float)), 0) for counts in (made.nbytes, made.tensors))
+    fetched, next_calls, pace = loader.fetched, loader.delivered, pace_of(machine)
+    nbytes, tensors = (known_or(mean(counts.astype(float)), 0) for counts in (fetched.nbytes, fetched.tensors))
     private_share = _FRESH_SHARE if nbytes >= _MALLOC_THRESHOLD_BYTES * max(1, tensors) else _REUSED_SHARE
     if not len(loader.workers):
         sharing = nbytes * ((machine and machine.shared_byte_s) or _SHARED_BYTE_S)
@@ -46,20 +47,21 @@ def handoff_of(loader: Loader, machine: facts.Machine | None, queueing: float, a
         receive = (_RECEIVE_S + _RECEIVE_TENSOR_S * tensors) * pace + sharing * _MAPPING_SHARE
         return Handoff(send, 0, receive * 0.6, receive * 0.4)
     # In a worker, the default collation writes straight into shared memory.
-    collate = known_or(mean(made.collate * made.cpu / (made.end - made.start).clip(min=1e-9)), 0)
+    collate = known_or(mean(fetched.collate * fetched.cpu / (fetched.end - fetched.start).clip(min=1e-9)), 0)
     sharing = collate if loader.settings.default_collate and nbytes >= LARGE_BATCH_BYTES else 0
-    cpu = _usual((pulls.cpu - pulls.sampler - pulls.paused).clip(min=0))
-    blocked = _usual(_after_sending(pulls, loader.batches)) - cpu * (1 + queueing)
-    unmapping = float(after_pulls.clip(max=sharing / 2).mean())
-    send = known_or(mean(made.send_cpu), 0) + sharing
+    cpu = _usual((next_calls.cpu - next_calls.sampler - next_calls.paused).clip(min=0))
+    blocked = _usual(_after_sending(loader)) - cpu * (1 + queueing)
+    unmapping = float(after_batches.clip(max=sharing / 2).mean())
+    send = known_or(mean(fetched.send_cpu), 0) + sharing
     return Handoff(send, sharing, cpu, max(0.0, blocked), unmapping, sharing * private_share)
 
 
-def _after_sending(pulls: Columns, batches: Columns) -> Array:
-    sending = (take(batches.sent, pulls.batch, -np.inf) - np.fmax(pulls.start, take(batches.end, pulls.batch, 0))).clip(
-        0
-    )
-    return (pulls.handoff - sending - pulls.paused).clip(min=0)  # type: ignore[no-any-return]
+def _after_sending(loader: Loader) -> Array:
+    calls, batches = loader.delivered, loader.batches
+    fetched_at = np.fmax(calls.start, take(batches.end, calls.batch, 0))
+    sending = (take(batches.sent, calls.batch, -np.inf) - fetched_at).clip(min=0)
+    handoff = loader.wait_parts.handoff[loader.next_calls.outcome == Outcome.BATCH]
+    return np.asarray((handoff - sending - calls.paused).clip(min=0))
 
 
 def _usual(seconds: Array) -> float:

@@ -27,7 +27,7 @@ class InProcess:
             yield self._engine.trainer_cpu, cpu, 1
             yield self._engine.sleep, blocked, 0
 
-    def pull(self) -> Process:
+    def next(self) -> Process:
         cpu, blocked = next(self._tasks)
         yield self._sampling(next(self._sampler))
         yield self._engine.trainer_cpu, cpu, 1
@@ -80,8 +80,8 @@ class WithWorkers(InProcess):
             return [iter(shard) for shard in shards]
         return [itertools.cycle(shard if plan.makers else shard or plan.tasks) for shard in shards]
 
-    def open(self, trainer: Process) -> Process:
-        self._trainer = trainer
+    def open(self, rank: Process) -> Process:
+        self._trainer = rank
         lifecycle, plan, engine = self._costs.lifecycle, self._plan, self._engine
         starting = self._setup.start * plan.is_opened_here
         for worker in self._workers:
@@ -95,7 +95,7 @@ class WithWorkers(InProcess):
         for worker in self._workers * self._setup.prefetch:
             yield from self._deal(worker)
 
-    def pull(self) -> Process:
+    def next(self) -> Process:
         worker = yield from self._next_delivery()
         handoff, share = self._costs.handoff, self._setup.handoff
         yield self._engine.trainer_cpu, handoff.receive_cpu * share, 1

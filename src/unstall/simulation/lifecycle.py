@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import max_by, mean
-from unstall.analysis.loaders import Loader
+from unstall.analysis.loaders.loader import Loader
 from unstall.simulation.typical import known_or, pace_of
-from unstall.store.reader import ProcessLog
 from unstall.timeline import facts
+from unstall.timeline.arrays import max_by, mean
+from unstall.timeline.process import Process
 
 # Typical costs, for what a recording did not show.
 _FORK_S = 0.010
@@ -35,7 +36,7 @@ class Lifecycle:
 
 
 def lifecycle_of(
-    loader: Loader, logs: list[ProcessLog], machine: facts.Machine | None, cores: float, startup_s: float
+    loader: Loader, processes: Sequence[Process], machine: facts.Machine | None, cores: float, startup_s: float
 ) -> Lifecycle:
     pace, epochs = pace_of(machine), loader.epochs
     workers = loader.workers[loader.workers.is_new & ~np.isnan(loader.workers.opening)]
@@ -51,11 +52,13 @@ def lifecycle_of(
     blocked = (booting - cpu - np.nan_to_num(workers.run_queue)).clip(min=0)
     slowest = max_by(workers.epoch, blocked, len(epochs))
     launch = float(each.mean())
-    exit_cpu, linger = _exit(loader, logs, cores, min(launch, _FORK_S * pace * 10), _EXIT_S * pace)
+    exit_cpu, linger = _exit(loader, processes, cores, min(launch, _FORK_S * pace * 10), _EXIT_S * pace)
     return Lifecycle(launch, known_or(mean(cpu), 0), known_or(mean(slowest), 0), resume, exit_cpu, linger)
 
 
-def _exit(loader: Loader, logs: list[ProcessLog], cores: float, launch: float, otherwise: float) -> tuple[float, float]:
+def _exit(
+    loader: Loader, processes: Sequence[Process], cores: float, launch: float, otherwise: float
+) -> tuple[float, float]:
     teardowns, epochs, batches = loader.teardowns, loader.epochs, loader.batches
     if not len(teardowns):
         return otherwise, 0.0
@@ -63,13 +66,13 @@ def _exit(loader: Loader, logs: list[ProcessLog], cores: float, launch: float, o
     busy_until = max_by(batches.epoch, batches.end, len(epochs))[teardowns.epoch]
     start = np.fmax(teardowns.start, busy_until)
     seconds = (teardowns.end - start).clip(min=0)
-    rounds = np.maximum(epochs.workers[teardowns.epoch] / cores, 1)
-    slow = rounds * max(_LONGEST_EXIT_S, _LAUNCHES_AN_EXIT * launch)
+    intervals = np.maximum(epochs.workers[teardowns.epoch] / cores, 1)
+    slow = intervals * max(_LONGEST_EXIT_S, _LAUNCHES_AN_EXIT * launch)
     lingering = np.zeros(len(seconds))
     if (seconds > slow).any():
         # What follows a worker's last record is Python's own shutdown, which is long in a spawned one.
         workers = loader.workers[loader.workers.process >= 0]
-        last_words = np.array([logs[process].last_word for process in workers.process])
-        lingering = np.nan_to_num(max_by(workers.epoch, last_words, len(epochs))[teardowns.epoch] - start)
+        last_heard = np.array([processes[number].last_heard for number in workers.process])
+        lingering = np.nan_to_num(max_by(workers.epoch, last_heard, len(epochs))[teardowns.epoch] - start)
         lingering = np.where(lingering > slow, np.minimum(lingering, seconds), 0)
-    return float(((seconds - lingering) / rounds).mean()), float(lingering.mean())
+    return float(((seconds - lingering) / intervals).mean()), float(lingering.mean())

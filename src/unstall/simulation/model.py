@@ -7,11 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.job import Job
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.loaders import Loader
-from unstall.analysis.trainer import Trainer
-from unstall.diagnosis.wrappers import loaders_at_fault
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.loaders.wrappers import loaders_at_fault
+from unstall.analysis.rank import Rank
 from unstall.simulation.costs import Costs, costs_of
 from unstall.simulation.handoff import handoff_of
 from unstall.simulation.lifecycle import lifecycle_of
@@ -19,8 +17,8 @@ from unstall.simulation.player import HostWork, Player
 from unstall.simulation.processors import processors_of
 from unstall.simulation.scenario import Scenario
 from unstall.simulation.script import stretches_of
-from unstall.store.columns import Array
-from unstall.timeline import facts
+from unstall.timeline.codes import Category
+from unstall.timeline.table import Array
 
 # With more of its batches unrecorded than this, a loader's waits are replayed as they were.
 _MOST_UNKNOWN_SHARE = 0.5
@@ -34,29 +32,29 @@ class Played:
 
 
 class Replay:
-    def __init__(self, job: Job, trainer: Trainer) -> None:
-        self.trainer = trainer
-        self.processors = processors_of(job, trainer)
-        monitor = job.monitor_of(trainer)
-        machine = monitor.last(facts.Machine) if monitor else None
-        startup_s = trainer.start - monitor.origin if monitor and job.launch else _IMPORTS_S
+    def __init__(self, rank: Rank) -> None:
+        self.rank = rank
+        self.processors = processors_of(rank)
+        launcher = rank.launcher
+        machine = launcher.machine if launcher else None
+        startup_s = rank.start - launcher.started if launcher and launcher.launch else _IMPORTS_S
         self.costs: list[Costs] = [
             costs_of(
                 loader,
-                lifecycle_of(loader, trainer.logs, machine, self.processors.cores.for_workers, startup_s),
-                handoff_of(loader, machine, self.processors.use.queueing, _after_pulls(trainer, loader)),
+                lifecycle_of(loader, rank.timeline.processes, machine, self.processors.cores.for_workers, startup_s),
+                handoff_of(loader, machine, self.processors.use.queueing, _after_batches(rank, loader)),
             )
-            for loader in loaders_at_fault(trainer)
+            for loader in loaders_at_fault(rank)
             if _can_be_replayed(loader)
         ]
         self.recorded = Scenario(tuple(costs.recorded for costs in self.costs), self.processors.cores)
-        self._stretches = stretches_of(trainer, [costs.loader for costs in self.costs])
+        self._stretches = stretches_of(rank, [costs.loader for costs in self.costs])
         self._played: dict[Scenario, Played] = {}
 
     @functools.cached_property
     def own_s(self) -> float:
         """The recorded loop without its waits for other ranks, which is what a replay covers."""
-        return self.trainer.loop_s - self.trainer.lost_s + self.trainer.own_lost_s
+        return self.rank.loop_s - self.rank.lost_s + self.rank.own_lost_s
 
     @property
     def error(self) -> float:
@@ -78,9 +76,9 @@ class Replay:
     @functools.cached_property
     def host(self) -> HostWork:
         use = self.processors.use
-        outside = self.own_s - self.trainer.in_loaders_s
-        loaders = [loader for loader in self.trainer.loaders if not loader.is_inner]
-        in_pulls = sum(float(np.nansum(loader.pulls.cpu)) for loader in loaders)
+        outside = self.own_s - self.rank.in_loaders_s
+        loaders = [loader for loader in self.rank.loaders if not loader.is_inner]
+        in_pulls = sum(float(np.nansum(loader.next_calls.cpu)) for loader in loaders)
         in_iter = sum(float((loader.epochs.end - loader.epochs.start).sum()) for loader in loaders)
         cpu = min(max(0.0, use.cpu - in_pulls - in_iter / 2), outside)
         if outside <= 0 or cpu <= 0:
@@ -90,17 +88,17 @@ class Replay:
         return HostWork(cpu / outside, asleep, threads)
 
 
-def segments_after_pulls(trainer: Trainer, loader: Loader) -> Array:
-    return np.searchsorted(trainer.timeline.start, loader.delivered.end).clip(max=len(trainer.timeline) - 1)
+def spans_after_batches(rank: Rank, loader: Loader) -> Array:
+    return np.searchsorted(rank.spans.start, loader.delivered.end).clip(max=len(rank.spans) - 1)
 
 
-def _after_pulls(trainer: Trainer, loader: Loader) -> Array:
-    segments = trainer.timeline[segments_after_pulls(trainer, loader)]
-    return np.where(segments.bucket == Bucket.other, segments.end - segments.start, 0)
+def _after_batches(rank: Rank, loader: Loader) -> Array:
+    spans = rank.spans[spans_after_batches(rank, loader)]
+    return np.where(spans.category == Category.other, spans.end - spans.start, 0)
 
 
 def _can_be_replayed(loader: Loader) -> bool:
-    pulls = loader.delivered
-    if not len(loader.made) or not len(pulls):
+    next_calls = loader.delivered
+    if not len(loader.fetched) or not len(next_calls):
         return False
-    return float(np.mean(pulls.batch < 0)) <= _MOST_UNKNOWN_SHARE
+    return float(np.mean(next_calls.batch < 0)) <= _MOST_UNKNOWN_SHARE

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.arrays import take
 from unstall.simulation.costs import Costs
 from unstall.simulation.scenario import Setup
-from unstall.simulation.script import Call
-from unstall.store.columns import Array, Columns
+from unstall.simulation.script import Call, LoaderCalls
+from unstall.timeline.arrays import take
+from unstall.timeline.table import Array
 
 Task = tuple[float, float]  # seconds on CPU, and blocked
 
@@ -28,25 +28,27 @@ class Plan:
     runs_out: bool
 
 
-def plans_for(costs: Costs, setup: Setup, calls: Columns) -> dict[int, Plan]:
+def plans_for(costs: Costs, setup: Setup, calls: LoaderCalls) -> dict[int, Plan]:
     """By epoch, for one loader's calls in a stretch. Epochs that a setup joins share one plan."""
     loader = costs.loader
-    pulls = loader.pulls[calls.row[calls.call == Call.PULL]]
+    next_calls = loader.next_calls[calls.row[calls.call == Call.NEXT]]
     if not costs.recorded.in_order:
-        pulls = pulls[np.argsort(take(loader.batches.start, pulls.batch, np.inf), kind="stable")]
-    tasks = _tasks(costs, setup, pulls.batch)
-    sampler = (pulls.sampler if not costs.sampler_on_cpu else np.minimum(pulls.sampler, pulls.cpu)) * setup.sampler
+        next_calls = next_calls[np.argsort(take(loader.batches.start, next_calls.batch, np.inf), kind="stable")]
+    tasks = _tasks(costs, setup, next_calls.batch)
+    sampler = (
+        next_calls.sampler if not costs.sampler_on_cpu else np.minimum(next_calls.sampler, next_calls.cpu)
+    ) * setup.sampler
     opened, ended = (set(calls.epoch[calls.call == call].tolist()) for call in (Call.OPEN, Call.END))
     epochs = np.unique(calls.epoch).tolist()
     is_joined = setup.one_iterator or (setup.across_epochs and setup.workers > 0)
-    order = np.argsort(pulls.epoch, kind="stable")
-    groups = [order] if is_joined else np.split(order, np.searchsorted(pulls.epoch[order], epochs[1:]))
+    order = np.argsort(next_calls.epoch, kind="stable")
+    groups = [order] if is_joined else np.split(order, np.searchsorted(next_calls.epoch[order], epochs[1:]))
     plans = {}
     for epoch, rows in zip(epochs, groups, strict=False):
         by_index, shuffling = _sampler_costs(costs, setup, epoch, sampler[rows], epoch in opened)
         plans[epoch] = Plan(
             [tasks[row] for row in rows.tolist()],
-            pulls.worker[rows].tolist() if costs.is_uneven and not setup.even_shards else None,
+            next_calls.worker[rows].tolist() if costs.is_uneven and not setup.even_shards else None,
             by_index,
             shuffling,
             _head(costs, setup, epoch),

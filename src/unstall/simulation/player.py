@@ -52,14 +52,14 @@ class Player:
                 yield from iterators[id(plan)].open(self._process)
             iterator = iterators[id(plan)]
             is_joined = setup.one_iterator or (setup.across_epochs and setup.workers)
-            if call == Call.PULL:
-                yield from iterator.pull()
+            if call == Call.NEXT:
+                yield from iterator.next()
             elif call != Call.OPEN and not is_joined:
                 if call == Call.END and plan.runs_out:
                     yield from iterator.end()
                 yield from iterator.close()
             self.lost[loader] += max(0.0, engine.now - idle_from)
-            has_no_shared_batch = call == Call.PULL and not setup.workers
+            has_no_shared_batch = call == Call.NEXT and not setup.workers
             yield from self._work(then, self._costs[loader].handoff.unmapping * has_no_shared_batch)
         self.seconds = self._finish() - counted_from
 

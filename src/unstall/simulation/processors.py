@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.job import Job
-from unstall.analysis.machine import HostUse, cores_used, host_use
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.host.usage import HostUse, cores_used, host_use
+from unstall.analysis.rank import Rank
 from unstall.simulation.scenario import Cores
-from unstall.store import notes
-from unstall.store.reader import ProcessLog
-from unstall.store.tables import USAGE
+from unstall.timeline.model import MAIN
+from unstall.timeline.process import Process
 
 # Less than this is the monitor, the launcher and rounding.
 SMALLEST_NEIGHBOUR_CORES = 0.15
@@ -20,7 +19,7 @@ _MAX_NEIGHBOURS_A_CORE = 16
 
 
 @dataclass(frozen=True)
-class TrainerUse:
+class ThreadUse:
     """Seconds during the loop."""
 
     cpu: float
@@ -39,20 +38,20 @@ class Processors:
     cores: Cores
     given: int  # to the job when it was launched
     other_ranks: float  # the part of `cores.neighbours` that is this job's
-    use: TrainerUse
+    use: ThreadUse
 
 
-def processors_of(job: Job, trainer: Trainer) -> Processors:
-    host, use = host_use(job, trainer), _trainer_use(trainer)
-    own, of_workers = _affinity(trainer.logs[:1]), _affinity(trainer.logs[1:])
+def processors_of(rank: Rank) -> Processors:
+    host, use = host_use(rank), _thread_use(rank)
+    own, of_workers = _affinity(rank.timeline.processes[:1]), _affinity(rank.timeline.processes[1:])
     given = host.allowed_cores or len(own | of_workers) or 1
     count = min(len(own | of_workers) or given, host.quota_cores or np.inf)
-    ours = cores_used(trainer.logs, trainer)
+    ours = cores_used(rank)
     queued = use.run_queue + sum(
-        float(np.nansum(loader.made.run_queue)) for loader in trainer.loaders if len(loader.workers)
+        float(np.nansum(loader.fetched.run_queue)) for loader in rank.loaders if len(loader.workers)
     )
     # Neighbours waited for cores as we did, so more of them were runnable than ran.
-    runnable = min(1 + queued / trainer.loop_s / ours if ours else 1, _MAX_NEIGHBOURS_A_CORE)
+    runnable = min(1 + queued / rank.loop_s / ours if ours else 1, _MAX_NEIGHBOURS_A_CORE)
     other_ranks, foreign = (
         cores * runnable * min(1, count / given) if cores >= SMALLEST_NEIGHBOUR_CORES else 0.0
         for cores in ((host.job_cores or 0) - ours, host.foreign_cores)
@@ -61,20 +60,22 @@ def processors_of(job: Job, trainer: Trainer) -> Processors:
     return Processors(host, cores, given, other_ranks, use)
 
 
-def _affinity(logs: list[ProcessLog]) -> set[int]:
-    return {core for log in logs if (note := log.last(notes.Affinity)) for core in note.cores}
+def _affinity(processes: Sequence[Process]) -> set[int]:
+    return {core for process in processes for core in process.affinity}
 
 
-def _trainer_use(trainer: Trainer) -> TrainerUse:
-    usage = trainer.log.rows(USAGE, trainer.thread).sorted_by("time")
-    inside = usage[(usage.time >= trainer.start) & (usage.time <= trainer.end)]
+def _thread_use(rank: Rank) -> ThreadUse:
+    usage = rank.timeline.cpu
+    usage = usage[(usage.process == MAIN) & (usage.thread == rank.timeline.thread)]
+    usage = usage.sorted_by(usage.time)
+    inside = usage[(usage.time >= rank.start) & (usage.time <= rank.end)]
     # Start-up and shutdown are busy in their own way, so samples outside the loop are a last resort.
-    if len(inside) > 1 and inside.time[-1] - inside.time[0] > trainer.loop_s / 2:
+    if len(inside) > 1 and inside.time[-1] - inside.time[0] > rank.loop_s / 2:
         usage = inside
     if len(usage) < 2 or usage.time[-1] <= usage.time[0]:
-        return TrainerUse(0, 0, 0)
+        return ThreadUse(0, 0, 0)
     cpu, queued, process, ours = (
-        max(0.0, float(np.nan_to_num(total[-1] - total[0]) / (usage.time[-1] - usage.time[0]) * trainer.loop_s))
+        max(0.0, float(np.nan_to_num(total[-1] - total[0]) / (usage.time[-1] - usage.time[0]) * rank.loop_s))
         for total in (usage.thread_cpu, usage.run_queue, usage.cpu, usage.own_cpu)
     )
-    return TrainerUse(cpu, queued, max(0.0, process - cpu - ours))
+    return ThreadUse(cpu, queued, max(0.0, process - cpu - ours))

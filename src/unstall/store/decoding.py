@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import types
 import typing
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from unstall.store import format as fmt
 from unstall.store import notes, tables
-from unstall.store.blocks import CHUNK_BYTES, Damage, Piece
-from unstall.store.columns import Array, Columns
+from unstall.store.blocks import Damage
 from unstall.store.masked import masked
 from unstall.store.tables import Table
 from unstall.timeline import facts
+from unstall.timeline import table as timeline
+from unstall.timeline.table import Array
 
+T = TypeVar("T", bound=timeline.Table)
 NANOSECOND = 1e-9
+# So many rows stay in the processor's cache while their columns are taken out.
+_CACHED_ROWS = 1 << 13
 # Single bytes are codes, on which no arithmetic is done.
 _READ_AS: dict[str, type] = {"?": bool, "B": np.uint8, **dict.fromkeys(("f", "d", *tables.STRUCT_CODES), np.float64)}
 _COUNTS = frozenset({"rank", "world_size", "cores", "num_workers", "prefetch_factor"})
@@ -32,43 +37,39 @@ def row_type(table: Table) -> np.dtype[Any]:
     return np.dtype([(name, "<" + codes.get(code, code)) for name, code in table.columns.items()])
 
 
-def decode_rows(table: Table, pieces: Sequence[Piece]) -> Columns:
-    count = sum(map(len, pieces)) // table.row_size
+class Rows(timeline.Table):
+    """The columns of a stored table, as `store.tables` names them, and any that were added since."""
+
+    def __init__(self, **columns: Array) -> None:
+        vars(self).update(columns)
+
+    def __getattr__(self, name: str) -> Array:
+        raise AttributeError(f"no column {name!r} among {list(vars(self))}")
+
+    def typed(self, kind: type[T]) -> T:
+        return kind(**{field.name: getattr(self, field.name) for field in dataclasses.fields(kind)})
+
+
+def decode_rows(table: Table, payloads: Sequence[bytes | bytearray]) -> Rows:
+    raw = np.frombuffer(payloads[0] if len(payloads) == 1 else b"".join(payloads), row_type(table))
     columns: dict[str, Array] = {
-        name: np.empty(count, _READ_AS.get(code, np.int64)) for name, code in table.columns.items()
+        name: np.empty(len(raw), _READ_AS.get(code, np.int64)) for name, code in table.columns.items()
     }
-    for rows, raw in _chunks(pieces, row_type(table)):
+    for first in range(0, len(raw), _CACHED_ROWS):
+        rows = slice(first, first + _CACHED_ROWS)
         for name, code in table.columns.items():
-            part = columns[name][rows]
-            part[:] = raw[name]
+            columns[name][rows] = raw[name][rows]
             if code in tables.STRUCT_CODES:
-                part *= NANOSECOND
-    return Columns(**columns)
+                columns[name][rows] *= NANOSECOND
+    return Rows(**columns)
 
 
-def decode_marks(pieces: Sequence[Piece], origin_ns: int) -> Columns:
+def decode_marks(payload: bytes | bytearray, origin_ns: int) -> Rows:
     """The origin is added before rounding, so that a mark and a row of the same instant get the same time."""
-    count = sum(map(len, pieces)) // fmt.MARK_SIZE
-    time, codes = np.empty(count), np.empty(count, dtype=np.uint8)
-    for rows, raw in _chunks(pieces, np.dtype("<u8")):
-        codes[rows] = raw
-        part = time[rows]
-        part[:] = (raw >> np.uint64(fmt.MARK_SHIFT)).view(np.int64) + origin_ns
-        part *= NANOSECOND
-    return Columns(time=time, activity=codes & (fmt.BEGINS - 1), begins=codes >= fmt.BEGINS)
-
-
-def _chunks(pieces: Sequence[Piece], dtype: np.dtype[Any]) -> Iterator[tuple[slice, Any]]:
-    """Each with its rows. A chunk fits in the processor's cache, where it stays while its columns are taken out."""
-    held: list[bytes] = []
-    done = size = 0
-    for number, piece in enumerate(pieces, 1):
-        held.append(bytes(piece))
-        size += len(piece)
-        if size >= CHUNK_BYTES // 8 or number == len(pieces):
-            raw = np.frombuffer(b"".join(held), dtype)
-            yield slice(done, done + len(raw)), raw
-            held, done, size = [], done + len(raw), 0
+    raw = np.frombuffer(payload, "<u8")
+    codes, nanoseconds = raw.astype(np.uint8), (raw >> np.uint64(fmt.MARK_SHIFT)).view(np.int64)
+    nanoseconds += origin_ns
+    return Rows(time=nanoseconds * NANOSECOND, activity=codes & (fmt.BEGINS - 1), begins=codes >= fmt.BEGINS)
 
 
 @functools.lru_cache(maxsize=4096)  # workers write much the same frames and stacks

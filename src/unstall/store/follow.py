@@ -13,8 +13,8 @@ import numpy as np
 from unstall.errors import UnstallError
 from unstall.store import format as fmt
 from unstall.store import notes, tables
-from unstall.store.columns import Array
 from unstall.store.reader import ProcessLog, Recording
+from unstall.timeline.table import Array
 
 CHUNK_BYTES = 8 << 20
 # Rows that later ones refer to, or that have no time, are kept by number.
@@ -44,10 +44,10 @@ class FollowedLog(ProcessLog):
         return bool(new)
 
     def forget_before(self, instant: float) -> None:
-        for kind, by_thread in self._pieces.items():
-            for thread, pieces in by_thread.items():
-                data, (count, old) = b"".join(map(bytes, pieces)), self._count_old(kind, thread, instant)
-                pieces[:] = [data[len(data) // max(1, count) * old :]]
+        for kind, by_thread in self._rows.items():
+            for thread, data in by_thread.items():
+                count, old = self._count_old(kind, thread, instant)
+                del data[: len(data) // max(1, count) * old]
                 self.forgotten[kind] += old
 
     def _count_old(self, kind: int, thread: int, instant: float) -> tuple[int, int]:
@@ -91,6 +91,9 @@ class Follower:
         logs = list(self._logs.values())
         usable: list[ProcessLog] = [log for log in logs if log.notes(notes.Process)]
         return Recording(self.folder, usable, [log.damage for log in logs if log.damage])
+
+    def has_forgotten(self, kind: int) -> bool:
+        return any(log.forgotten[kind] for log in self._logs.values())
 
     def _of_one_trainer(self, own: str, names: list[str]) -> list[str]:
         host = own.partition("-")[0]

@@ -12,6 +12,7 @@ SUFFIX = ".rec"
 FILE_HEADER = struct.Struct("<8sIq")  # magic, version, the instant that marks count from
 BLOCK_HEADER = struct.Struct("<HII")  # kind, thread, payload length
 CHECKSUM = struct.Struct("<I")  # CRC-32 of the block's header and payload, after them
+SOUND_BLOCK = 0x2144DF1C  # the CRC-32 of any bytes together with their own CRC-32
 
 # What a reader accepts.
 MAX_PAYLOAD = 16 << 20

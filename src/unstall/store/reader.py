@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import stat
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,21 +15,15 @@ import numpy as np
 from unstall.errors import UnstallError
 from unstall.store import decoding, notes, tables
 from unstall.store import format as fmt
-from unstall.store.blocks import CHUNK_BYTES, Blocks, Chunk, Damage, LeftOnDisk, Piece, joined
-from unstall.store.columns import Columns, constant
+from unstall.store.blocks import Damage, blocks_in
+from unstall.store.decoding import NANOSECOND, Rows
 from unstall.store.folders import check_is_run
 from unstall.store.tables import Table
-from unstall.timeline import facts
+from unstall.timeline.facts import Fact
 
-N = TypeVar("N", bound=facts.Fact)
-NANOSECOND = decoding.NANOSECOND
-row_type = decoding.row_type
-# Of a larger run, what grows with each step is left on disk until it is asked for.
-LARGEST_HELD_BYTES = 64 << 20
-_BULKY = frozenset(
-    {fmt.MARKS, *(table.kind for table in (tables.NEXT_CALLS, tables.BATCHES, tables.SENDS, tables.SAMPLES))}
-    | {table.kind for table in (tables.DEVICE_PROGRESS, tables.SYNCS, tables.TRANSFERS)}
-)
+F = TypeVar("F", bound=Fact)
+CHUNK_BYTES = 1 << 20
+_ROW_SIZES = {fmt.MARKS: fmt.MARK_SIZE} | {kind: table.row_size for kind, table in tables.TABLES.items()}
 
 
 @dataclass(eq=False)
@@ -38,16 +31,18 @@ class ProcessLog:
     """All that one process recorded. Instants are seconds on its host's monotonic clock."""
 
     name: str
-    origin: float = 0.0
     ended: bool = False
     damage: str | None = None
     size: int = 0  # bytes
-    is_on_disk: bool = False  # its bulky tables are read from the file `name` each time
     _notes: dict[type, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    _pieces: dict[int, dict[int, list[Piece]]] = field(default_factory=dict)  # by kind and thread
+    _rows: dict[int, dict[int, bytearray]] = field(default_factory=dict)  # by kind and thread
     _origin_ns: int = 0
     _taken: int = 0  # bytes of the file
     _unfinished: bytes = b""  # those that follow, and are not yet a whole block
+
+    @property
+    def origin(self) -> float:
+        return self._origin_ns * NANOSECOND
 
     @property
     def process(self) -> notes.Process:
@@ -57,110 +52,102 @@ class ProcessLog:
     def is_worker(self) -> bool:
         return bool(self.notes(notes.Worker))
 
-    @property
-    def last_word(self) -> float:
-        """When it was last known to be alive: it gives an account of itself at every write, also in a hang."""
-        return float(self.rows(tables.USAGE).time.max(initial=self.origin))
-
-    def notes(self, kind: type[N]) -> list[N]:
+    def notes(self, kind: type[F]) -> list[F]:
         return self._notes.get(kind, [])
 
-    def last(self, kind: type[N]) -> N | None:
+    def last(self, kind: type[F]) -> F | None:
         return next(reversed(self.notes(kind)), None)
 
     def names(self) -> dict[int, str]:
         return {name.id: name.text for name in self.notes(notes.Name)}
 
     def threads(self, kind: int) -> list[int]:
-        return list(self._pieces.get(kind, ()))
+        return list(self._rows.get(kind, ()))
 
-    def rows(self, table: Table, thread: int | None = None) -> Columns:
+    def count(self, table: Table, thread: int | None = None) -> int:
+        return sum(map(len, self._payloads(table.kind, thread))) // table.row_size
+
+    def rows(self, table: Table, thread: int | None = None) -> Rows:
         """A table's rows for one thread, or for all of them with a `thread` column."""
-        rows = decoding.decode_rows(table, self._pieces_of(table.kind, thread))
-        if thread is not None:
-            return rows
-        threads = self.threads(table.kind)
-        if len(threads) < 2:
-            return rows.replace(thread=constant(sum(threads), len(rows)))
-        return rows.replace(thread=np.repeat(threads, [_count(table, self._pieces_of(table.kind, n)) for n in threads]))
+        rows = decoding.decode_rows(table, self._payloads(table.kind, thread))
+        return rows if thread is not None else rows.replace(thread=_origins([self], table)[1])
 
-    def marks(self, thread: int) -> Columns:
-        return decoding.decode_marks(self._pieces_of(fmt.MARKS, thread), self._origin_ns)
+    def marks(self, thread: int) -> Rows:
+        return decoding.decode_marks(self._rows.get(fmt.MARKS, {}).get(thread, b""), self._origin_ns)
 
-    def feed(self, new: bytes | memoryview) -> None:
+    def feed(self, new: bytes) -> None:
         """Takes the file's next bytes, which may end anywhere."""
         self.size += len(new)
-        data = bytearray().join([self._unfinished, new])
+        data = memoryview(self._unfinished + new)
         if not self._taken:
             data = self._after_header(data)
         if self._taken:
-            data = data[self._take_blocks(Blocks(data)) :]
+            data = self._after_blocks(data)
         self._unfinished = b"" if self.damage else bytes(data)
 
-    def _after_header(self, data: bytearray) -> bytearray:
+    def _after_header(self, data: memoryview) -> memoryview:
         if not fmt.MAGIC.startswith(data[: len(fmt.MAGIC)]):
             self.damage = f"{self.name} is not an unstall recording."
         elif len(data) >= fmt.FILE_HEADER.size:
-            _, version, origin = fmt.FILE_HEADER.unpack_from(data)
+            _, version, self._origin_ns = fmt.FILE_HEADER.unpack_from(data)
             if version > fmt.VERSION:
                 raise UnstallError(
                     f"{self.name} has format version {version}, and this unstall reads up to {fmt.VERSION}: "
                     "upgrade unstall."
                 )
-            self._origin_ns, self.origin, self._taken = origin, origin * NANOSECOND, fmt.FILE_HEADER.size
+            self._taken = fmt.FILE_HEADER.size
         return data[self._taken :]
 
-    def _take_blocks(self, blocks: Blocks) -> int:
-        for block, kind, thread, payload in blocks.landmarks():
-            try:
-                if payload is None:
-                    self._admit(kind, thread)
-                else:
-                    self._take(kind, payload)
-            except Damage as damage:
-                blocks.end_before(block, str(damage))
-                break
-        chunk = Chunk(self.name, self._taken, blocks.length)
-        for kind, thread, spans in blocks.rows():
-            is_left = self.is_on_disk and kind in _BULKY
-            piece = (
-                LeftOnDisk(chunk, spans, int((spans[1] - spans[0]).sum())) if is_left else joined(blocks.data, spans)
-            )
-            self._pieces[kind][thread].append(piece)
-        self._taken += blocks.length
-        if blocks.damage:
-            self.damage = (
-                f"{self.name} is damaged at byte {self._taken} ({blocks.damage}); only what comes before was read."
-            )
-        return blocks.length
+    def _after_blocks(self, data: memoryview) -> memoryview:
+        taken = 0
+        try:
+            for kind, thread, payload, end in blocks_in(data):
+                if kind in _ROW_SIZES:
+                    self._add_rows(kind, thread, payload)
+                elif kind == fmt.NOTES:
+                    for note in filter(None, [decoding.decode_note(line) for line in bytes(payload).splitlines()]):
+                        self._notes[type(note)].append(note)
+                elif kind == fmt.END:
+                    self.ended = True
+                taken = end
+        except Damage as damage:
+            at = self._taken + taken
+            self.damage = f"{self.name} is damaged at byte {at} ({damage}); only what comes before was read."
+        self._taken += taken
+        return data[taken:]
 
-    def _take(self, kind: int, payload: bytes) -> None:
-        if kind == fmt.END:
-            self.ended = True
-        elif kind == fmt.NOTES:
-            for note in filter(None, [decoding.decode_note(line) for line in payload.splitlines()]):
-                self._notes[type(note)].append(note)
+    def _add_rows(self, kind: int, thread: int, payload: memoryview) -> None:
+        if len(payload) % _ROW_SIZES[kind]:
+            raise Damage("a block does not hold whole rows")
+        try:
+            self._rows[kind][thread] += payload
+        except KeyError:
+            if len(self._rows.get(kind, ())) >= fmt.MAX_THREADS:
+                raise Damage(f"it has more threads than the limit of {fmt.MAX_THREADS}") from None
+            if payload:
+                self._rows.setdefault(kind, {})[thread] = bytearray(payload)
 
-    def _admit(self, kind: int, thread: int) -> None:
-        by_thread = self._pieces.setdefault(kind, {})
-        if len(by_thread) >= fmt.MAX_THREADS and thread not in by_thread:
-            raise Damage(f"it has more threads than the limit of {fmt.MAX_THREADS}")
-        by_thread.setdefault(thread, [])
-
-    def _pieces_of(self, kind: int, thread: int | None) -> list[Piece]:
-        by_thread = self._pieces.get(kind, {})
-        return [piece for each in by_thread.values() for piece in each] if thread is None else by_thread.get(thread, [])
+    def _payloads(self, kind: int, thread: int | None) -> list[bytearray]:
+        by_thread = self._rows.get(kind, {})
+        return list(by_thread.values()) if thread is None else [by_thread.get(thread, bytearray())]
 
 
-def rows_of(logs: Sequence[ProcessLog], table: Table, thread_of_first: int | None = None) -> Columns:
-    """The rows of one log after the other, with a `process` column that indexes `logs`."""
-    pieces = [log._pieces_of(table.kind, None if number else thread_of_first) for number, log in enumerate(logs)]
-    process = np.repeat(np.arange(len(logs), dtype=np.int32), [_count(table, each) for each in pieces])
-    return decoding.decode_rows(table, [piece for each in pieces for piece in each]).replace(process=process)
+def rows_of(logs: Sequence[ProcessLog], table: Table) -> Rows:
+    """The rows of one log after the other, with a `thread` column and a `process` column that indexes `logs`."""
+    process, thread = _origins(logs, table)
+    payloads = [payload for log in logs for payload in log._payloads(table.kind, None)]
+    return decoding.decode_rows(table, payloads).replace(process=process, thread=thread)
 
 
-def _count(table: Table, pieces: list[Piece]) -> int:
-    return sum(map(len, pieces)) // table.row_size
+def _origins(logs: Sequence[ProcessLog], table: Table) -> tuple[Any, Any]:
+    """The process and the thread of each row."""
+    streams = [
+        (number, thread, len(payload) // table.row_size)
+        for number, log in enumerate(logs)
+        for thread, payload in log._rows.get(table.kind, {}).items()
+    ]
+    process, thread, count = np.array(streams, dtype=np.int64).reshape(-1, 3).T
+    return np.repeat(process, count), np.repeat(thread, count)
 
 
 @dataclass
@@ -170,19 +157,23 @@ class Recording:
     damage: list[str] = field(default_factory=list)
 
 
-def read_run(folder: Path, *of_other_hosts: Path) -> Recording:
+def files_of(folder: Path, *of_other_hosts: Path) -> dict[Path, int]:
+    """With their sizes now. Files are only appended to, so reading that far always gives the same records."""
     paths: dict[str, Path] = {}  # by name, since a file may have been copied from one folder to another
     for each in (folder, *of_other_hosts):
         check_is_run(each)
         paths = {path.name: path for path in each.glob(f"*{fmt.SUFFIX}")} | paths
-    is_large = sum(map(_size, paths.values())) > LARGEST_HELD_BYTES
-    buffer = memoryview(bytearray(CHUNK_BYTES))  # one for all, since fresh memory costs more than filling it
-    logs = [_read_file(paths[name], is_large, buffer) for name in sorted(paths)]
-    damage = [log.damage for log in logs if log.damage]
+    return {paths[name]: _size(paths[name]) for name in sorted(paths)}
+
+
+def read_files(folder: Path, sizes: Mapping[Path, int]) -> Recording:
+    logs = [_read_file(path, size) for path, size in sizes.items()]
     usable = [log for log in logs if log.notes(notes.Process)]
-    if damage and not usable:
-        raise UnstallError(damage[0])
-    return Recording(folder, usable, damage)
+    return Recording(folder, usable, [log.damage for log in logs if log.damage])
+
+
+def read_run(folder: Path, *of_other_hosts: Path) -> Recording:
+    return read_files(folder, files_of(folder, *of_other_hosts))
 
 
 def _size(path: Path) -> int:
@@ -191,22 +182,22 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _read_file(path: Path, leave_on_disk: bool, buffer: memoryview) -> ProcessLog:
+def _read_file(path: Path, size: int) -> ProcessLog:
+    log = ProcessLog(str(path))
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(path.stat().st_mode):
             return ProcessLog(str(path), damage=f"{path} is not an unstall recording.")
-        if status.st_size > fmt.MAX_FILE:
+        if size > fmt.MAX_FILE:
             return ProcessLog(str(path), damage=f"{path} is larger than the limit of {fmt.MAX_FILE:,} bytes.")
-        # The program may change its working folder before it asks for the rest.
-        log = ProcessLog(os.path.abspath(path) if leave_on_disk else str(path), is_on_disk=leave_on_disk)
         with path.open("rb") as file:
-            while not log.damage and (count := file.readinto(buffer[: status.st_size - log.size])):
-                log.feed(buffer[:count])
-        log.size = status.st_size
-        return log
+            while not log.damage and (new := file.read(min(CHUNK_BYTES, size - log.size))):
+                log.feed(new)
     except OSError as error:
         return ProcessLog(str(path), damage=f"{path} cannot be read: {error.strerror}.")
+    if not log.damage and log.size < size:
+        log.damage = f"{path} was cut short while it was being read: try again."
+    log.size = size
+    return log
 
 
 def parse(data: bytes, name: str) -> ProcessLog:

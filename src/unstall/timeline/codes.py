@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import enum
+
 # A count, index or size that could not be measured. An unknown time is NaN.
 UNKNOWN = -1
+# Instants are rounded, so two that are this close are the same.
+SAME_INSTANT_S = 1e-7
 
 
 class Activity:
@@ -32,6 +36,55 @@ LOADING = frozenset({Activity.NEXT, Activity.ITER, Activity.TEARDOWN})
 USEFUL = frozenset(
     {Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKWARD, Activity.UPDATE, Activity.GRADIENTS}
 )
+
+
+class Category(enum.IntEnum):
+    """Every instant of the loop belongs to exactly one. The names are the keys of `ledger` and `lost` in a report."""
+
+    input = 0
+    epoch_boundary = 1
+    transfer = 2
+    forward = 3
+    backward = 4
+    optimizer = 5
+    sync = 6
+    peers = 7  # waiting in a collective
+    checkpoint = 8
+    compile = 9
+    gc = 10
+    other = 11
+
+
+MODEL_CATEGORIES = (Category.forward, Category.backward, Category.optimizer)
+LOADER_CATEGORIES = (Category.input, Category.epoch_boundary)
+_CATEGORIES = {
+    Activity.NEXT: Category.input,
+    Activity.ITER: Category.epoch_boundary,
+    Activity.TEARDOWN: Category.epoch_boundary,
+    Activity.FORWARD: Category.forward,
+    Activity.LOSS: Category.forward,
+    Activity.COMPILED: Category.forward,
+    Activity.BACKWARD: Category.backward,
+    Activity.UPDATE: Category.optimizer,
+    Activity.GRADIENTS: Category.optimizer,
+    Activity.CHECKPOINT: Category.checkpoint,
+    Activity.COMPILE: Category.compile,
+    Activity.TRANSFER: Category.transfer,
+    Activity.SYNC: Category.sync,
+    Activity.COLLECTIVE: Category.peers,
+}
+
+
+def category_of(activity: int) -> Category:
+    return _CATEGORIES.get(activity, Category.other)
+
+
+class WorkKind:
+    """What a device is busy with."""
+
+    COMPUTE = 0
+    COPY = 1
+    COMMUNICATION = 2
 
 
 class Moment:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from unstall.analysis.arrays import sum_by, take
-from unstall.analysis.lines import starting_profile, teardown_profile
-from unstall.analysis.stacks import Profile
+from unstall.analysis.stacks.lines import starting_profile, teardown_profile
+from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis.effects import edit_first
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.suspect import Suspect
+from unstall.timeline.arrays import sum_by, take
 from unstall.wording import counted, duration, figure
 
 FEWEST_ITERATORS = 4
@@ -32,7 +32,7 @@ def iterator_per_step(suspect: Suspect) -> Iterator[Claim]:
         "iterator_per_step",
         f"A new iterator of the {suspect.label} is made for almost every batch",
         lost,
-        suspect.trainer.stacks.at_calls(epochs.stack, is_dropped * lost / is_dropped.sum()),
+        suspect.rank.stacks.at_calls(epochs.stack, is_dropped * lost / is_dropped.sum()),
         [f"{counted(len(epochs), 'iterator')} gave {counted(len(loader.delivered), 'batch', 'batches')}; each {work}."],
         Fix(
             "batches = iter(loader) once, before the loop; next(batches) in it, and iter() again when it runs out.",
@@ -58,9 +58,9 @@ def epoch_tail(suspect: Suspect) -> Iterator[Claim]:
         fix = "Do not wait here: tell helper threads to stop, and leave cleaning up to the background."
     else:
         seconds = loader.lost_in("teardown")
-        by_epoch = sum_by(loader.pulls.epoch, seconds, len(loader.epochs))
+        by_epoch = sum_by(loader.next_calls.epoch, seconds, len(loader.epochs))
         by_epoch += sum_by(loader.teardowns.epoch, loader.teardowns.lost, len(loader.epochs))
-        profile = teardown_profile(suspect.trainer, loader, by_epoch)
+        profile = teardown_profile(suspect.rank, loader, by_epoch)
         evidence = f"Workers take {duration(linger)} longer to exit than a process needs."
         fix = "Make the workers' threads daemons or stop them sooner"
         fix += (
@@ -117,24 +117,24 @@ def _head_looks_like_set_up(suspect: Suspect) -> bool:
     if not suspect.loader.settings.iterable or not is_large:
         return False
     heads = Profile(
-        [suspect.waits_in("starting"), suspect.waits_in("sampling", pulls=suspect.loader.pulls.at_boundary)]
+        [suspect.waits_in("starting"), suspect.waits_in("sampling", next_calls=suspect.loader.next_calls.at_boundary)]
     )
     later = batches[batches.seq > 0]
-    lines = suspect.trainer.stacks.spread(later.start, later.end, later.end - later.start, later.process).hottest()
+    lines = suspect.rank.stacks.spread(later.start, later.end, later.end - later.start, later.process).hottest()
     return all(hot.where not in [line.where for line in lines] for hot in heads.hottest()[:1])
 
 
 def _startup_profile(suspect: Suspect, first_use: float) -> Profile:
-    loader, trainer, costs = suspect.loader, suspect.trainer, suspect.costs
-    pulls, epochs = loader.pulls, loader.epochs
-    is_first = take(loader.batches.seq, pulls.batch, -1) == 0
+    loader, rank, costs = suspect.loader, suspect.rank, suspect.costs
+    next_calls, epochs = loader.next_calls, loader.epochs
+    is_first = take(loader.batches.seq, next_calls.batch, -1) == 0
     parts = [
         suspect.waits_in("starting"),
-        suspect.waits_in("sampling", pulls=is_first).scaled(first_use / (first_use + costs.typical_s + 1e-9)),
+        suspect.waits_in("sampling", next_calls=is_first).scaled(first_use / (first_use + costs.typical_s + 1e-9)),
     ]
     if loader.settings.start_method != "fork":  # iter() then waits for the worker to read its dataset
-        parts.append(starting_profile(trainer, loader, epochs.lost))
-    launching = trainer.stacks.at_calls(epochs.stack, epochs.lost)
+        parts.append(starting_profile(rank, loader, epochs.lost))
+    launching = rank.stacks.at_calls(epochs.stack, epochs.lost)
     in_workers = Profile(parts)
     return in_workers if in_workers.total > launching.total / 2 else launching
 
@@ -168,10 +168,10 @@ def epoch_refill(suspect: Suspect) -> Iterator[Claim]:
         gain = suspect.gain(suspect.alone(across_epochs=True))
         fix = Fix(f"{prefetch}, or a sampler that runs over several epochs.", gain, side_effects=[effect])
         fix = edit_first(obstacle) if obstacle else fix
-    profile = suspect.waits_in("sampling", "collating", "starting", pulls=loader.pulls.at_boundary)
+    profile = suspect.waits_in("sampling", "collating", "starting", next_calls=loader.next_calls.at_boundary)
     if not costs.recorded.workers:
         profile = Profile(
-            [profile, suspect.trainer.stacks.spread(loader.epochs.start, loader.epochs.end, loader.epochs.lost)]
+            [profile, suspect.rank.stacks.spread(loader.epochs.start, loader.epochs.end, loader.epochs.lost)]
         )
     title = f"The {suspect.label} fills from empty at every epoch"
     yield suspect.claim("epoch_refill", title, lost, profile, evidence, fix)

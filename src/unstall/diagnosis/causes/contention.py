@@ -46,7 +46,7 @@ def cpu_contention(suspect: Suspect) -> Iterator[Claim]:
 
 def _without_limits(suspect: Suspect, scenario: Scenario, queued: float) -> list[tuple[Scenario, str, str]]:
     """The scenario as each limit in turn is lifted, with what the limit is and how to lift it."""
-    processors, loop_s = suspect.replay.processors, suspect.trainer.loop_s
+    processors, loop_s = suspect.replay.processors, suspect.rank.loop_s
     host, cores, given = processors.host, processors.cores, processors.given
     lifted = []
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import mean, sum_by
-from unstall.analysis.loader_summary import slowest_samples
-from unstall.analysis.stacks import TRAINER, Profile
+from unstall.analysis.loaders.summary import slowest_samples
+from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis.effects import batch_bytes
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.suspect import Suspect
 from unstall.simulation.handoff import LARGE_BATCH_BYTES
+from unstall.timeline.arrays import mean, sum_by
 from unstall.timeline.codes import Stage
 from unstall.wording import counted, duration, milliseconds, size
 
@@ -29,12 +29,12 @@ ORDINARY_HANDOFF_SHARE = 0.15
 def sampler(suspect: Suspect) -> Iterator[Claim]:
     loader = suspect.loader
     epochs = loader.epochs
-    seconds = float(loader.pulls.sampler.sum() + epochs.sampler.sum())
+    seconds = float(loader.next_calls.sampler.sum() + epochs.sampler.sum())
     if not suspect.is_worth_saying(seconds):
         return
     lost = suspect.take(suspect.then(sampler=0))
     starting = np.minimum(epochs.lost, epochs.sampler)
-    at_start = suspect.trainer.stacks.spread(epochs.start, epochs.end, starting, TRAINER, (Stage.SAMPLER,))
+    at_start = suspect.rank.stacks.spread(epochs.start, epochs.end, starting, stages=(Stage.SAMPLER,))
     yield suspect.claim(
         "sampler",
         f"The sampler of the {suspect.label} is slow",
@@ -56,8 +56,10 @@ def idle_workers(suspect: Suspect) -> Iterator[Claim]:
         return
     loader, workers = suspect.loader, suspect.costs.recorded.workers
     lost = suspect.take(suspect.then(even_shards=True))
-    made = sum_by(loader.made.worker, np.ones(len(loader.made)), workers)
-    counts = ", ".join(f"{count:,.0f}" for count in made[:WORKERS_NAMED]) + (", ..." if workers > WORKERS_NAMED else "")
+    fetched = sum_by(loader.fetched.worker, np.ones(len(loader.fetched)), workers)
+    counts = ", ".join(f"{count:,.0f}" for count in fetched[:WORKERS_NAMED]) + (
+        ", ..." if workers > WORKERS_NAMED else ""
+    )
     yield suspect.claim(
         "idle_workers",
         f"Some workers of the {suspect.label} have little or nothing to read",
@@ -79,9 +81,9 @@ def slow_outliers(suspect: Suspect) -> Iterator[Claim]:
     loader, costs, setup = suspect.loader, suspect.costs, suspect.setup
     if not setup.workers:
         return
-    step_s = (suspect.trainer.loop_s - loader.lost_s) / len(loader.delivered)
+    step_s = (suspect.rank.loop_s - loader.lost_s) / len(loader.delivered)
     limit = max(OUTLIER_TIMES_TYPICAL * costs.typical_s, costs.typical_s + step_s)
-    seconds = costs.seconds[loader.pulls.batch]
+    seconds = costs.seconds[loader.next_calls.batch]
     is_slow = seconds > limit
     if not is_slow.any() or is_slow.sum() > MOST_OUTLIERS_SHARE * len(loader.delivered):
         return
@@ -110,7 +112,7 @@ def slow_outliers(suspect: Suspect) -> Iterator[Claim]:
         "slow_outliers",
         f"Rare slow batches of the {suspect.label} hold back the rest",
         lost,
-        suspect.waits_in("sampling", "collating", pulls=is_slow),
+        suspect.waits_in("sampling", "collating", next_calls=is_slow),
         evidence,
         suspect.fix_by_settings(fix, "; or repair those samples."),
     )
@@ -120,7 +122,7 @@ def handoff(suspect: Suspect) -> Iterator[Claim]:
     loader, costs = suspect.loader, suspect.costs
     if not suspect.setup.workers:
         return
-    tensors, nbytes, crossing = mean(loader.made.tensors.astype(float)) or 0, batch_bytes(costs), costs.handoff
+    tensors, nbytes, crossing = mean(loader.fetched.tensors.astype(float)) or 0, batch_bytes(costs), costs.handoff
     receive = crossing.receive_cpu + crossing.receive_blocked
     is_ordinary = False
     if tensors >= MANY_TENSORS:
@@ -129,7 +131,7 @@ def handoff(suspect: Suspect) -> Iterator[Claim]:
         left, text = 0.25, "Send fewer bytes: uint8 or a crop, converted on the device; tensors, not arrays or lists."
     elif receive + crossing.send_cpu >= SLOW_HANDOFF_S:
         left, text = 0.1, "Return a few tensors from collate_fn, and not Python objects, which are pickled one by one."
-    elif receive * len(loader.delivered) >= ORDINARY_HANDOFF_SHARE * suspect.trainer.loop_s:
+    elif receive * len(loader.delivered) >= ORDINARY_HANDOFF_SHARE * suspect.rank.loop_s:
         left, text = 0.5, "Use larger batches, or receive them on a thread: unstall.pipeline.Prefetch(loader)"
         is_ordinary = True
     else:

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import is_among, ratio, sum_by
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.lines import checkpoint_profile, segment_profile
-from unstall.analysis.stacks import Line, Profile
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.rank import Rank
+from unstall.analysis.stacks.lines import checkpoint_profile, span_profile
+from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis.finding import Claim, Fix
-from unstall.diagnosis.inquiry import Inquiry
-from unstall.store.columns import Array, Columns
+from unstall.diagnosis.inquiry import Inquiry, Taken
+from unstall.timeline.arrays import is_among, ratio, sum_by
+from unstall.timeline.codes import Category
+from unstall.timeline.stacks import Line
+from unstall.timeline.table import Array
 from unstall.wording import counted, duration, percent
 
 STEPS_FOR_A_TREND = 20
@@ -25,19 +26,24 @@ _SAVING_CALL = re.compile(r"\b(pickle|cloudpickle|dill|joblib)\.dump\(|\b(np|num
 
 
 def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
-    trainer = inquiry.trainer
-    in_savers = inquiry.claim_bucket(Bucket.checkpoint)
+    rank = inquiry.rank
+    in_savers = inquiry.claim_category(Category.checkpoint)
     around = inquiry.claim(_seconds_saving(inquiry))
-    saving = Columns.join([in_savers, around])
+    saving = Taken.join([in_savers, around])
     if not len(saving):
         return
-    lost, saves = float(saving.lost.sum()), len(np.unique(np.searchsorted(trainer.steps.time, saving.start)))
+    lost, saves = float(saving.lost.sum()), len(np.unique(np.searchsorted(rank.steps.time, saving.start)))
     yield Claim(
         "checkpoint",
         "Saving checkpoints blocks the loop",
         lost,
-        Profile([checkpoint_profile(trainer, in_savers), trainer.stacks.spread(around.start, around.end, around.lost)]),
-        [f"{counted(saves, 'save')} in {counted(len(trainer.steps), 'step')}, {duration(lost / saves)} each."],
+        Profile(
+            [
+                checkpoint_profile(rank, in_savers, in_savers.lost),
+                rank.stacks.spread(around.start, around.end, around.lost),
+            ]
+        ),
+        [f"{counted(saves, 'save')} in {counted(len(rank.steps), 'step')}, {duration(lost / saves)} each."],
         Fix(
             f"Save {RARER} times less often, or in the background with torch.distributed.checkpoint.async_save.",
             inquiry.gain_from_removing(lost, 1 - 2 / RARER),
@@ -48,14 +54,14 @@ def checkpoint(inquiry: Inquiry) -> Iterator[Claim]:
 
 def _seconds_saving(inquiry: Inquiry) -> Array:
     """For each segment of loop code. Frameworks do much around torch.save, and some scripts save without it."""
-    trainer, seconds = inquiry.trainer, np.zeros(len(inquiry.unclaimed))
-    timeline, samples = trainer.timeline, trainer.sampled
-    saving = [number for number in np.unique(samples.stack).tolist() if any(map(_saves, trainer.stacks.stack(number)))]
+    rank, seconds = inquiry.rank, np.zeros(len(inquiry.unclaimed))
+    spans, samples = rank.spans, rank.sampled
+    saving = [number for number in np.unique(samples.stack).tolist() if any(map(_saves, rank.stacks.stack(number)))]
     if saving:
-        segments, segment = np.unique(samples.segment, return_inverse=True)
+        sampled, span = np.unique(samples.span, return_inverse=True)
         weights = (samples.weight * np.isin(samples.stack, saving), samples.weight)
-        share = ratio(*(sum_by(segment, weight, len(segments)) for weight in weights))
-        seconds[segments] = inquiry.unclaimed[segments] * share * (timeline.bucket[segments] == Bucket.other)
+        share = ratio(*(sum_by(span, weight, len(sampled)) for weight in weights))
+        seconds[sampled] = inquiry.unclaimed[sampled] * share * (spans.category[sampled] == Category.other)
     return seconds
 
 
@@ -64,17 +70,17 @@ def _saves(line: Line) -> bool:
 
 
 def loop_code(inquiry: Inquiry) -> Iterator[Claim]:
-    trainer = inquiry.trainer
-    if not trainer.has_model:  # then this code is the work itself
+    rank = inquiry.rank
+    if not rank.has_model:  # then this code is the work itself
         return
     # Half of all segments are loop code, so they are summed where they stand, and not taken out by `claim_bucket`.
-    is_code = is_among(trainer.timeline.bucket, (Bucket.other,))
-    quarters, samples = _by_quarter(inquiry, is_code), trainer.sampled.where(is_code[trainer.sampled.segment])
+    is_code = is_among(rank.spans.category, (Category.other,))
+    quarters, samples = _by_quarter(inquiry, is_code), rank.sampled[is_code[rank.sampled.span]]
     lost = sum(seconds for seconds, _ in quarters)
-    profile = segment_profile(trainer, samples, inquiry.unclaimed[samples.segment], lost)
+    profile = span_profile(rank, samples, inquiry.unclaimed[samples.span], lost)
     inquiry.unclaimed *= ~is_code
     hottest = profile.hottest()
-    evidence = [f"{duration(lost / len(trainer.steps))} a step is spent outside the loader and the model."]
+    evidence = [f"{duration(lost / len(rank.steps))} a step is spent outside the loader and the model."]
     removable = hottest[0].lost_s if hottest else lost
     fix = "Do it every so many steps, or move it to a worker."
     if hottest:
@@ -91,22 +97,22 @@ def loop_code(inquiry: Inquiry) -> Iterator[Claim]:
         "Code in the loop runs while the model waits",
         lost,
         profile,
-        [*evidence, *_trend(trainer, quarters)],
+        [*evidence, *_trend(rank, quarters)],
         Fix(fix, inquiry.gain_from_removing(removable)),
     )
 
 
 def _by_quarter(inquiry: Inquiry, is_code: Array) -> list[tuple[float, int]]:
     """The unclaimed seconds of these segments in each quarter of the steps, and how many steps that is."""
-    timeline, ends = inquiry.trainer.timeline, inquiry.trainer.steps.end
+    spans, ends = inquiry.rank.spans, inquiry.rank.steps.end
     steps = [len(part) for part in np.array_split(ends, 4)]
-    firsts = np.maximum.accumulate(np.searchsorted(timeline.start, ends[np.cumsum(steps)[:-1] - 1], side="right"))
+    firsts = np.maximum.accumulate(np.searchsorted(spans.start, ends[np.cumsum(steps)[:-1] - 1], side="right"))
     parts = zip(np.split(inquiry.unclaimed, firsts), np.split(is_code, firsts), steps, strict=True)
     return [(float(np.einsum("i,i", seconds, chosen)), count) for seconds, chosen, count in parts]
 
 
-def _trend(trainer: Trainer, by_quarter: list[tuple[float, int]]) -> Iterator[str]:
-    if len(trainer.steps) < STEPS_FOR_A_TREND:
+def _trend(rank: Rank, by_quarter: list[tuple[float, int]]) -> Iterator[str]:
+    if len(rank.steps) < STEPS_FOR_A_TREND:
         return
     quarters = [seconds / steps for seconds, steps in by_quarter]
     if quarters == sorted(quarters) and quarters[-1] > GROWTH_WORTH_SAYING * quarters[0]:

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import mean
-from unstall.analysis.stacks import Profile
-from unstall.analysis.storage import storage_of
-from unstall.analysis.tag_counts import tag_counts
-from unstall.analysis.tags import tag_costs
+from unstall.analysis.loaders.storage import storage_of
+from unstall.analysis.loaders.tags import tag_costs
+from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis.effects import why_not
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.storage import storage_evidence
 from unstall.diagnosis.suspect import Suspect
 from unstall.simulation.gain import with_best_workers
+from unstall.timeline.arrays import mean
 from unstall.timeline.codes import ThreadState
 from unstall.wording import counted, duration, milliseconds, percent
 
@@ -31,9 +30,9 @@ CACHE = "unstall.pipeline.DecodeCache(dataset, folder, key=...)"
 
 def row_overhead(suspect: Suspect) -> Iterator[Claim]:
     loader, costs = suspect.loader, suspect.costs
-    rows = mean(loader.made.samples.astype(float)) or 0
+    rows = mean(loader.fetched.samples.astype(float)) or 0
     cpu, blocked = costs.mean("sample_cpu", "collate_cpu"), costs.mean("sample_blocked", "collate_blocked")
-    is_read_by_row = not np.isnan(loader.made.first).all()
+    is_read_by_row = not np.isnan(loader.fetched.first).all()
     is_users_collate = not loader.settings.default_collate and costs.mean("collate_cpu") > cpu / 2
     cheap = CHEAP_ROW_IN_A_LARGE_BATCH_S if rows >= LARGE_BATCH else CHEAP_ROW_S
     if rows < SMALL_BATCH or not is_read_by_row or is_users_collate or blocked > cpu / 2 or cpu / rows > cheap:
@@ -61,7 +60,7 @@ def row_overhead(suspect: Suspect) -> Iterator[Claim]:
 
 def no_workers(suspect: Suspect) -> Iterator[Claim]:
     loader, replay = suspect.loader, suspect.replay
-    if suspect.setup.workers or not suspect.trainer.has_model:
+    if suspect.setup.workers or not suspect.rank.has_model:
         return
     only_safe = suspect.obstacle_to(num_workers=1) is None  # if not, the time is lost all the same
     overlapped = with_best_workers(replay, suspect.then(across_epochs=False), suspect.number, only_safe)
@@ -125,7 +124,7 @@ def _collate(suspect: Suspect, lost: float, amount: str) -> Claim:
 
 def _sample_io(suspect: Suspect, lost: float, amount: str) -> Claim:
     profile = suspect.waits_in("sampling", states=(ThreadState.BLOCKED,))
-    storage = storage_of(suspect.trainer, suspect.loader)
+    storage = storage_of(suspect.rank, suspect.loader)
     return suspect.claim(
         "sample_io",
         f"Samples of the {suspect.label} wait for I/O",
@@ -169,7 +168,7 @@ def _sample_cpu(suspect: Suspect, lost: float, amount: str) -> Claim:
 
 def _about_tags(suspect: Suspect) -> Iterator[str]:
     loader = suspect.loader
-    costs = tag_costs(tag_counts(suspect.trainer.logs, loader.epochs, loader.made), loader.made)
+    costs = tag_costs(loader.tag_counts(), loader.fetched)
     if costs and (costs[0].share or 0) >= COSTLY_TAG_SHARE:
         own = milliseconds(costs[0].own_ms)
         yield f"What is tagged {costs[0].name!r} takes {own} each, {percent(costs[0].share)} of that time."

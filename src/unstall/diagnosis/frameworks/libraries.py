@@ -5,15 +5,15 @@ from __future__ import annotations
 import dataclasses
 import re
 
-from unstall.analysis.loaders import Loader
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.frameworks.rewording import DEEPER, NEEDS_MORE_HANDS, with_fix
 from unstall.wording import counted, duration
 
 
-def for_datasets(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
-    readers = loader.settings.num_workers * trainer.world_size
+def for_datasets(claim: Claim, loader: Loader, rank: Rank) -> Claim:
+    readers = loader.settings.num_workers * rank.world_size
     if claim.cause == "idle_workers":
         text = f"Write the data as a multiple of {readers} files, or use to_iterable_dataset(num_shards={readers})."
         return with_fix(claim, text, *_about_shards(loader))
@@ -22,9 +22,9 @@ def for_datasets(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
     return claim
 
 
-def for_webdataset(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
+def for_webdataset(claim: Claim, loader: Loader, rank: Rank) -> Claim:
     if claim.cause == "idle_workers":
-        text = f"Write a multiple of {loader.settings.num_workers * trainer.world_size} shards of like size"
+        text = f"Write a multiple of {loader.settings.num_workers * rank.world_size} shards of like size"
         return with_fix(claim, f"{text}.", *_about_shards(loader))
     if claim.cause == "epoch_refill":
         return with_fix(claim, "Lower shuffle(initial=...), so that samples come while the buffer fills.")
@@ -38,7 +38,7 @@ def _about_shards(loader: Loader) -> list[str]:
     return [f"The dataset has {counted(shards, 'shard')}, and each goes to one worker."] if shards else []
 
 
-def for_ray(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
+def for_ray(claim: Claim, loader: Loader, rank: Rank) -> Claim:
     """Ray's tasks are not recorded, so what they do with the time, and what a fix will give, is unknown."""
     if claim.cause == "epoch_refill":
         text = "Call materialize() after the steps that are not random, so that they do not run again at every epoch."

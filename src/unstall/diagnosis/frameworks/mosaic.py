@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from pathlib import PurePath
 
-from unstall.analysis.loaders import Loader
-from unstall.analysis.storage import storage_of
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.loaders.storage import storage_of
+from unstall.analysis.rank import Rank
 from unstall.diagnosis.finding import Claim, Fix
 from unstall.diagnosis.frameworks.rewording import DEEPER, and_also, with_fix
 from unstall.wording import counted, size
@@ -16,15 +16,15 @@ _AT_BOUNDARY = ("worker_startup", "epoch_refill", "epoch_tail")
 _SMALLEST_MOUNT_SHARE = 0.25
 
 
-def for_streaming(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
+def for_streaming(claim: Claim, loader: Loader, rank: Rank) -> Claim:
     if claim.cause in ("epoch_refill", "worker_startup"):
         claim = _for_an_empty_start(claim, loader)
     elif claim.cause == "epoch_tail" and "__iter__" in _streaming_functions(claim):
         text = "It waits for its look-ahead thread: upgrade mosaicml-streaming, whose 0.13 ends that with the epoch."
         claim = with_fix(claim, text)
     elif claim.cause in ("sample_io", "slow_outliers", "no_workers"):
-        claim = _for_slow_shards(claim, loader, trainer)
-    if claim.cause in _AT_BOUNDARY and (count := _interleaved_with(loader, trainer)) > 1:
+        claim = _for_slow_shards(claim, loader, rank)
+    if claim.cause in _AT_BOUNDARY and (count := _interleaved_with(loader, rank)) > 1:
         advice = f"Also, one StreamingDataset(streams=[...]) in place of the {count} loaders has one start to wait for."
         claim = and_also(claim, advice)
     return claim
@@ -49,8 +49,8 @@ def _for_an_empty_start(claim: Claim, loader: Loader) -> Claim:
     return with_fix(claim, text, evidence, side_effects=[effect])
 
 
-def _for_slow_shards(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
-    for place in storage_of(trainer, loader).places:
+def _for_slow_shards(claim: Claim, loader: Loader, rank: Rank) -> Claim:
+    for place in storage_of(rank, loader).places:
         if place.kind in ("fuse", "network") and place.share >= _SMALLEST_MOUNT_SHARE:
             text = f"Give the path under {place.mount} as `remote`, and a folder on a local disk as `local`."
             return dataclasses.replace(
@@ -90,12 +90,12 @@ def _is_downloading(claim: Claim) -> bool:
     return not _streaming_functions(claim).isdisjoint(("_each_sample_id", "prepare_shard"))
 
 
-def _interleaved_with(loader: Loader, trainer: Trainer) -> int:
+def _interleaved_with(loader: Loader, rank: Rank) -> int:
     """How many streaming loaders are trained on during an epoch of this one, itself included."""
-    start, end = loader.epochs.start[0], loader.epochs.last_pull[0]
+    start, end = loader.epochs.start[0], loader.epochs.last_call[0]
     return sum(
         each.settings.library == "streaming"
-        and trainer.trains_on(each)
-        and bool(((each.pulls.end >= start) & (each.pulls.end <= end)).any())
-        for each in trainer.loaders
+        and rank.trains_on(each)
+        and bool(((each.next_calls.end >= start) & (each.next_calls.end <= end)).any())
+        for each in rank.loaders
     )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
-from unstall.analysis.loaders import Loader
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
 from unstall.diagnosis.causes.loop import RARER
 from unstall.diagnosis.finding import Claim
 from unstall.diagnosis.frameworks.rewording import NEEDS_MORE_HANDS, and_also, with_fix
@@ -20,8 +20,8 @@ _SAVE_LESS_OFTEN = {
 }
 
 
-def for_training_frameworks(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
-    claim = _for_lightning(_for_accelerate(claim, loader, trainer), loader)
+def for_training_frameworks(claim: Claim, loader: Loader, rank: Rank) -> Claim:
+    claim = _for_lightning(_for_accelerate(claim, loader, rank), loader)
     return _for_trainer(claim, loader) if _is_made_by_trainer(loader) else claim
 
 
@@ -63,8 +63,8 @@ def _for_lightning(claim: Claim, loader: Loader) -> Claim:
     return with_fix(claim, "Trainer(reload_dataloaders_every_n_epochs=0), and persistent_workers=True in the loader.")
 
 
-def _for_accelerate(claim: Claim, loader: Loader, trainer: Trainer) -> Claim:
-    dealing, ranks = loader.settings.accelerate, trainer.world_size
+def _for_accelerate(claim: Claim, loader: Loader, rank: Rank) -> Claim:
+    dealing, ranks = loader.settings.accelerate, rank.world_size
     if dealing is None or ranks == 1 or claim.cause not in NEEDS_MORE_HANDS:
         return claim
     if dealing == "shard":

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.analysis.job import Job
-from unstall.analysis.loaders import Loader
+from unstall.analysis.loaders.loader import Loader
 from unstall.diagnosis.finding import Hazard
 from unstall.wording import counted, percent
 
@@ -25,20 +25,20 @@ _SPLITTERS: dict[tuple[str | None, str], str] = {
 def duplicate_data(job: Job) -> Iterator[Hazard]:
     """Each stream's first batches have a fingerprint: of their indices or, with none, of their contents."""
     holders: dict[tuple[str, bool, int, tuple[int, ...]], set[tuple[int, int]]] = defaultdict(set)
-    for trainer in job.ranks_in_detail:
-        group = trainer.data_parallel_group
-        for loader in trainer.loaders:
-            if loader.settings.accelerate == "dispatch" and trainer.rank:
+    for rank in job.detailed:
+        group = rank.data_parallel_group
+        for loader in rank.loaders:
+            if loader.settings.accelerate == "dispatch" and rank.number:
                 continue  # its workers read ahead, but only rank 0's batches are used
             for worker, prints in _first_fingerprints(loader):
                 if len(set(prints)) >= FEWEST_MATCHING_BATCHES:
                     # Every rank may well evaluate on all the data.
-                    rank = trainer.rank if trainer.trains_on(loader) else job.trainers[0].rank
-                    holders[loader.name, loader.settings.iterable, group, prints].add((rank, worker))
-    libraries = {each.name: each.settings.library for trainer in job.ranks_in_detail for each in trainer.loaders}
+                    number = rank.number if rank.trains_on(loader) else job.ranks[0].number
+                    holders[loader.name, loader.settings.iterable, group, prints].add((number, worker))
+    libraries = {each.name: each.settings.library for rank in job.detailed for each in rank.loaders}
     said = set()
     for (name, is_iterable, _, _), same in holders.items():
-        ranks = sorted({rank for rank, _ in same})
+        ranks = sorted({number for number, _ in same})
         for who, count in (("rank", len(ranks)), ("worker", len({worker for _, worker in same}) * is_iterable)):
             if count > 1 and (name, who) not in said:
                 said.add((name, who))
@@ -60,9 +60,11 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
 
 
 def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]:
-    made = loader.made
-    made = made[(made.epoch == 0) & (made.fingerprint != 0)]
-    streams = {worker: made.fingerprint[made.worker == worker].tolist() for worker in np.unique(made.worker).tolist()}
+    fetched = loader.fetched
+    fetched = fetched[(fetched.epoch == 0) & (fetched.fingerprint != 0)]
+    streams = {
+        worker: fetched.fingerprint[fetched.worker == worker].tolist() for worker in np.unique(fetched.worker).tolist()
+    }
     shortest = min((len(prints) for prints in streams.values() if len(prints) >= FEWEST_MATCHING_BATCHES), default=0)
     for worker, prints in streams.items():
         yield worker, tuple(prints[:shortest])
@@ -70,9 +72,9 @@ def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]
 
 def streaming_mistakes(job: Job) -> Iterator[Hazard]:
     """MosaicML Streaming deals samples out to ranks and workers by itself, in runs of its own batch size."""
-    trainer = job.ranks_in_detail[0]
-    for loader in trainer.loaders:
-        settings, ranks = loader.settings, trainer.world_size
+    rank = job.detailed[0]
+    for loader in rank.loaders:
+        settings, ranks = loader.settings, rank.world_size
         if settings.library != "streaming":
             continue
         own, loaders = settings.library_facts.get("batch_size"), settings.batch_size
@@ -98,15 +100,16 @@ def streaming_mistakes(job: Job) -> Iterator[Hazard]:
 
 
 def padding_waste(job: Job) -> Iterator[Hazard]:
-    trainer = job.ranks_in_detail[0]
-    for loader in trainer.loaders:
-        made = loader.made[loader.made.positions > 0]
-        share = 1 - made.tokens.sum() / made.positions.sum() if len(made) else 0
+    rank = job.detailed[0]
+    for loader in rank.loaders:
+        fetched = loader.fetched[loader.fetched.positions > 0]
+        share = 1 - fetched.tokens.sum() / fetched.positions.sum() if len(fetched) else 0
         if share >= LARGEST_PADDING_SHARE and not loader.is_inner:
+            positions, tokens = fetched.positions.mean(), fetched.tokens.mean()
             yield Hazard(
                 "padding_waste",
                 f"{percent(share)} of the positions in batches of the {loader.name} loader are padding",
-                [f"A batch has {made.positions.mean():,.0f} positions and {made.tokens.mean():,.0f} real tokens."],
+                [f"A batch has {positions:,.0f} positions and {tokens:,.0f} real tokens."],
                 "Pad to each batch's longest sequence, group samples by length, or pack sequences.",
                 loader.name,
             )

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from unstall.analysis.host.usage import host_use, process_roles
 from unstall.analysis.job import Job
-from unstall.analysis.loaders import Loader
-from unstall.analysis.machine import host_use, process_roles
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
 from unstall.diagnosis.finding import Hazard
-from unstall.store.columns import Array
-from unstall.store.tables import PROCESSES
+from unstall.timeline.table import Array
 from unstall.wording import counted, duration, size
 
 SMALLEST_GROWTH_BYTES = 50e6
@@ -22,13 +21,14 @@ SMALLEST_FREE_SHM_SHARE = 0.1
 
 
 def memory_growth(job: Job) -> Iterator[Hazard]:
-    for trainer in _one_a_host(job):
-        monitor = job.monitor_of(trainer)
+    for rank in _one_a_host(job):
+        monitor = rank.monitor
         if monitor is None:
             continue
-        rows, roles = monitor.rows(PROCESSES), process_roles(job, monitor)
+        rows, roles = monitor.processes, process_roles(rank)
         # Caches and allocators fill at first.
-        rows = rows[(rows.time >= trainer.start + trainer.loop_s / 5) & (rows.time <= trainer.end)].sorted_by("pid")
+        rows = rows[(rows.time >= rank.start + rank.loop_s / 5) & (rows.time <= rank.end)]
+        rows = rows.sorted_by(rows.pid)
         pids, firsts = np.unique(rows.pid, return_index=True)
         slopes = {}
         for pid, (first, last) in zip(pids.tolist(), itertools.pairwise([*firsts, len(rows)]), strict=True):
@@ -38,7 +38,7 @@ def memory_growth(job: Job) -> Iterator[Hazard]:
         growing = sorted((pid for pid in slopes if slopes[pid] > 0), key=lambda pid: -slopes[pid])
         if not growing:
             continue
-        role, free = roles.get(growing[0], "process"), host_use(job, trainer).memory_free_bytes
+        role, free = roles.get(growing[0], "process"), host_use(rank).memory_free_bytes
         evidence = [f"The {role} (process {growing[0]}) grows steadily by {size(slopes[growing[0]] * 60)} a minute."]
         evidence += [f"So do {counted(len(growing) - 1, 'other process', 'other processes')}."] * (len(growing) > 1)
         if free is not None:
@@ -48,7 +48,7 @@ def memory_growth(job: Job) -> Iterator[Hazard]:
             if role == "worker"
             else "Look for a list that keeps batches, or losses without .detach() or .item()."
         )
-        yield Hazard("memory_growth", f"The {role}'s memory keeps growing", evidence, fix, ranks=[trainer.rank])
+        yield Hazard("memory_growth", f"The {role}'s memory keeps growing", evidence, fix, ranks=[rank.number])
 
 
 def _steady_slope(times: Array, nbytes: Array) -> float:
@@ -66,12 +66,12 @@ def _steady_slope(times: Array, nbytes: Array) -> float:
 
 
 def shm_pressure(job: Job) -> Iterator[Hazard]:
-    for trainer in _one_a_host(job):
-        host = host_use(job, trainer)
-        with_workers = [loader for loader in trainer.loaders if len(loader.workers) and len(loader.made)]
+    for rank in _one_a_host(job):
+        host = host_use(rank)
+        with_workers = [loader for loader in rank.loaders if len(loader.workers) and len(loader.fetched)]
         if not with_workers or not host.shm_size_bytes or host.shm_free_bytes is None:
             continue
-        ranks = sum(each.log.process.host == host.host for each in job.trainers)
+        ranks = sum(each.process.host == host.host for each in job.ranks)
         queued = ranks * sum(_bytes_in_flight(loader) for loader in with_workers)
         if host.shm_free_bytes < SMALLEST_FREE_SHM_SHARE * host.shm_size_bytes or queued > 0.8 * host.shm_size_bytes:
             yield Hazard(
@@ -83,14 +83,14 @@ def shm_pressure(job: Job) -> Iterator[Hazard]:
                 ],
                 "Enlarge it (docker run --shm-size), or lower num_workers or prefetch_factor.",
                 max(with_workers, key=_bytes_in_flight).name,
-                [trainer.rank],
+                [rank.number],
             )
 
 
 def _bytes_in_flight(loader: Loader) -> float:
     batches = loader.settings.num_workers * (loader.settings.prefetch_factor or 0) + 1
-    return float(batches * (loader.made.nbytes * (loader.made.tensors > 0)).mean())
+    return float(batches * (loader.fetched.nbytes * (loader.fetched.tensors > 0)).mean())
 
 
-def _one_a_host(job: Job) -> list[Trainer]:
-    return list({trainer.log.process.host: trainer for trainer in reversed(job.ranks_in_detail)}.values())
+def _one_a_host(job: Job) -> list[Rank]:
+    return list({rank.process.host: rank for rank in reversed(job.detailed)}.values())

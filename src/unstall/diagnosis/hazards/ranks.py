@@ -14,13 +14,13 @@ from unstall.wording import counted, ranks_named
 
 def uneven_ranks(job: Job) -> Iterator[Hazard]:
     """A rank whose loader ran out in an epoch in which another rank got more batches."""
-    if not any(trainer.is_in_group for trainer in job.trainers):
+    if not any(rank.placement.in_group for rank in job.ranks):
         return
     by_loader = defaultdict(list)
-    for trainer in job.trainers:
-        for place, loader in enumerate(trainer.tallies):
+    for rank in job.ranks:
+        for place, loader in enumerate(rank.loader_stats):
             if loader.is_trained_on:
-                by_loader[place, loader.name].append((trainer.rank, loader.epochs))
+                by_loader[place, loader.name].append((rank.number, loader.epochs))
     for (_, name), ranks in by_loader.items():
         epochs = min(len(rows) for _, rows in ranks)
         batches, ran_out = (

@@ -15,8 +15,8 @@ from unstall.experiments.launcher.job import temporary_run
 from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
 from unstall.experiments.loader.profile import make_profile
 from unstall.experiments.loader.results import LoaderProfile
+from unstall.sources.recorded.run import open_run
 from unstall.store import folders
-from unstall.store.reader import read_run
 
 _SEEDS = 2**32
 
@@ -37,7 +37,7 @@ def profile_loader(
             raise UnstallError(
                 f"The {seen.name} loader " + (f"failed at once: {seen.error}" if seen.error else "gave no batches.")
             )
-        profile = make_profile(target.name, request, seen, read_run(folder))
+        profile = make_profile(target.name, request, seen, open_run(folder))
     return replace(profile, run=str(kept) if kept else None)
 
 

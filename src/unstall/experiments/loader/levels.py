@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unstall.analysis.arrays import known_sum, sum_by, take
-from unstall.analysis.loader_summary import settings_of
-from unstall.analysis.loaders import Loader, delivered_counts
-from unstall.analysis.stacks import TRAINER, StackBook
+from unstall.analysis.loaders.loader import BatchWaits, Loader
+from unstall.analysis.loaders.summary import settings_of
+from unstall.analysis.loaders.tags import tag_costs
+from unstall.analysis.loaders.transforms import transform_costs
+from unstall.analysis.rank import Rank
+from unstall.analysis.stacks.profile import SampledStacks
 from unstall.analysis.statistics import distribution, outlier_threshold
-from unstall.analysis.tag_counts import tag_counts
-from unstall.analysis.tags import tag_costs
-from unstall.analysis.trainer import Trainer
-from unstall.analysis.transforms import transform_costs
 from unstall.experiments.loader.results import BusyLine, Level, Outliers, SlowBatch
-from unstall.store.columns import Array, Columns
+from unstall.timeline.arrays import known_sum, sum_by, take
 from unstall.timeline.codes import Stage
+from unstall.timeline.loading import Batches
+from unstall.timeline.model import MAIN
+from unstall.timeline.table import Array, Integers
 
 _SLOWEST_LISTED = 20
 _LINES_LISTED = 10
@@ -27,20 +28,28 @@ _SHORTEST_SAMPLED_MS = 100  # about ten samples of the stack
 _SMALLEST_EXCESS_MS = 1.0
 
 
-def loaders_between(trainer: Trainer, start: float, end: float) -> list[Loader]:
+@dataclass(frozen=True, eq=False)
+class _Delivered(Batches):
+    number: Integers  # among the measured batches
+    thread: Integers  # that took it
+
+
+def loaders_between(rank: Rank, start: float, end: float) -> list[Loader]:
     """With only their pulls in that stretch, the outermost first."""
     cut = (
-        replace(each, pulls=each.pulls[(each.pulls.start >= start) & (each.pulls.end <= end)])
-        for each in trainer.loaders
+        replace(each, next_calls=each.next_calls[(each.next_calls.start >= start) & (each.next_calls.end <= end)])
+        for each in rank.loaders
     )
-    return sorted((each for each in cut if len(each.delivered)), key=lambda each: (each.is_inner, each.pulls.start[0]))
+    return sorted(
+        (each for each in cut if len(each.delivered)), key=lambda each: (each.is_inner, each.next_calls.start[0])
+    )
 
 
-def describe_levels(trainer: Trainer, loaders: list[Loader], wall_s: float, indices: list[list[int]]) -> list[Level]:
+def describe_levels(rank: Rank, loaders: list[Loader], wall_s: float, indices: list[list[int]]) -> list[Level]:
     """`indices` are those of the outermost loader's batches, where they are known."""
     levels: list[Level] = []
     for at in reversed(range(len(loaders))):
-        level = _level(trainer, loaders[at], loaders[at + 1 :], wall_s, [] if at else indices)
+        level = _level(rank, loaders[at], loaders[at + 1 :], wall_s, [] if at else indices)
         # A batch holds the tags of the batches that were made inside it.
         inside = {(each.pipeline, *each.place, each.name) for inner in levels for each in inner.transforms}
         own = [each for each in level.transforms if (each.pipeline, *each.place, each.name) not in inside]
@@ -48,54 +57,60 @@ def describe_levels(trainer: Trainer, loaders: list[Loader], wall_s: float, indi
     return levels
 
 
-def _level(trainer: Trainer, loader: Loader, inner: list[Loader], wall_s: float, indices: list[list[int]]) -> Level:
-    pulls, note = loader.delivered, loader.settings
-    numbers = np.flatnonzero(pulls.batch >= 0)
-    made = loader.batches[pulls.batch[numbers]].replace(number=numbers, thread=pulls.thread[numbers])
-    counts = tag_counts(trainer.logs, loader.epochs, made)
-    samples, make_ms = known_sum(delivered_counts(loader)), (made.end - made.start) * 1000
+def _level(rank: Rank, loader: Loader, inner: list[Loader], wall_s: float, indices: list[list[int]]) -> Level:
+    next_calls, note = loader.delivered, loader.settings
+    numbers = np.flatnonzero(next_calls.batch >= 0)
+    rows = next_calls.batch[numbers]
+    fetched = _Delivered(**vars(loader.batches[rows]), number=numbers, thread=next_calls.thread[numbers])
+    counts = loader.tag_counts(rows)
+    samples, make_ms = known_sum(loader.delivered_counts()), (fetched.end - fetched.start) * 1000
     extras = {"sampler": note.sampler, "start_method": note.start_method if note.num_workers else None}
-    is_known = len(made) > 0
+    is_known = len(fetched) > 0
     with_workers = [each for each in inner if each.settings.num_workers]
     return Level(
         name=loader.name,
         created_at=next((line for line in loader.created_at if line.is_users), None),
         settings={**settings_of(loader), **extras} if note.is_dataloader else {},
         overrides=note.overrides,
-        batches=len(pulls),
-        batches_per_s=len(pulls) / wall_s,
+        batches=len(next_calls),
+        batches_per_s=len(next_calls) / wall_s,
         samples_per_s=None if samples is None else samples / wall_s,
-        wait_ms=distribution((pulls.end - pulls.start) * 1000),
+        wait_ms=distribution((next_calls.end - next_calls.start) * 1000),
         make_ms=distribution(make_ms) if is_known else None,
-        own_ms=float((make_ms - _waits_inside_ms(made, inner)).mean()) if is_known else None,
-        collate_ms=float(made.collate.mean()) * 1000 if is_known and note.is_dataloader else None,
-        outliers=_outliers(loader, made, make_ms - _waits_inside_ms(made, with_workers), indices) if is_known else None,
-        tags=tag_costs(counts, made),
-        transforms=transform_costs(counts, made),
-        lines=_busiest_lines(trainer, made) if make_ms.sum() >= _SHORTEST_SAMPLED_MS else None,
+        own_ms=float((make_ms - _waits_inside_ms(fetched, inner)).mean()) if is_known else None,
+        collate_ms=float(fetched.collate.mean()) * 1000 if is_known and note.is_dataloader else None,
+        outliers=_outliers(loader, fetched, make_ms - _waits_inside_ms(fetched, with_workers), indices)
+        if is_known
+        else None,
+        tags=tag_costs(counts, fetched),
+        transforms=transform_costs(counts, fetched),
+        lines=_busiest_lines(rank, fetched) if make_ms.sum() >= _SHORTEST_SAMPLED_MS else None,
     )
 
 
-def _waits_inside_ms(made: Columns, inner: Sequence[Loader]) -> Array:
+def _waits_inside_ms(fetched: _Delivered, inner: Sequence[Loader]) -> Array:
     """For each batch, the time in which its thread was pulling from any of `inner`."""
     if not inner:
-        return np.zeros(len(made))
-    pulls = Columns.join(loader.pulls for loader in inner).sorted_by("start")
-    batch = np.searchsorted(np.maximum.accumulate(made.start), pulls.start) - 1
-    is_inside = (pulls.end <= take(made.end, batch, -np.inf)) & (pulls.thread == take(made.thread, batch, -1))
-    is_inside &= take(made.process, batch, -1) == TRAINER
-    pulls, batch = pulls[is_inside], batch[is_inside]
-    is_outermost = pulls.start >= np.append(-np.inf, np.maximum.accumulate(pulls.end))[:-1]
-    return sum_by(batch, (pulls.end - pulls.start) * is_outermost, len(made)) * 1000
+        return np.zeros(len(fetched))
+    next_calls = BatchWaits.join(loader.next_calls for loader in inner)
+    next_calls = next_calls.sorted_by(next_calls.start)
+    batch = np.searchsorted(np.maximum.accumulate(fetched.start), next_calls.start) - 1
+    is_inside = (next_calls.end <= take(fetched.end, batch, -np.inf)) & (
+        next_calls.thread == take(fetched.thread, batch, -1)
+    )
+    is_inside &= take(fetched.process, batch, -1) == MAIN
+    next_calls, batch = next_calls[is_inside], batch[is_inside]
+    is_outermost = next_calls.start >= np.append(-np.inf, np.maximum.accumulate(next_calls.end))[:-1]
+    return sum_by(batch, (next_calls.end - next_calls.start) * is_outermost, len(fetched)) * 1000
 
 
-def _outliers(loader: Loader, made: Columns, ms: Array, indices: list[list[int]]) -> Outliers:
+def _outliers(loader: Loader, fetched: _Delivered, ms: Array, indices: list[list[int]]) -> Outliers:
     threshold = max(outlier_threshold(ms), float(np.median(ms)) + _SMALLEST_EXCESS_MS)
     rows = np.flatnonzero(ms > threshold)
     slowest = []
     for row in rows[np.argsort(-ms[rows])][:_SLOWEST_LISTED].tolist():
-        number, worker, index = int(made.number[row]), int(made.worker[row]), int(made.slowest_index[row])
-        sample_ms = None if np.isnan(made.slowest[row]) else float(made.slowest[row]) * 1000
+        number, worker, index = int(fetched.number[row]), int(fetched.worker[row]), int(fetched.slowest_index[row])
+        sample_ms = None if np.isnan(fetched.slowest[row]) else float(fetched.slowest[row]) * 1000
         samples = [index] if index >= 0 else indices[number] if number < len(indices) else []
         samples = [] if loader.settings.iterable else samples
         slowest.append(SlowBatch(number, float(ms[row]), worker if worker >= 0 else None, samples, sample_ms))
@@ -104,11 +119,13 @@ def _outliers(loader: Loader, made: Columns, ms: Array, indices: list[list[int]]
     return Outliers(threshold, len(rows), len(rows) / len(ms), time_share, mean_ms, slowest)
 
 
-def _busiest_lines(trainer: Trainer, made: Columns) -> list[BusyLine]:
-    thread = int(made.thread[0])
-    stacks = trainer.stacks if thread == trainer.thread else StackBook(trainer.logs, thread)
-    profile = stacks.spread(made.start, made.end, made.end - made.start, made.process, (Stage.FETCH, Stage.COLLATE))
-    to_ms = 1000 / len(made)
+def _busiest_lines(rank: Rank, fetched: _Delivered) -> list[BusyLine]:
+    thread = int(fetched.thread[0])
+    stacks = SampledStacks(rank.timeline, thread)
+    profile = stacks.spread(
+        fetched.start, fetched.end, fetched.end - fetched.start, fetched.process, (Stage.FETCH, Stage.COLLATE)
+    )
+    to_ms = 1000 / len(fetched)
     return [
         BusyLine(hot.where, hot.lost_s / profile.total, hot.on_cpu_s * to_ms, hot.blocked_s * to_ms, hot.stack)
         for hot in profile.hottest()[:_LINES_LISTED]

@@ -2,49 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unstall.analysis.arrays import known_sum
 from unstall.analysis.caveats import SPENT_PROFILING
-from unstall.analysis.devices import own_gpu
-from unstall.analysis.gpus import GpuUse, gpu_use
-from unstall.analysis.job import Job, analyse
-from unstall.analysis.loaders import Loader, delivered_counts
+from unstall.analysis.devices.gpus import GpuUse, gpu_use, own_gpu
+from unstall.analysis.job import analyse
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
 from unstall.analysis.statistics import Distribution, distribution
-from unstall.analysis.trainer import Trainer
 from unstall.diagnosis.finding import Finding
 from unstall.diagnosis.report import FINDING_SHARE, PAID_ONCE, Report, make_report
 from unstall.experiments.loader.levels import describe_levels, loaders_between
 from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
 from unstall.experiments.loader.results import LoaderProfile
-from unstall.store import notes, tables
-from unstall.store.columns import Array, Columns
-from unstall.store.reader import ProcessLog, Recording
-from unstall.timeline import facts
+from unstall.timeline.arrays import known_sum
+from unstall.timeline.model import Part, Source
+from unstall.timeline.table import Array
 from unstall.wording import counted, percent
 
 _NOTABLE_SHARE = 0.1
 _FEW_BATCHES_A_WORKER = 5
 _SAID_OF_WARMUP = (PAID_ONCE, SPENT_PROFILING)
-_INSTANT_OF = {tables.STEPS: "time", tables.MARKED_STEPS: "time", tables.NEXT_CALLS: "start"}
-
-
-@dataclass(eq=False)
-class _LogSince(ProcessLog):
-    """Without what the script did before its loader was taken, such as a first evaluation."""
-
-    since: float = 0.0
-
-    def rows(self, table: tables.Table, thread: int | None = None) -> Columns:
-        rows = super().rows(table, thread)
-        return rows[getattr(rows, _INSTANT_OF[table]) >= self.since] if table in _INSTANT_OF else rows
-
-    def marks(self, thread: int) -> Columns:
-        marks = super().marks(thread)
-        return marks[marks.time >= self.since]
 
 
 @dataclass(frozen=True)
@@ -58,18 +40,18 @@ class _Times:
     is_overhead_removed: bool
 
 
-def make_profile(target: str, request: Request, seen: Measurement, recording: Recording) -> LoaderProfile:
+def make_profile(target: str, request: Request, seen: Measurement, run: Source) -> LoaderProfile:
     """`seen` has at least one batch."""
     first = seen.received[0]
     warmup = seen.warmup if seen.warmup < len(seen.received) else min(1, len(seen.received) - 1)
     measured = seen.received[warmup:]
     start, end = measured[0].asked, measured[-1].done
-    job = analyse(_only_the_loop(recording, seen.pid, first.asked))
-    trainer = job.trainers[0]
-    loaders = loaders_between(trainer, start, end)
-    times = _times(measured, (request.step_ms or 0) / 1e3, _works_meanwhile(trainer, seen))
+    job = analyse(_only_the_loop(run, seen.pid, first.asked))
+    rank = job.lead
+    loaders = loaders_between(rank, start, end)
+    times = _times(measured, (request.step_ms or 0) / 1e3, _works_meanwhile(rank, seen))
     wall_s = times.wall
-    levels = describe_levels(trainer, loaders, wall_s, [each.indices for each in measured])
+    levels = describe_levels(rank, loaders, wall_s, [each.indices for each in measured])
     # A slow start must not push what the measured batches lose under the threshold.
     report = _about_the_loader(make_report(job, FINDING_SHARE * min(1.0, (end - start) / job.loop_s)), request)
     tokens = [each.tokens for each in measured if each.tokens is not None]
@@ -110,7 +92,7 @@ def make_profile(target: str, request: Request, seen: Measurement, recording: Re
         minor=report.minor if request.step_ms else None,
         hazards=report.hazards,
         levels=levels,
-        gpus=_gpus(job, start, end),
+        gpus=_gpus(rank, start, end),
         run=None,
         notes=report.notes,
         report=report,
@@ -118,19 +100,23 @@ def make_profile(target: str, request: Request, seen: Measurement, recording: Re
     return replace(profile, notes=[*_cautions(profile, times), *profile.notes])
 
 
-def _only_the_loop(recording: Recording, pid: int, since: float) -> Recording:
-    """Any other process that the target started is left out too, as it might pass for the trainer."""
-    kept = [log for log in recording.logs if any([log.notes(notes.Worker), log.notes(facts.Launch)])]
-    own = [_LogSince(**vars(log), since=since) for log in recording.logs if log.process.pid == pid]
-    return replace(recording, logs=[*own, *kept])
+def _only_the_loop(run: Source, pid: int, since: float) -> Source:
+    """Without what the script did before its loader was taken, and without any other process that it started."""
+    parts = [read() for read in run.parts]
+    own = [timeline for part in parts for build in part.timelines if (timeline := build()).process.pid == pid]
+    timelines = [functools.partial(timeline.since, since) for timeline in own]
+    part = Part(
+        [each for part in parts for each in part.processes], timelines, [x for part in parts for x in part.damage]
+    )
+    return Source(run.name, [lambda: part])
 
 
-def _works_meanwhile(trainer: Trainer, seen: Measurement) -> bool:
+def _works_meanwhile(rank: Rank, seen: Measurement) -> bool:
     return any(
         each.settings.num_workers
-        or np.any(each.pulls.thread != trainer.thread)
+        or np.any(each.next_calls.thread != rank.timeline.thread)
         or (seen.has_helpers and not each.settings.is_dataloader)
-        for each in trainer.loaders
+        for each in rank.loaders
     )
 
 
@@ -155,14 +141,14 @@ def _about_the_loader(report: Report, request: Request) -> Report:
     return replace(report, threshold=FINDING_SHARE, findings=findings, minor=minor, notes=notes)
 
 
-def _gpus(job: Job, start: float, end: float) -> list[GpuUse]:
-    monitor, own = job.monitor_of(job.trainers[0]), own_gpu(job, job.trainers[0])
-    return [gpu for gpu in gpu_use(monitor, start, end) if own is None or own.uuid == gpu.uuid] if monitor else []
+def _gpus(rank: Rank, start: float, end: float) -> list[GpuUse]:
+    monitor, own = rank.monitor, own_gpu(rank)
+    return [gpu_use(monitor, gpu, start, end) for gpu in ([own] if own else monitor.gpus)] if monitor else []
 
 
 def _total(measured: list[LoopBatch], loader: Loader | None, column: str) -> int | None:
     told = np.array([-1 if (count := getattr(each, column)) is None else count for each in measured])
-    return known_sum(told if (told >= 0).any() or loader is None else delivered_counts(loader, column))
+    return known_sum(told if (told >= 0).any() or loader is None else loader.delivered_counts(column))
 
 
 def _distribution(counts: list[int]) -> Distribution | None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from unstall.analysis.gpus import GpuUse
-from unstall.analysis.stacks import Line
+from unstall.analysis.devices.gpus import GpuUse
+from unstall.analysis.loaders.tags import TagCost
+from unstall.analysis.loaders.transforms import TransformCost
 from unstall.analysis.statistics import Distribution
-from unstall.analysis.tags import TagCost
-from unstall.analysis.transforms import TransformCost
 from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.report import Report
 from unstall.timeline.facts import Setting
+from unstall.timeline.stacks import Line
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from unstall.analysis.transforms import transform_tag
+from unstall.analysis.loaders.transforms import transform_tag
 from unstall.capture import switch
 
 _MOST_OBJECTS = 5000

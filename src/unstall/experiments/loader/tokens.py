@@ -10,7 +10,7 @@ import torch
 
 from unstall.capture.hooking.inspection import leaves
 from unstall.experiments.harness.batches import parts_of
-from unstall.store.columns import Array
+from unstall.timeline.table import Array
 
 _BOUNDS = ("cu_seqlens", "cu_seq_lens", "cu_seq_lens_q", "cu_seqlens_q")
 _LENGTHS = ("seq_lens", "seq_lengths", "seqlens")

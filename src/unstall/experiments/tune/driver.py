@@ -18,7 +18,7 @@ from unstall.experiments.harness.target import Target, Task, parse_target, run_t
 from unstall.experiments.launcher.job import temporary_run
 from unstall.experiments.tune.results import Request, Trial, Tuning, conclude
 from unstall.simulation.model import Replay
-from unstall.store.reader import read_run
+from unstall.sources.recorded.run import open_run
 
 _LAUNCHERS = frozenset({"torchrun", "accelerate", "deepspeed", "composer", "srun", "mpirun", "mpiexec"})
 _ONE_RANK_ONLY = "tune measures one process: for several ranks, record with `unstall run` and ask `unstall whatif`."
@@ -39,16 +39,16 @@ def tuning_target(words: Sequence[str]) -> Target:
 
 def step_of_run(folder: Path) -> Step:
     """All that the trainer did for one batch, outside its loaders."""
-    job = analyse(read_run(folder))
-    if job.trainers[0].world_size > 1:
+    job = analyse(open_run(folder))
+    if job.ranks[0].world_size > 1:
         raise UnstallError(f"{folder} has several ranks, and {_ONE_RANK_ONLY}")
     if not job.is_timed:
         raise UnstallError(f"{untimed_reason(job)} Give the step's length with --step-ms.")
-    trainer = job.trainers[0]
-    pulls = sum(len(loader.delivered) for loader in trainer.loaders if not loader.is_inner)
-    seconds = trainer.loop_s - sum(loader.lost_s for loader in trainer.loaders)
-    on_cpu, _, threads = Replay(job, trainer).host
-    return Step(seconds / max(1, pulls or len(trainer.steps)) * 1000, on_cpu, round(threads))
+    rank = job.lead
+    batches = sum(len(loader.delivered) for loader in rank.loaders if not loader.is_inner)
+    seconds = rank.loop_s - sum(loader.lost_s for loader in rank.loaders)
+    on_cpu, _, threads = Replay(rank).host
+    return Step(seconds / max(1, batches or len(rank.steps)) * 1000, on_cpu, round(threads))
 
 
 def tune(target: Target, request: Request, on_progress: Callable[[int, int], None], pick: str | None = None) -> Tuning:

@@ -7,8 +7,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from unstall.analysis.job import Job
-from unstall.analysis.machine import process_use
+from unstall.analysis.host.usage import process_use
 from unstall.diagnosis.effects import SETTING_OF, batch_bytes, why_not
 from unstall.experiments.tune.results import NOISE, Settings, cost_of
 from unstall.obstacles import obstacles_to
@@ -43,9 +42,9 @@ def settings_of(setup: Setup) -> Settings:
 class Shortlist:
     """`epoch_batches` is the length of a whole epoch, where it is known."""
 
-    def __init__(self, job: Job, replay: Replay, epoch_batches: int | None) -> None:
+    def __init__(self, replay: Replay, epoch_batches: int | None) -> None:
         self.notes: list[str] = []
-        self._job, self._replay, self._costs, self._epoch_batches = job, replay, replay.costs[0], epoch_batches
+        self._replay, self._costs, self._epoch_batches = replay, replay.costs[0], epoch_batches
         self._worker_bytes = self._bytes_a_worker()
         self.now = self.predict(self._costs.recorded)
 
@@ -120,6 +119,6 @@ class Shortlist:
         return True
 
     def _bytes_a_worker(self) -> float:
-        uses = process_use(self._job, self._replay.trainer)
+        uses = process_use(self._replay.rank)
         of_workers = [float(use.memory_bytes) for use in uses if use.role == "worker" and use.memory_bytes]
         return max(of_workers or [_COPIED_SHARE * (use.memory_bytes or 0) for use in uses] or [0])

@@ -26,7 +26,7 @@ from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.tune.results import Request, Settings, Trial, as_code
 from unstall.experiments.tune.shortlist import Shortlist
 from unstall.simulation.model import Replay
-from unstall.store.reader import read_run
+from unstall.sources.recorded.run import open_run
 
 MOST_TRIALS = 4
 FEWEST_BATCHES = 10
@@ -55,11 +55,10 @@ def search(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], No
     progress([0, MOST_TRIALS])
     with recording(Options(folder)):
         now = timed({}, reopen=False)
-    job = analyse(read_run(Path(folder)))
-    replay = Replay(job, job.trainers[0])
+    replay = Replay(analyse(open_run(Path(folder))).lead)
     if not replay.costs:
         raise UnstallError(f"The workers of the {taken.name} loader left no record, so there is nothing to tune by.")
-    shortlist = Shortlist(job, replay, now.epoch_batches)
+    shortlist = Shortlist(replay, now.epoch_batches)
     candidates = shortlist.worth_measuring(functools.partial(_is_possible, loader), request.keep_order)
     if loader.persistent_workers and now.epoch_batches:
         now = timed({})  # the recording holds the workers' first start, which later epochs lack

@@ -11,12 +11,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from unstall.analysis.flat_tables import Table
+from unstall.analysis.flat_tables import FlatTable
 from unstall.analysis.job import Job
 from unstall.analysis.step_range import StepRange
 from unstall.report.console import plain
 from unstall.report.exports.table_files import write_tables
-from unstall.store.columns import Array
+from unstall.timeline.table import Array
 
 _ROWS_AT_ONCE = 50_000
 _FORMULA_SIGNS = ("=", "+", "-", "@")
@@ -26,7 +26,7 @@ def write(job: Job, out: Path, steps: StepRange) -> list[Path]:
     return write_tables(job, out, steps, ".csv", _write_table)
 
 
-def _write_table(parts: Iterable[Table], file: BinaryIO) -> None:
+def _write_table(parts: Iterable[FlatTable], file: BinaryIO) -> None:
     writer = csv.writer(codecs.getwriter("utf-8")(file))
     for number, table in enumerate(parts):
         if number == 0:

@@ -6,17 +6,17 @@ import re
 from pathlib import Path
 
 from unstall.analysis.job import Job
-from unstall.analysis.layer_graph import GraphNode, layer_graph
+from unstall.analysis.layers.graph import GraphNode, layer_graph
 from unstall.errors import UnstallError
 from unstall.report.console import plain
 from unstall.report.files import write_text
 
 
 def write(job: Job, out: Path) -> list[Path]:
-    nodes = next(filter(None, map(layer_graph, job.trainers)), None)
+    nodes = next(filter(None, map(layer_graph, job.detailed)), None)
     if nodes is None:
         raise UnstallError(
-            f"{job.recording.folder} holds no layer graph: record two or more steps with `unstall run --layers`, "
+            f"{job.name} holds no layer graph: record two or more steps with `unstall run --layers`, "
             "and with the model's modules outside any compiled function."
         )
     lines = [_node(number, node) for number, node in enumerate(nodes)]

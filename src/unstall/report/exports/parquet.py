@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from unstall.analysis.flat_tables import Table
+from unstall.analysis.flat_tables import FlatTable
 from unstall.analysis.job import Job
 from unstall.analysis.step_range import StepRange
 from unstall.errors import UnstallError
 from unstall.report.exports.table_files import write_tables
-from unstall.store.columns import Array
+from unstall.timeline.table import Array
 
 _TYPES = {"b": "bool", "i": "int64", "f": "float64", "O": "string"}
 
@@ -26,7 +26,7 @@ def write(job: Job, out: Path, steps: StepRange) -> list[Path]:
     return write_tables(job, out, steps, ".parquet", _write_table)
 
 
-def _write_table(parts: Iterable[Table], file: BinaryIO) -> None:
+def _write_table(parts: Iterable[FlatTable], file: BinaryIO) -> None:
     import pyarrow
     import pyarrow.parquet
 

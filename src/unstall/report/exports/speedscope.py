@@ -8,14 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from unstall.analysis.arrays import stretches
 from unstall.analysis.job import Job
-from unstall.analysis.lost_stacks import lost_stacks
-from unstall.analysis.stacks import TRAINER, Line, Stack
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.rank import Rank
+from unstall.analysis.stacks.lines import lost_stacks
 from unstall.report.files import write_text
 from unstall.report.lines import place_of
-from unstall.report.shares import bucket_label
+from unstall.report.shares import category_label
+from unstall.timeline.arrays import stretches
+from unstall.timeline.model import MAIN
+from unstall.timeline.stacks import Line, Stack
 
 # Readers know the format by this name. Nothing fetches it.
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
@@ -33,12 +34,12 @@ def write(job: Job, out: Path) -> list[Path]:
         return {"type": "sampled", "name": name, **extent, "samples": stacks, "weights": weights}
 
     profiles = [profile("lost time", _lost(job))] if job.is_timed else []
-    for trainer in job.ranks_in_detail:
-        of_rank = f"rank {trainer.rank} " if len(job.trainers) > 1 else ""
-        profiles += [profile(f"{of_rank}trainer", _in_order(trainer)), profile(f"{of_rank}workers", _workers(trainer))]
+    for rank in job.detailed:
+        of_rank = f"rank {rank.number} " if len(job.ranks) > 1 else ""
+        profiles += [profile(f"{of_rank}trainer", _in_order(rank)), profile(f"{of_rank}workers", _workers(rank))]
     document = {
         "$schema": _SCHEMA,
-        "name": job.recording.folder.name,
+        "name": Path(job.name).name,
         "exporter": "unstall",
         "shared": {"frames": [_frame(line) for line in frames]},
         "profiles": [each for each in profiles if each["samples"]] or profiles[:1],
@@ -54,21 +55,21 @@ def _frame(line: Line) -> dict[str, object]:
 
 
 def _lost(job: Job) -> Iterator[tuple[Stack, float]]:
-    for bucket, stacks in lost_stacks(job.ranks_in_detail).items():
-        root = Line(bucket_label(bucket), 0, bucket_label(bucket))
+    for category, stacks in lost_stacks(job.detailed).items():
+        root = Line(category_label(category), 0, category_label(category))
         yield from (((*stack, root), seconds) for stack, seconds in stacks.items())
 
 
-def _in_order(trainer: Trainer) -> Iterator[tuple[Stack, float]]:
-    samples = trainer.stacks.samples
-    samples = samples[(samples.process == TRAINER) & (samples.time >= trainer.start) & (samples.time <= trainer.end)]
+def _in_order(rank: Rank) -> Iterator[tuple[Stack, float]]:
+    samples = rank.stacks.samples
+    samples = samples[(samples.process == MAIN) & (samples.time >= rank.start) & (samples.time <= rank.end)]
     if len(samples):
         first, _ = stretches(samples.stack)
-        stacks = map(trainer.stacks.stack, samples.stack[first].tolist())
+        stacks = map(rank.stacks.stack, samples.stack[first].tolist())
         yield from zip(stacks, np.add.reduceat(samples.weight, first).tolist(), strict=True)
 
 
-def _workers(trainer: Trainer) -> Iterator[tuple[Stack, float]]:
-    samples = trainer.stacks.samples[trainer.stacks.samples.process != TRAINER]
-    profile = trainer.stacks.profile(samples, samples.weight, float(samples.weight.sum()))
+def _workers(rank: Rank) -> Iterator[tuple[Stack, float]]:
+    samples = rank.stacks.samples[rank.stacks.samples.process != MAIN]
+    profile = rank.stacks.profile(samples, samples.weight, float(samples.weight.sum()))
     return ((stack, sum(states)) for stack, states in profile.seconds.items())

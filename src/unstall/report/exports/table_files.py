@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from unstall.analysis.flat_tables import Table, batch_tables, step_tables
+from unstall.analysis.flat_tables import FlatTable, batch_tables, step_tables
 from unstall.analysis.job import Job
 from unstall.analysis.step_range import StepRange
 from unstall.errors import UnstallError
@@ -15,7 +15,7 @@ from unstall.report.files import replacing
 
 
 def write_tables(
-    job: Job, out: Path, steps: StepRange, suffix: str, write: Callable[[Iterable[Table], BinaryIO], None]
+    job: Job, out: Path, steps: StepRange, suffix: str, write: Callable[[Iterable[FlatTable], BinaryIO], None]
 ) -> list[Path]:
     """`NAME.csv` gets the steps, and `NAME.batches.csv` the batches. Any other path is a folder for both."""
     if out.suffix == suffix and not out.is_dir():
@@ -25,7 +25,7 @@ def write_tables(
     else:
         out.mkdir(exist_ok=True)
         paths = [out / f"steps{suffix}", out / f"batches{suffix}"]
-    tables = [step_tables] + [batch_tables] * any(trainer.tallies for trainer in job.trainers)
+    tables = [step_tables] + [batch_tables] * any(rank.loader_stats for rank in job.ranks)
     with contextlib.ExitStack() as both:  # neither is replaced until both are written
         for path, parts in zip(paths, tables, strict=False):
             file = both.enter_context(replacing(path))

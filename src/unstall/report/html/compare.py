@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.ledger import USEFUL, Bucket
 from unstall.diagnosis.compare import Comparison
 from unstall.report.blocks import blocks_of
 from unstall.report.compare import comparison_text
 from unstall.report.html.figures import Chart, Section, stacked_rows
 from unstall.report.html.page import result_page
 from unstall.report.shares import phase_label
+from unstall.timeline.codes import MODEL_CATEGORIES, Category
 from unstall.wording import milliseconds
 
 
@@ -24,7 +24,7 @@ def comparison_page(comparison: Comparison) -> str:
 
 def _ledgers(comparison: Comparison) -> Section:
     # The model's work comes first, so that both bars begin with what should not have changed.
-    names = sorted(comparison.buckets, key=lambda name: Bucket[name] not in USEFUL)
+    names = sorted(comparison.buckets, key=lambda name: Category[name] not in MODEL_CATEGORIES)
     times = np.array([[comparison.buckets[name].before_ms, comparison.buckets[name].after_ms] for name in names])
     shown = [
         (name, row) for name, row in zip(names, times, strict=True) if row.max() >= 0.002 * times.sum(axis=0).max()

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from unstall.analysis.ledger import USEFUL
 from unstall.report.console import plain
-from unstall.store.columns import Array
+from unstall.timeline.codes import MODEL_CATEGORIES
+from unstall.timeline.table import Array
 
 Spec = dict[str, Any]
 
@@ -81,9 +81,9 @@ def numbers(values: Array | Sequence[float], decimals: int = 4) -> list[float | 
     return [value if math.isfinite(value) else None for value in rounded]
 
 
-def colour_name(bucket: str) -> str:
+def colour_name(category: str) -> str:
     """Of time lost in a bucket. In useful work, that is time lost to the GIL."""
-    return "gil" if any(bucket == each.name for each in USEFUL) else bucket
+    return "gil" if any(category == each.name for each in MODEL_CATEGORIES) else category
 
 
 def hatching(name: str) -> Spec:

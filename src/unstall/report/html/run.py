@@ -7,8 +7,8 @@ import shlex
 import time
 
 from unstall.analysis.job import Job
-from unstall.analysis.job_clock import JobClock
-from unstall.analysis.stalls import longest_waits, worst_stalls
+from unstall.analysis.loop.stalls import longest_waits, worst_stalls
+from unstall.analysis.ranks.clock import JobClock
 from unstall.diagnosis.report import Report
 from unstall.report.blocks import blocks_of
 from unstall.report.cost import Cost
@@ -67,7 +67,7 @@ def _lost_time(job: Job, clock: JobClock) -> list[Section | None]:
     stalls = worst_stalls(job, clock, waits, STALLS_SHOWN)
     return [
         utilisation(job, clock, waits, list(stalls)),
-        stall_timelines(list(stalls.values()), clock, len(job.trainers) > 1),
+        stall_timelines(list(stalls.values()), clock, len(job.ranks) > 1),
         rank_heat_map(job, clock),
         flame_graph(job),
     ]

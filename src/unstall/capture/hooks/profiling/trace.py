@@ -26,6 +26,7 @@ MAX_NAME_LENGTH = 200
 _STEP_RANGE = "ProfilerStep#"  # the name by which other tools find steps
 _PHASE_RANGE = "unstall::"
 _PHASES = {code: _PHASE_RANGE + name.lower() for name, code in vars(Activity).items() if name.isupper()}
+_PHASES |= {Activity.NEXT: _PHASE_RANGE + "pull", Activity.COLLECTIVE: _PHASE_RANGE + "peers"}  # as documented
 
 
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from unstall.analysis.job import Job
-from unstall.analysis.loop import usual_steps
+from unstall.analysis.loop.steps import Steps
 from unstall.report.html.figures import Chart, Section, figure_of, hovering, numbers, paint
-from unstall.store.columns import Array, Columns
+from unstall.timeline.table import Array
 from unstall.wording import counted, duration, percent
 
 BINS = 48
@@ -17,7 +17,7 @@ SHORTEST_S = 1e-6
 
 
 def distributions(job: Job) -> Section:
-    steps = Columns.join(usual_steps(trainer.steps) for trainer in job.ranks_in_detail)
+    steps = Steps.join(rank.steps.usual for rank in job.detailed)
     charts = [
         _histogram("Step time", steps.end - steps.start - steps.profiling, "model"),
         _histogram("Lost in a step", steps.lost, "waiting"),

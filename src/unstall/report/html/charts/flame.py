@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 
 from unstall.analysis.job import Job
-from unstall.analysis.lost_stacks import lost_stacks
-from unstall.analysis.stacks import Stack
+from unstall.analysis.stacks.lines import lost_stacks
 from unstall.report.html.figures import Chart, Section, colour_name, figure_of, hovering, text
 from unstall.report.lines import code_of, place_of
-from unstall.report.shares import bucket_label
+from unstall.report.shares import category_label
+from unstall.timeline.stacks import Stack
 from unstall.wording import duration, percent
 
 SMALLEST_SHARE = 0.005
@@ -21,11 +21,11 @@ Node = tuple[str, Stack]  # a bucket, and lines from the outside in
 
 def flame_graph(job: Job) -> Section | None:
     seconds: dict[Node, float] = defaultdict(float)
-    for bucket, stacks in lost_stacks(job.ranks_in_detail).items():
+    for category, stacks in lost_stacks(job.detailed).items():
         for stack, lost in stacks.items():
             lines = _shortened(stack)
             for depth in range(len(lines) + 1):
-                seconds[bucket, lines[:depth]] += lost
+                seconds[category, lines[:depth]] += lost
     total = sum(lost for (_, lines), lost in seconds.items() if not lines)
     if not any(lines for _, lines in seconds):
         return None
@@ -40,7 +40,7 @@ def flame_graph(job: Job) -> Section | None:
     trace = {
         "type": "icicle",
         "ids": ["all", *ids.values()],
-        "parents": ["", *(ids[bucket, lines[:-1]] if lines else "all" for bucket, lines in nodes)],
+        "parents": ["", *(ids[category, lines[:-1]] if lines else "all" for category, lines in nodes)],
         "labels": [f" {duration(total)} lost", *labels],
         # Plotly draws nothing if rounding makes children outweigh their parent.
         "values": [total, *(seconds[node] * (1 - 1e-6 * (1 + len(node[1]))) for node in nodes)],
@@ -67,14 +67,14 @@ def _shortened(stack: Stack) -> Stack:
     return tuple(reversed(kept[:DEEPEST]))
 
 
-def _label(bucket: str, lines: Stack, share: float) -> str:
+def _label(category: str, lines: Stack, share: float) -> str:
     """As much as is likely to fit, since a label that does not is hidden."""
     if not lines:
-        return text(f" {bucket_label(bucket)}")
+        return text(f" {category_label(category)}")
     place = place_of(lines[-1]).rpartition("/")[2]
     options = (f" {place}   {code_of(lines[-1])}", f" {place}   {lines[-1].function}", f" {place}")
     return text(next((option for option in options if len(option) <= share * CHARACTERS_ACROSS), options[-1]))
 
 
-def _description(bucket: str, lines: Stack) -> str:
-    return text(place_of(lines[-1]), code_of(lines[-1])) if lines else bucket_label(bucket)
+def _description(category: str, lines: Stack) -> str:
+    return text(place_of(lines[-1]), code_of(lines[-1])) if lines else category_label(category)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unstall.analysis.layers import LayerSummary, TypeSummary
+from unstall.analysis.layers.profile import LayerSummary, TypeSummary
 from unstall.diagnosis.report import Report
 from unstall.report.html.figures import Chart, Section, Spec, stacked_rows, text
 from unstall.wording import counted, milliseconds, size

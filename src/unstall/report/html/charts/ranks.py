@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.analysis.arrays import ratio
 from unstall.analysis.job import Job
-from unstall.analysis.job_clock import JobClock
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.slices import covered, edges_between_steps, lost_in_slices, turn_ends
+from unstall.analysis.loop.slices import edges_between_steps, lost_by_rank, turn_ends
+from unstall.analysis.ranks.clock import JobClock
 from unstall.report.html.figures import Chart, Section, Spec, TimeAxis, figure_of
-from unstall.store.columns import Array
+from unstall.timeline.codes import Category
+from unstall.timeline.table import Array
 from unstall.wording import percent
 
 SLICES = 160
@@ -20,17 +19,15 @@ SMALLEST_SCALE = 30  # percent, so that a healthy job looks it
 
 
 def rank_heat_map(job: Job, clock: JobClock) -> Section | None:
-    if len(job.trainers) < 2:
+    if len(job.ranks) < 2:
         return None
-    first = job.trainers[0]
-    edges = edges_between_steps(turn_ends(first) - clock.zero(first.log), clock.length, SLICES)
-    own, for_peers = np.zeros((2, len(job.trainers), len(edges) - 1))
-    for row, trainer in enumerate(job.trainers):
-        own_edges = edges + clock.zero(trainer.log)
-        lost, in_loop = lost_in_slices(trainer.timeline, own_edges), covered(trainer, own_edges)
-        own[row] = ratio(lost.sum(axis=1) - lost[:, Bucket.peers], in_loop)
-        for_peers[row] = ratio(lost[:, Bucket.peers], in_loop)
-    ranks = np.array([trainer.rank for trainer in job.trainers])
+    first = job.lead
+    edges = edges_between_steps(turn_ends(first) - clock.zero(first), clock.length, SLICES)
+    lost, in_loop = lost_by_rank(job, clock, edges)
+    shares = lost / np.where(in_loop > 0, in_loop, np.inf)[..., np.newaxis]
+    for_peers = shares[..., Category.peers]
+    own = shares.sum(axis=2) - for_peers
+    ranks = np.array([rank.number for rank in job.ranks])
     group = -(-len(ranks) // MOST_ROWS)
 
     def chart(title: str, shares: Array, sign: int, remark: str) -> Chart:

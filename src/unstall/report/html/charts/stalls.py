@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unstall.analysis.job_clock import JobClock
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.loaders import WAIT_PARTS, Loader
-from unstall.analysis.slices import phases
-from unstall.analysis.stalls import Stall
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.loaders.waits import WAIT_PARTS
+from unstall.analysis.loop.slices import Phases, phases
+from unstall.analysis.loop.stalls import Stall
+from unstall.analysis.ranks.clock import JobClock
 from unstall.report.html.figures import (
     Chart,
     Section,
@@ -24,9 +24,9 @@ from unstall.report.html.figures import (
     paint,
     text,
 )
-from unstall.report.shares import bucket_label, phase_label
-from unstall.store.columns import Columns
-from unstall.timeline.codes import UNKNOWN, Outcome
+from unstall.report.shares import category_label, phase_label
+from unstall.timeline.codes import UNKNOWN, Category, Outcome
+from unstall.timeline.loading import Batches
 from unstall.wording import duration, percent
 
 MOST_SEGMENTS_A_SIDE = 250
@@ -86,26 +86,27 @@ def stall_timelines(stalls: list[Stall], clock: JobClock, has_ranks: bool) -> Se
 
 
 def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
-    trainer, awaited = stall.trainer, stall.awaited()
-    batch = awaited[0].batches[awaited[1].batch[awaited[1].batch >= 0]] if awaited else None
-    typical = float(np.median(trainer.steps.end - trainer.steps.start)) if len(trainer.steps) else 0
+    rank, awaited = stall.rank, stall.awaited()
+    call = awaited[0].next_calls[awaited[1] : awaited[1] + 1] if awaited else None
+    batch = awaited[0].batches[call.batch[call.batch >= 0]] if awaited and call else None
+    typical = float(np.median(rank.steps.end - rank.steps.start)) if len(rank.steps) else 0
     margin = max(STEPS_AROUND * typical, (stall.end - stall.start) / 3)
-    first, last = np.searchsorted(trainer.timeline.start, [stall.start - REACH * margin, stall.end + REACH * margin])
-    near_first, near_last = np.searchsorted(trainer.timeline.start, [stall.start, stall.end])
+    first, last = np.searchsorted(rank.spans.start, [stall.start - REACH * margin, stall.end + REACH * margin])
+    near_first, near_last = np.searchsorted(rank.spans.start, [stall.start, stall.end])
     rows = slice(max(0, first - 1, near_first - MOST_SEGMENTS_A_SIDE), min(last, near_last + MOST_SEGMENTS_A_SIDE))
-    segments = phases(trainer.timeline[rows])
-    start, end = float(segments.start[0]), float(segments.end[-1])
+    spans = phases(rank.spans[rows])
+    start, end = float(spans.start[0]), float(spans.end[-1])
     begins = min(stall.start - margin, batch.start.min(initial=np.inf) if batch is not None else np.inf)
     view = max(start, begins), min(end, stall.end + margin)
 
     lanes = _Lanes(stall.start, TimeAxis.spanning((view[1] - view[0]) / 4))
-    _add_trainer(lanes, stall, segments)
+    _add_trainer(lanes, stall, spans)
     arrows = []
-    for loader in sorted(trainer.loaders, key=lambda loader: not awaited or loader is not awaited[0]):
+    for loader in sorted(rank.loaders, key=lambda loader: not awaited or loader is not awaited[0]):
         own = batch if awaited and loader is awaited[0] else None
-        if (lane := _add_workers(lanes, loader, own, (start, end), stall, len(trainer.loaders) > 1)) is not None:
-            assert own is not None and awaited is not None
-            tail, head = lanes.axis.values([own.end[0] - stall.start, awaited[1].end[0] - stall.start])
+        if (lane := _add_workers(lanes, loader, own, (start, end), stall, len(rank.loaders) > 1)) is not None:
+            assert own is not None and call is not None
+            tail, head = lanes.axis.values([own.end[0] - stall.start, call.end[0] - stall.start])
             arrow = {"ax": tail, "ay": lane, "axref": "x", "ayref": "y", "x": head, "y": lanes.trainer_lane + 0.3}
             arrows.append({**arrow, "text": "", "arrowhead": 2, "arrowwidth": 1.5, "arrowcolor": "--ink"})
     x0, x1 = lanes.axis.values([0, stall.end - stall.start])
@@ -120,43 +121,43 @@ def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
         shapes=[{**band, "fillcolor": "--band", "line": {"width": 0}}],
         annotations=arrows,
     )
-    label, rank = bucket_label(stall.bucket.name), f"Rank {trainer.rank}, " if has_ranks else ""
-    when = f"{duration(stall.start - clock.zero(trainer.log))} into the loop, at step {stall.step:,}"
-    caption = f"{rank}{when}: {duration(stall.lost_s)} lost to {label}. {_story(*awaited) if awaited else ''}"
-    return Chart(f"{duration(stall.lost_s)} at step {stall.step:,}", figure, caption, colour_name(stall.bucket.name))
+    label, whose = category_label(stall.category.name), f"Rank {rank.number}, " if has_ranks else ""
+    when = f"{duration(stall.start - clock.zero(rank))} into the loop, at step {stall.step:,}"
+    caption = f"{whose}{when}: {duration(stall.lost_s)} lost to {label}. {_story(*awaited) if awaited else ''}"
+    return Chart(f"{duration(stall.lost_s)} at step {stall.step:,}", figure, caption, colour_name(stall.category.name))
 
 
-def _add_trainer(lanes: _Lanes, stall: Stall, segments: Columns) -> None:
-    trainer = stall.trainer
-    device = lanes.lane("device") if trainer.device != "cpu" else None
+def _add_trainer(lanes: _Lanes, stall: Stall, spans: Phases) -> None:
+    rank = stall.rank
+    device = lanes.lane("device") if rank.device != "cpu" else None
     lane = lanes.trainer_lane = lanes.lane("trainer")
-    steps = np.searchsorted(trainer.steps.end, segments.start, side="right") + 1
-    columns = (segments.start, segments.end, segments.bucket, segments.lost, steps)
+    steps = np.searchsorted(rank.steps.end, spans.start, side="right") + 1
+    columns = (spans.start, spans.end, spans.category, spans.lost, steps)
     for start, end, code, lost, step in zip(*(column.tolist() for column in columns), strict=True):
-        bucket = Bucket(code)
-        label = phase_label(bucket.name)
+        category = Category(code)
+        label = phase_label(category.name)
         idle = f", {duration(lost)} of it lost" if 0 < lost < 0.99 * (end - start) else ""
         lanes.add(
-            lane, label, bucket.name, start, end, f"<b>{label}</b> {duration(end - start)}{idle}<br>step {step:,}"
+            lane, label, category.name, start, end, f"<b>{label}</b> {duration(end - start)}{idle}<br>step {step:,}"
         )
         if device is not None:
             lanes.add(device, "device busy", "model", start, end - lost, "device busy")
 
 
 def _add_workers(
-    lanes: _Lanes, loader: Loader, awaited: Columns | None, window: tuple[float, float], stall: Stall, named: bool
+    lanes: _Lanes, loader: Loader, awaited: Batches | None, window: tuple[float, float], stall: Stall, named: bool
 ) -> int | None:
     """Gives the lane of the `awaited` batch, which is one row or none."""
     rows = np.flatnonzero((loader.batches.sent > window[0]) & (loader.batches.start < window[1]))
     distance = np.maximum(loader.batches.start[rows] - stall.end, stall.start - loader.batches.end[rows])
-    rows = np.sort(rows[np.argsort(distance)[: MOST_BATCHES // len(stall.trainer.loaders)]])
+    rows = np.sort(rows[np.argsort(distance)[: MOST_BATCHES // len(stall.rank.loaders)]])
     batches = loader.batches[rows]
     used_by = np.full(len(loader.batches) + 1, -1)
-    used_by[loader.pulls.batch] = loader.pulls.step
-    starts = loader.workers.replace(start=loader.epochs.start[loader.workers.epoch])
-    starts = starts[starts.is_new & (starts.ready > window[0]) & (starts.start < window[1])]
+    used_by[loader.next_calls.batch] = loader.next_calls.step
+    starts = loader.workers
+    starts = starts[starts.is_new & (starts.ready > window[0]) & (loader.epochs.start[starts.epoch] < window[1])]
     wanted = awaited.worker.tolist() if awaited is not None else []
-    epochs = np.flatnonzero((loader.epochs.last_pull > window[0]) & (loader.epochs.start < window[1]))
+    epochs = np.flatnonzero((loader.epochs.last_call > window[0]) & (loader.epochs.start < window[1]))
     workers = [*wanted, *range(loader.epochs.workers[epochs].max(initial=0)), *np.unique(batches.worker).tolist()]
     found = None
     for worker in sorted(list(dict.fromkeys(workers))[: max(len(wanted), MOST_WORKERS - len(lanes.labels))]):
@@ -164,7 +165,9 @@ def _add_workers(
             (f"{loader.name} " if named else "") + ("in-process" if worker == UNKNOWN else f"worker {worker}")
         )
         own = starts[starts.index == worker]
-        for start, ready in zip(own.start[:MOST_BATCHES].tolist(), own.ready.tolist(), strict=False):
+        for start, ready in zip(
+            loader.epochs.start[own.epoch[:MOST_BATCHES]].tolist(), own.ready.tolist(), strict=False
+        ):
             lanes.add(lane, "worker starting", "starting", start, ready, f"<b>starting</b> {duration(ready - start)}")
         for row in rows[batches.worker == worker].tolist():
             start, end = float(loader.batches.start[row]), float(loader.batches.end[row])
@@ -191,14 +194,17 @@ def _slowest_sample(loader: Loader, row: int) -> str:
     return "" if np.isnan(slowest) else f"Its slowest sample{which} took {duration(slowest)}."
 
 
-def _story(loader: Loader, pull: Columns) -> str:
-    epoch = f"epoch {pull.epoch[0] + 1:,} of {loader.name}"
-    mostly = _WAITED_FOR.get(max(WAIT_PARTS, key=lambda part: float(getattr(pull, part)[0])), "the loader")
-    if pull.outcome[0] == Outcome.END:
+def _story(loader: Loader, place: int) -> str:
+    call = loader.next_calls[place : place + 1]
+    epoch = f"epoch {call.epoch[0] + 1:,} of {loader.name}"
+    mostly = _WAITED_FOR.get(
+        max(WAIT_PARTS, key=lambda part: float(getattr(loader.wait_parts, part)[place])), "the loader"
+    )
+    if call.outcome[0] == Outcome.END:
         return f"The trainer was waiting for {epoch} to end, mostly for {mostly}."
-    maker = f", from worker {pull.worker[0]}" if pull.worker[0] != UNKNOWN else ""
-    story = f"The trainer was waiting for batch {pull.place[0] + 1:,} in {epoch}{maker}, mostly for {mostly}."
-    if (row := int(pull.batch[0])) >= 0:
+    maker = f", from worker {call.worker[0]}" if call.worker[0] != UNKNOWN else ""
+    story = f"The trainer was waiting for batch {call.place[0] + 1:,} in {epoch}{maker}, mostly for {mostly}."
+    if (row := int(call.batch[0])) >= 0:
         took = loader.batches.end[row] - loader.batches.start[row]
         story += f" That batch took {duration(took)} to make. {_slowest_sample(loader, row)}"
     return story

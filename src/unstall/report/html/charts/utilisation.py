@@ -6,18 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.arrays import ratio, stretches
 from unstall.analysis.job import Job
-from unstall.analysis.job_clock import JobClock
-from unstall.analysis.ledger import Bucket
-from unstall.analysis.slices import (
-    covered,
-    edges_between_steps,
-    highest_in_slices,
-    lost_in_slices,
-    turn_ends,
-)
-from unstall.analysis.trainer import Trainer
+from unstall.analysis.loop.slices import edges_between_steps, highest_in_slices, lost_by_rank, turn_ends
+from unstall.analysis.loop.stalls import Waits
+from unstall.analysis.rank import Rank
+from unstall.analysis.ranks.clock import JobClock
 from unstall.report.html.figures import (
     Chart,
     Section,
@@ -30,8 +23,10 @@ from unstall.report.html.figures import (
     numbers,
     text,
 )
-from unstall.report.shares import MODEL, bucket_label
-from unstall.store.columns import Array, Columns
+from unstall.report.shares import MODEL, category_label
+from unstall.timeline.arrays import ratio, stretches
+from unstall.timeline.codes import Category
+from unstall.timeline.table import Array
 from unstall.wording import duration, percent
 
 SLICES = 500
@@ -42,10 +37,10 @@ SMALLEST_SHARE_NAMED = 0.02
 HOLE_ROUNDS = 1.5
 
 
-def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]) -> Section:
+def utilisation(job: Job, clock: JobClock, waits: Waits, stall_rows: list[int]) -> Section:
     """`waits` are the longest of each slice; `stall_rows` are those of them that have a timeline."""
-    lead = max(job.trainers, key=lambda trainer: len(trainer.steps))
-    axis, zero = TimeAxis.spanning(clock.length), clock.zero(lead.log)
+    lead = job.lead
+    axis, zero = TimeAxis.spanning(clock.length), clock.zero(lead)
     edges = _edges(lead, clock, waits)
     shares = _shares(job, clock, edges)
     marks = list(_marks(lead, clock, axis))
@@ -62,7 +57,7 @@ def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]
         shapes=_epoch_lines(marks),
         barmode="overlay",
     )
-    of_ranks = f", as a mean over {len(job.trainers):,} ranks" if len(job.trainers) > 1 else ""
+    of_ranks = f", as a mean over {len(job.ranks):,} ranks" if len(job.ranks) > 1 else ""
     lead_in = (
         f"The share of time in which the device had work{of_ranks}, and what it waited for in the rest. "
         "Drag to zoom; double-click to go back."
@@ -70,8 +65,8 @@ def utilisation(job: Job, clock: JobClock, waits: Columns, stall_rows: list[int]
     return Section("utilisation", "Utilisation", lead_in, [Chart("", figure)])
 
 
-def _edges(lead: Trainer, clock: JobClock, waits: Columns) -> Array:
-    ends = turn_ends(lead) - clock.zero(lead.log)
+def _edges(lead: Rank, clock: JobClock, waits: Waits) -> Array:
+    ends = turn_ends(lead) - clock.zero(lead)
     edges = edges_between_steps(ends, clock.length, SLICES // 2)
     typical = float(np.median(np.diff(ends, prepend=0))) if len(ends) else np.inf
     holes = waits[waits.lost >= max(HOLE_ROUNDS * typical, clock.length / SLICES / 2)]
@@ -81,15 +76,11 @@ def _edges(lead: Trainer, clock: JobClock, waits: Columns) -> Array:
 
 def _shares(job: Job, clock: JobClock, edges: Array) -> dict[str, tuple[str, Array]]:
     """By label, the colour and the share of each slice: the model's, then the waits', the largest first."""
-    lost, in_loop = np.zeros((len(edges) - 1, len(Bucket))), np.zeros(len(edges) - 1)
-    for trainer in job.trainers:
-        own_edges = edges + clock.zero(trainer.log)
-        lost += lost_in_slices(trainer.timeline, own_edges)
-        in_loop += covered(trainer, own_edges)
+    lost, in_loop = (each.sum(axis=0, dtype=float) for each in lost_by_rank(job, clock, edges))
     shares = {MODEL: (MODEL, ratio(in_loop - lost.sum(axis=1), in_loop).clip(0, 1))}
-    for bucket in sorted(Bucket, key=lambda bucket: -lost[:, bucket].sum()):
-        if lost[:, bucket].any():
-            shares[bucket_label(bucket.name)] = colour_name(bucket.name), ratio(lost[:, bucket], in_loop)
+    for category in sorted(Category, key=lambda category: -lost[:, category].sum()):
+        if lost[:, category].any():
+            shares[category_label(category.name)] = colour_name(category.name), ratio(lost[:, category], in_loop)
     return shares
 
 
@@ -125,10 +116,10 @@ def _explanations(axis: TimeAxis, edges: Array, shares: dict[str, tuple[str, Arr
     return {"type": "bar", **bars, "marker": {"opacity": 0}, "showlegend": False, **hovering(texts)}
 
 
-def _marks(trainer: Trainer, clock: JobClock, axis: TimeAxis) -> Iterator[Spec]:
-    zero, steps, timeline = clock.zero(trainer.log), trainer.steps, trainer.timeline
+def _marks(rank: Rank, clock: JobClock, axis: TimeAxis) -> Iterator[Spec]:
+    zero, steps, spans = clock.zero(rank), rank.steps, rank.spans
 
-    def thinned(times: Array, sizes: Array) -> Array:
+    def spaced(times: Array, sizes: Array) -> Array:
         return highest_in_slices(times - zero, sizes, clock.length, MOST_MARKS)
 
     def markers(name: str, symbol: str, times: Array, texts: list[str]) -> Spec:
@@ -139,7 +130,7 @@ def _marks(trainer: Trainer, clock: JobClock, axis: TimeAxis) -> Iterator[Spec]:
     first, last = (rows[steps.is_eval[rows]] for rows in stretches(steps.is_eval))
     if len(first):
         lengths = steps.end[last] - steps.start[first]
-        kept = thinned(steps.start[first], lengths)
+        kept = spaced(steps.start[first], lengths)
         bars = {"base": axis.values(steps.start[first[kept]] - zero), "x": axis.values(lengths[kept])}
         marker = {"color": "--faint", "line": {"color": "--faint", "width": 1}}
         yield {"type": "bar", "orientation": "h", "name": "evaluation", "marker": marker, "width": 1, **bars} | {
@@ -147,20 +138,15 @@ def _marks(trainer: Trainer, clock: JobClock, axis: TimeAxis) -> Iterator[Spec]:
             "yaxis": "y3",
             **hovering([f"Evaluation, {duration(length)}" for length in lengths[kept]]),
         }
-    if loaders := [loader for loader in trainer.loaders if not loader.is_inner]:
-        epochs = Columns.join(
-            Columns(
-                start=each.epochs.start, number=np.arange(len(each.epochs)) + 1, loader=np.full(len(each.epochs), n)
-            )
-            for n, each in enumerate(loaders)
-        )
-        epochs = epochs[thinned(epochs.start, -epochs.start)]
-        names = (loaders[loader].name for loader in epochs.loader)
-        texts = [text(f"Epoch {number:,} of {name}") for number, name in zip(epochs.number, names, strict=True)]
-        yield markers("epoch begins", "triangle-down", epochs.start, texts)
-    saves = timeline[timeline.bucket == Bucket.checkpoint]
+    if loaders := [loader for loader in rank.loaders if not loader.is_inner]:
+        starts = np.concatenate([each.epochs.start for each in loaders])
+        epochs = [(number, each.name) for each in loaders for number in range(1, len(each.epochs) + 1)]
+        kept = spaced(starts, -starts)
+        texts = [text("Epoch {:,} of {}".format(*epochs[row])) for row in kept.tolist()]
+        yield markers("epoch begins", "triangle-down", starts[kept], texts)
+    saves = spans[spans.category == Category.checkpoint]
     if len(saves):
-        saves = saves[thinned(saves.start, saves.end - saves.start)]
+        saves = saves[spaced(saves.start, saves.end - saves.start)]
         texts = [f"Checkpoint, {duration(length)}" for length in saves.end - saves.start]
         yield markers("checkpoint saved", "diamond-open", saves.start, texts)
 
@@ -171,20 +157,20 @@ def _epoch_lines(marks: list[Spec]) -> list[Spec]:
     return [{**line, "x0": x, "x1": x} for x in starts[1:]] if len(starts) <= MOST_EPOCH_LINES else []
 
 
-def _wait_axis(waits: Columns) -> TimeAxis:
+def _wait_axis(waits: Waits) -> TimeAxis:
     return TimeAxis.spanning(waits.lost.max(initial=0) / 2)
 
 
-def _spikes(job: Job, axis: TimeAxis, waits: Columns, stall_rows: list[int]) -> list[Spec]:
+def _spikes(job: Job, axis: TimeAxis, waits: Waits, stall_rows: list[int]) -> list[Spec]:
     """Lines of a fixed width, so that one wait in a week of training still shows."""
     traces = []
-    for bucket in map(Bucket, np.unique(waits.bucket)):
-        rows = np.flatnonzero(waits.bucket == bucket)
-        own, colour, texts = waits[rows], f"--{colour_name(bucket.name)}", []
-        for row, lost, trainer in zip(rows.tolist(), own.lost.tolist(), own.trainer.tolist(), strict=True):
-            rank = f", rank {job.trainers[trainer].rank}" if len(job.trainers) > 1 else ""
+    for category in map(Category, np.unique(waits.category)):
+        rows = np.flatnonzero(waits.category == category)
+        own, colour, texts = waits[rows], f"--{colour_name(category.name)}", []
+        for row, lost, place in zip(rows.tolist(), own.lost.tolist(), own.rank.tolist(), strict=True):
+            rank = f", rank {job.ranks[place].number}" if len(job.ranks) > 1 else ""
             link = "<br>Click for its timeline" if row in stall_rows else ""
-            texts.append(f"<b>{duration(lost)}</b> {bucket_label(bucket.name)}{rank}{link}")
+            texts.append(f"<b>{duration(lost)}</b> {category_label(category.name)}{rank}{link}")
         x, y = axis.values((own.start + own.end) / 2), _wait_axis(waits).values(own.lost)
         stems = {
             "x": [each for at in x for each in (at, at, None)],

@@ -21,7 +21,7 @@ POINTS_PAST_THE_BEST = 2
 
 def worker_curve(job: Job, report: Report) -> Section | None:
     """For the loader that loses the most, on the rank that does."""
-    replay = Replay(job, max(job.ranks_in_detail, key=lambda each: sum(loader.lost_s for loader in each.loaders)))
+    replay = Replay(max(job.detailed, key=lambda each: sum(loader.lost_s for loader in each.loaders)))
     candidates = [costs for costs in replay.costs if costs.loader.settings.is_dataloader]
     if not candidates:
         return None
@@ -30,7 +30,7 @@ def worker_curve(job: Job, report: Report) -> Section | None:
     now, points, best = loader.settings.num_workers, {}, 0
     left_out = ""
     for count in sorted({now, *(count for count in COUNTS if count <= most)}):
-        if obstacle := obstacle_to(replay.trainer, loader, num_workers=count):
+        if obstacle := obstacle_to(replay.rank, loader, num_workers=count):
             left_out = f" Other numbers are left out: {obstacle.reason}."
             continue
         found = predict_with([replay], Change([Setting("num_workers", count, loader.name)]))

@@ -1,0 +1,1 @@
+"""What the machine offered, and who used it."""

@@ -1,0 +1,1 @@
+"""The model's own time, module by module."""

@@ -1,0 +1,1 @@
+"""What each loader did, and what the loop waited for in it."""

@@ -1,0 +1,104 @@
+"""Lost time: the time in which the device did no useful work. It is defined here and nowhere else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.analysis.loop.host_time import HostTime, over_gaps
+from unstall.timeline.arrays import count_before, is_among, take
+from unstall.timeline.codes import MODEL_CATEGORIES, SAME_INSTANT_S, Activity, Category, ThreadState, WorkKind
+from unstall.timeline.device import Device, DeviceWork
+from unstall.timeline.model import MAIN, Data, Timeline
+from unstall.timeline.table import Array, Floats, Intervals
+
+
+@dataclass(frozen=True, eq=False)
+class Spans(HostTime):
+    """The host's spans, with what the device did during each."""
+
+    lost: Floats
+    gil: Floats  # the part of `lost` in which the thread waited for the GIL
+    backlog: Floats  # the seconds of work that the device still had to do at the span's start
+
+
+def with_lost_time(spans: HostTime, timeline: Timeline) -> Spans:
+    """Where the device's time is unknown nothing is lost here, and callers must say unknown and not zero."""
+    gil, backlog = np.zeros(len(spans)), np.zeros(len(spans))
+    if Data.DEVICE_TIME in timeline.unknown:
+        return Spans(**vars(spans), lost=np.zeros(len(spans)), gil=gil, backlog=backlog)
+    is_model = is_among(spans.category, MODEL_CATEGORIES)
+    if timeline.devices:
+        lost = np.mean([_lost_on(device, spans, is_model) for device in timeline.devices], axis=0)
+        backlog = np.max([_backlog(device, spans) for device in timeline.devices], axis=0)
+    else:  # the CPU works on the model exactly while the thread is in it
+        lost = spans.seconds
+        lost *= ~is_model
+    # Our own work on request, and time of which there is no record, are nobody's fault.
+    excused = np.append(np.flatnonzero(spans.activity == Activity.PROFILER), over_gaps(spans, timeline.gaps))
+    if (waited := _gil_waits(spans, timeline)) is not None:
+        # Slowed work is lost only if the device ran dry for it.
+        gil = np.where(is_model, (waited - backlog).clip(min=0), np.minimum(waited, lost))
+        lost = np.maximum(lost, gil)
+        gil[excused] = 0
+    lost[excused] = 0
+    return Spans(**vars(spans), lost=lost, gil=gil, backlog=backlog)
+
+
+def _lost_on(device: Device, spans: HostTime, is_model: Array) -> Floats:
+    """Its idle time, and communication that no compute overlaps, which is charged to the span that queued it."""
+    work = device.work
+    lost = idle_in(spans, work)
+    if not device.shows_gaps:
+        lost *= ~is_model
+    if len(collectives := work[work.kind == WorkKind.COMMUNICATION]):
+        span = count_before(spans.start, collectives.queued - SAME_INSTANT_S) - 1
+        exposed = idle_in(_once_queued(collectives), work[work.kind == WorkKind.COMPUTE])
+        is_in_loop = (span >= 0) & (collectives.queued <= spans.end[-1] + SAME_INSTANT_S)
+        np.add.at(lost, span[is_in_loop], exposed[is_in_loop])
+    lost[spans.start >= device.known_until] = 0
+    return lost
+
+
+def _once_queued(work: DeviceWork) -> Intervals:
+    """Work covers a wait of the host's only from when the host has moved on from queueing it."""
+    return Intervals(np.maximum(work.start, work.queued), np.maximum(work.end, work.queued))
+
+
+def idle_in(intervals: Intervals, work: DeviceWork) -> Floats:
+    """The seconds of each interval in which none of `work` ran."""
+    busy = _once_queued(work)
+    busy = busy.sorted_by(busy.start)
+    first, last = intervals.start.min(initial=np.inf), intervals.end.max(initial=-np.inf)
+    start = np.append(first, np.maximum.accumulate(busy.end)).clip(first, last)
+    end = np.append(busy.start, last).clip(first, last)
+    gaps = Intervals(start, end)[end > start]
+    if not len(gaps):
+        return np.zeros(len(intervals))
+    edges, so_far = (
+        np.column_stack([gaps.start, gaps.end]).ravel(),
+        np.append(0, np.cumsum(gaps.seconds)).repeat(2)[1:-1],
+    )
+    return np.asarray(np.interp(intervals.end, edges, so_far) - np.interp(intervals.start, edges, so_far))
+
+
+def _backlog(device: Device, spans: HostTime) -> Floats:
+    latest = count_before(device.work.queued, spans.start + SAME_INSTANT_S) - 1
+    done = take(np.maximum.accumulate(device.work.end), latest, -np.inf)
+    done[spans.start >= device.known_until] = spans.end[-1]
+    return np.asarray((done - spans.start).clip(min=0))
+
+
+def _gil_waits(spans: HostTime, timeline: Timeline) -> Floats | None:
+    """Seconds for each span. Each sample stands for the time since the one before."""
+    waits = timeline.samples[timeline.samples.state == ThreadState.WAITING_FOR_GIL]
+    waits = waits[(waits.process == MAIN) & (waits.thread == timeline.thread)]
+    if not len(waits):
+        return None
+    weight = np.minimum(waits.weight, np.diff(waits.time, prepend=-np.inf))
+    total = np.cumsum(weight)
+    times = np.column_stack([waits.time - weight, waits.time]).ravel()
+    so_far = np.column_stack([total - weight, total]).ravel()
+    seconds = np.diff(np.interp(np.append(spans.start, spans.end[-1]), times, so_far))
+    return np.where(spans.category == Category.gc, 0, seconds)

@@ -1,0 +1,1 @@
+"""From stack samples to the lines that hold lost time."""

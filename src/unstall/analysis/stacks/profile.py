@@ -1,0 +1,152 @@
+"""From sampled stacks to the lines that hold a stretch of time."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstall.timeline.arrays import count_before, is_among, sum_by, take
+from unstall.timeline.codes import ThreadState
+from unstall.timeline.model import MAIN, Timeline
+from unstall.timeline.stacks import NO_STACK, Line, Stack, StackSamples, where
+from unstall.timeline.table import Array, Floats, is_sorted
+
+RUNNING_OR_BLOCKED = (ThreadState.ON_CPU, ThreadState.BLOCKED)
+
+
+@dataclass(frozen=True)
+class HotLine:
+    where: Line
+    lost_s: float
+    on_cpu_s: float
+    blocked_s: float
+    stack: list[Line]  # the heaviest through this line
+
+
+class Profile:
+    """Seconds by stack, on CPU and blocked."""
+
+    def __init__(self, parts: Iterable[Profile] = ()) -> None:
+        self.seconds: dict[Stack, tuple[float, float]] = {}
+        for part in parts:
+            for stack, (on_cpu, blocked) in part.seconds.items():
+                self.add(stack, on_cpu, blocked)
+
+    def add(self, stack: Stack, on_cpu: float, blocked: float) -> None:
+        before = self.seconds.get(stack, (0.0, 0.0))
+        self.seconds[stack] = before[0] + on_cpu, before[1] + blocked
+
+    @property
+    def total(self) -> float:
+        return sum(map(sum, self.seconds.values()))
+
+    def scaled(self, factor: float) -> Profile:
+        result = Profile()
+        for stack, (on_cpu, blocked) in self.seconds.items():
+            result.add(stack, on_cpu * factor, blocked * factor)
+        return result
+
+    def beyond(self, other: Profile) -> Profile:
+        """What each line has here more than there."""
+        theirs, result = {hot.where: hot.lost_s for hot in other.hottest()}, Profile()
+        for hot in self.hottest():
+            if (share := 1 - theirs.get(hot.where, 0) / max(hot.lost_s, 1e-12)) > 0:
+                result.add(tuple(hot.stack), hot.on_cpu_s * share, hot.blocked_s * share)
+        return result
+
+    def hottest(self) -> list[HotLine]:
+        by_line: dict[Line, list[Stack]] = defaultdict(list)
+        for stack in self.seconds:
+            if (line := where(stack)) is not None:
+                by_line[line].append(stack)
+        lines = []
+        for line, stacks in by_line.items():
+            on_cpu, blocked = (sum(self.seconds[stack][state] for stack in stacks) for state in (0, 1))
+            heaviest = max(stacks, key=lambda stack: sum(self.seconds[stack]))
+            lines.append(HotLine(where(heaviest) or line, on_cpu + blocked, on_cpu, blocked, list(heaviest)))
+        return sorted(lines, key=lambda hot: -hot.lost_s)
+
+
+class SampledStacks:
+    """The samples of one thread of the training process, and of its workers' fetching threads."""
+
+    def __init__(self, timeline: Timeline, thread: int) -> None:
+        self._timeline, self._thread = timeline, thread
+
+    @functools.cached_property
+    def samples(self) -> StackSamples:
+        """By process, the training process's first."""
+        samples = self._timeline.samples
+        return samples[(samples.process != MAIN) | (samples.thread == self._thread)]
+
+    @functools.cached_property
+    def own(self) -> StackSamples:
+        return self.samples[: np.searchsorted(self.samples.process, MAIN, side="right")]
+
+    @property
+    def of_other_threads(self) -> StackSamples:
+        samples = self._timeline.samples
+        return samples[(samples.process == MAIN) & (samples.thread != self._thread)]
+
+    def stack(self, number: int) -> Stack:
+        return self._timeline.stacks[number]
+
+    def spread(
+        self,
+        start: Array,
+        end: Array,
+        seconds: Array,
+        process: Array | None = None,
+        stages: tuple[int, ...] | None = None,
+        states: tuple[int, ...] = RUNNING_OR_BLOCKED,
+    ) -> Profile:
+        """Shares out each interval's `seconds` over the samples taken in it. Intervals with none follow the rest.
+
+        With no `process`, the intervals are the thread's own.
+        """
+        samples = self.own if process is None else self.samples
+        process = np.full(len(start), MAIN) if process is None else process
+        rows = np.flatnonzero((seconds > 0) & (end > start) & (process >= 0))
+        is_wanted = is_among(samples.state, states) if len(rows) else np.zeros(0, dtype=bool)
+        if stages is not None and len(rows):
+            is_wanted &= is_among(samples.stage, stages)
+        if not is_wanted.any():
+            return Profile()
+        rates = _rates_at(samples, start[rows], end[rows], seconds[rows], process[rows])
+        return self.profile(samples, rates * samples.weight * is_wanted, float(seconds[rows].sum()))
+
+    def profile(self, samples: StackSamples, weight: Array, total: float) -> Profile:
+        """The result adds up to `total`."""
+        cell = 2 * samples.stack + (samples.state == ThreadState.BLOCKED)
+        sums = sum_by(cell, np.fmax(weight, 0), 2 * len(self._timeline.stacks)).reshape(-1, 2)
+        result, whole = Profile(), sums.sum()
+        for number in np.flatnonzero(sums.any(axis=1)).tolist():
+            result.add(self.stack(number), *(sums[number] * (total / whole)).tolist())
+        return result
+
+    def at_calls(self, stacks: Array, seconds: Array, state: int = ThreadState.ON_CPU) -> Profile:
+        """For stacks that were taken on the spot, not by sampling."""
+        calls = StackSamples.of(stack=stacks, state=np.full(len(stacks), state))
+        return self.profile(calls, np.where(stacks != NO_STACK, seconds, 0), float(seconds.sum()))
+
+
+def _rates_at(samples: StackSamples, start: Array, end: Array, seconds: Array, process: Array) -> Floats:
+    """The seconds that the intervals charge for each second, at each sample's instant in its process."""
+    # The processes are laid end to end on one axis, so that one search serves them all.
+    first, last = float(start.min()) - 1, float(end.max()) + 1
+    at = samples.time.clip(first, last) + samples.process * (last - first)
+    rate, start, end = seconds / (end - start), start + process * (last - first), end + process * (last - first)
+    if not is_sorted(start):
+        order = np.argsort(start, kind="stable")
+        rate, start, end = rate[order], start[order], end[order]
+    opened = count_before(start, at)
+    if (start[1:] >= end[:-1]).all():
+        return np.where(at <= take(end, opened - 1, -np.inf), rate[opened - 1], 0)
+    order = np.argsort(end, kind="stable")
+    closed = count_before(end[order], at)
+    rates = np.append(0, np.cumsum(rate))[opened] - np.append(0, np.cumsum(rate[order]))[closed]
+    return np.where(opened > closed, rates, 0)

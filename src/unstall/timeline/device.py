@@ -1,0 +1,57 @@
+"""What an accelerator did for one training thread."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from unstall.timeline.facts import DeviceInfo
+from unstall.timeline.table import Codes, Flags, Floats, Instants, Integers, Intervals
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceWork(Intervals):
+    """The intervals in which a device was busy, in the order in which the host queued them."""
+
+    kind: Codes  # WorkKind
+    launched: Floats  # when the host began to queue it
+    queued: Floats  # when it had finished doing so
+
+
+@dataclass(frozen=True, eq=False)
+class Syncs(Intervals):
+    """Calls in which the host waits for the device, on any thread."""
+
+    thread: Integers
+    stack: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Copies(Syncs):
+    """Calls in which the host copies to the device."""
+
+    nbytes: Integers
+    pinned: Flags
+    non_blocking: Flags
+    on_model_stream: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    info: DeviceInfo
+    work: DeviceWork
+    # False where each row of `work` is a whole phase, such as a forward pass, so the gaps within one are unknown.
+    shows_gaps: bool = False
+    known_until: float = math.inf  # it still had work when the record ended, which may have lasted from here on
+    syncs: Syncs = field(default_factory=Syncs.of)
+    copies: Copies = field(default_factory=Copies.of)
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryReadings(Instants):
+    """Bytes, of the device's allocator. With none, `in_use` is the process's resident memory."""
+
+    moment: Codes  # Moment
+    in_use: Integers
+    reserved: Integers
+    peak: Integers
