@@ -26,11 +26,10 @@ UNTIMED_STEPS = 2  # in which the worker follows
 
 def turn(is_on):
     recorder = switch.manual.recorder
-    session = recorder.session
     for guard in recorder.guards.values():
-        guard.on = is_on
-    session.sampler.set_timer(is_on)
-    session.resume() if is_on else session.pause()
+        guard.on, guard.is_wary = is_on, not is_on
+    recorder.session.sampler.set_timer(is_on)
+    recorder.resume() if is_on else recorder.pause()
 
 
 class Following:

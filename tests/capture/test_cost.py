@@ -2,10 +2,10 @@
 
 import collections
 import gc
+import itertools
 import sys
 import time
 import weakref
-from unittest import mock
 
 import pytest
 import torch
@@ -14,13 +14,14 @@ from support.recordings import Trainer, report_of
 from torch.utils.data import DataLoader, Dataset
 
 import unstall
-from unstall.capture import quick_pulls, shortcuts, switch
+from unstall.capture import recorder, switch
+from unstall.capture.hooking import guard
 from unstall.capture.hooks.profiling import memory
 from unstall.capture.hooks.training import forward
-from unstall.capture.loaders import detail
+from unstall.capture.loaders import calls, detail
 from unstall.capture.loaders.detail import Detail
 from unstall.capture.sampling import sampler
-from unstall.capture.state import journal, session, track
+from unstall.capture.state import journal, track
 from unstall.report.report import report_text
 from unstall.store import writer
 from unstall.store.tables import BATCHES, HOOK_TIMES, NEXT_CALLS, STEPS
@@ -45,13 +46,13 @@ class Rows(Dataset):
 @pytest.fixture(autouse=True)
 def as_on_an_idle_machine(monkeypatch):
     monkeypatch.setattr(detail, "QUICK_NS", 10**9)
-    monkeypatch.setattr(detail, "SLOW_CALL_NS", 150_000_000)
-    monkeypatch.setattr(session, "FOLLOWED_STEPS", 1)
-    monkeypatch.setattr(session, "QUICK_FOR_NS", 10**12)
+    for module in (detail, calls):
+        monkeypatch.setattr(module, "SLOW_CALL_NS", 150_000_000)
+    monkeypatch.setattr(recorder, "CHECKED_STEPS", 1)
+    monkeypatch.setattr(recorder, "CHECK_EVERY_NS", 10**12)
 
 
 def stepping(loader):
-    """Shortcuts are taken only in a loop that has steps."""
     model = torch.nn.Linear(1, 1)
     for batch in loader:
         yield batch
@@ -92,11 +93,9 @@ def a_varied_loop():
                 loss(model(x), x)
 
 
-def test_shortcuts_leave_the_same_record_as_the_full_hooks(recorded, monkeypatch):
-    def record_of(quick_for_ns):
-        monkeypatch.setattr(session, "QUICK_FOR_NS", quick_for_ns)
-        switches = mock.create_autospec(switch_itself, side_effect=switch_itself)
-        monkeypatch.setattr(track.Track, "switch", switches)
+def test_steps_leave_the_same_record_whether_or_not_they_are_checked(recorded, monkeypatch):
+    def record_of(check_every_ns):
+        monkeypatch.setattr(recorder, "CHECK_EVERY_NS", check_every_ns)
         with recorded() as run:
             a_varied_loop()
             totals = unstall.snapshot()
@@ -107,13 +106,10 @@ def test_shortcuts_leave_the_same_record_as_the_full_hooks(recorded, monkeypatch
         assert measured == pytest.approx(in_ledger, abs=ledger["gc"] + 2e-3)
         marks, pulls = log.marks(run.rank.thread), log.rows(NEXT_CALLS)
         columns = marks.activity, marks.begins, pulls.seq, pulls.outcome, log.rows(STEPS).evaluating
-        return switches.call_count / len(marks), [column.tolist() for column in columns]
+        return [column.tolist() for column in columns]
 
-    switch_itself = track.Track.switch
     monkeypatch.setattr(memory, "INTERVAL_NS", 10**12)
-    (all_of_them, expected), (some, found) = record_of(0), record_of(10**12)
-    assert found == expected
-    assert some < 0.5 < all_of_them
+    assert record_of(10**12) == record_of(0)
 
 
 def test_what_is_asked_for_each_step_is_done_on_quick_ones_too(recorded):
@@ -122,7 +118,7 @@ def test_what_is_asked_for_each_step_is_done_on_quick_ones_too(recorded):
     assert run.summary.devices[0].memory.steps_measured == 150
 
 
-def test_a_sampler_that_is_slow_once_among_quick_pulls_is_timed(recorded):
+def test_a_sampler_that_is_slow_once_among_quick_batches_is_timed(recorded):
     def indices():
         for index in range(40):
             time.sleep(0.2) if index == 30 else None
@@ -141,7 +137,7 @@ def test_a_fetcher_may_be_called_by_keyword(recorded):
         assert iterator._dataset_fetcher.fetch(possibly_batched_index=[2, 3]).tolist() == [2, 3]
 
 
-def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(recorded):
+def test_an_error_in_a_quick_batch_reaches_the_script_and_keeps_nothing_alive(recorded):
     with recorded() as run:
         iterator, seen = iter(DataLoader({n: n for n in range(41) if n != 30}, 1)), []
         with pytest.raises(KeyError):
@@ -156,9 +152,9 @@ def test_an_error_in_a_quick_pull_reaches_the_script_and_keeps_nothing_alive(rec
     assert run.log.rows(NEXT_CALLS).outcome[[30, 40]].tolist() == [Outcome.ERROR, Outcome.END]
 
 
-@pytest.mark.parametrize("calls", [20, 21], ids=["before", "after"])
-@pytest.mark.parametrize("module", [shortcuts, forward, quick_pulls], ids=lambda module: module.__name__)
-def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, capfd, module, calls):
+@pytest.mark.parametrize("marks", [20, 21], ids=["before", "after"])
+@pytest.mark.parametrize("module", [guard, forward, calls], ids=lambda module: module.__name__)
+def test_a_failure_in_making_a_mark_is_kept_from_the_job(tmp_path, monkeypatch, capfd, module, marks):
     def weights():
         torch.manual_seed(0)
         train(batches(60), model := Model())
@@ -166,7 +162,7 @@ def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, cap
 
     class Marks(list):
         def extend(self, mark):
-            if sys._getframe(1).f_code.co_filename == module.__file__ and next(left, None) is None:
+            if sys._getframe(1).f_code.co_filename == module.__file__ and next(made_so_far) == marks:
                 raise MemoryError
             super().extend(mark)
 
@@ -175,7 +171,7 @@ def test_a_failure_in_a_shortcut_is_kept_from_the_job(tmp_path, monkeypatch, cap
         made.marks = Marks()
         return made
 
-    left, without = iter(range(calls)), weights()
+    made_so_far, without = itertools.count(), weights()
     monkeypatch.setattr(track, "Journal", with_failing_marks)
     with unstall.record(tmp_path / "run") as run:
         assert weights() == without
@@ -199,12 +195,12 @@ def test_large_batches_are_skipped_only_while_they_are_on_cpu_and_no_longer(monk
     monkeypatch.undo()
     watch = Detail()
     watch.measured(20, 5_000_000, 1024, has_stock_collate=True)
-    watch.pulled(21, wall_ms * 10**6, cpu_ms * 10**6)
+    watch.call_ended(21, wall_ms * 10**6, cpu_ms * 10**6)
     assert bool(watch.may_skip) == goes_on
 
 
 def test_marks_stay_within_their_buffer_while_nothing_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(session, "QUICK_FOR_NS", 1_000_000)  # a shortcut does not look at the buffer
+    monkeypatch.setattr(recorder, "CHECK_EVERY_NS", 1_000_000)  # the buffer is looked at only this often
     monkeypatch.setattr(journal, "LONGEST", 100)
     monkeypatch.setattr(writer, "BUFFER_MARKS", 500)
     monkeypatch.setattr(Writer, "flush", lambda *_, **__: None)

@@ -37,7 +37,7 @@ def test_plain_code_before_a_backward_pass_is_the_loss_unless_no_model_was_seen(
     mark(own, Activity.FORWARD, 0, 10)
     own.pack()  # totals carry over
     mark(own, Activity.BACKWARD, 13, 33)
-    own.marks += 0, NO_FORWARD_SEEN
+    own.marks += ORIGIN + 133, NO_FORWARD_SEEN
     mark(own, Activity.BACKWARD, 133, 153)
     mark(own, Activity.BACKWARD, 157, 177)
     spent = own.spent()

@@ -10,9 +10,9 @@ from support.models import Model, batches, sgd, train
 from torch._dynamo.utils import counters
 
 import unstall
+from unstall.capture import recorder
 from unstall.capture.accelerators.cuda import HostClock
 from unstall.capture.accelerators.progress import COLLECT_EVERY
-from unstall.capture.state import session
 from unstall.store.tables import DEVICE_PROGRESS
 
 GPU = 1  # not the current device, on which nothing may be done
@@ -72,9 +72,9 @@ def test_phases_are_timed_on_the_jobs_gpu(cuda, recorded):
     assert "NVML" in run.summary.notes[0]
 
 
-def test_events_are_pooled_and_shortcuts_leave_none_out(cuda, recorded, monkeypatch):
-    def events_read(followed_steps):
-        monkeypatch.setattr(session, "FOLLOWED_STEPS", followed_steps)
+def test_events_are_pooled_and_unchecked_steps_leave_none_out(cuda, recorded, monkeypatch):
+    def events_read(checked_steps):
+        monkeypatch.setattr(recorder, "CHECKED_STEPS", checked_steps)
         with recorded() as run:
             train(batches(300), OnGpu(cuda))
         return len(run.log.rows(DEVICE_PROGRESS))

@@ -131,5 +131,5 @@ def test_skipping_batches_is_no_stall():
     job.steps(30, 0.5)
     for _ in range(600):
         job.now += 0.5
-        job.track.steps.pulls += 1
+        job.track.steps.batches += 1
         assert job.watch.check(job.track) is None

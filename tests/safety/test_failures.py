@@ -19,7 +19,6 @@ from support.forked import STEPS, Forked, train
 import unstall
 from unstall.capture import flush_loop
 from unstall.capture.hooking import guard
-from unstall.capture.state import session
 from unstall.store import tables
 from unstall.store.reader import read_run
 
@@ -112,7 +111,7 @@ def test_writes_that_hang(tmp_path, monkeypatch):
         os.link(path, tmp_path / "kept")
         os.replace(tmp_path / "pipe", path)
 
-    monkeypatch.setattr(session, "RANK_CLOSE_S", 0.2)
+    monkeypatch.setattr(flush_loop, "RANK_CLOSE_S", 0.2)
     assert with_disk_fault(tmp_path, hang) == (0, expected(workers=0))
     os.replace(tmp_path / "kept", next(tmp_path.glob("*.rec")))
     assert unstall.load(tmp_path).report().steps == 5
@@ -183,7 +182,7 @@ def test_an_exception_in_any_one_probe(tmp_path):
         )
 
     _, names = Forked(tmp_path / "names", lambda recorder: train() and list(recorder.guards)).finish()
-    hooking = ("loader", "fetch", "handoff", "forward", "backward", "optimizer")
+    hooking = ("loader", "fetch", "handoff", "backward", "optimizer")
     assert {*hooking, "stacks", "disk"} <= set(names)
     for name, place in [*((name, 0) for name in names), *((name, place) for name in hooking for place in (9, 10))]:
         workers = int(name in ("children", "loader", "fetch", "handoff", "stacks"))
@@ -192,7 +191,7 @@ def test_an_exception_in_any_one_probe(tmp_path):
         )
         assert job.finish() == (0, expected(workers=workers)), name
         assert not read_run(job.folder).damage
-    assert "The forward probe failed" in str(unstall.load(tmp_path / "forward9").report().notes)
+    assert "The backward probe failed" in str(unstall.load(tmp_path / "backward9").report().notes)
 
 
 @pytest.mark.parametrize(

@@ -9,33 +9,33 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from unstall.capture.hooking.guard import Guard, say
 from unstall.capture.sampling.hangs import HangDetector
 from unstall.capture.sampling.periodic import PeriodicThread
 from unstall.capture.sampling.reads import Reading
+from unstall.capture.state.session import Session
 from unstall.store import folders, notes
 from unstall.store.folders import CLOSED, STALLED
 from unstall.store.tables import USAGE
 from unstall.store.thinning import DETAIL_SHARE, LATECOMERS_SHARE
 
-if TYPE_CHECKING:
-    from unstall.capture.state.session import Session
-
 FLUSH_INTERVAL_S = 0.5
+# How long an ending process waits for a slow disk. A rank waits for its workers at every epoch's end.
+RANK_CLOSE_S = 3.0
+WORKER_CLOSE_S = 0.5
 
 
 def until_next_flush() -> float:
-    """All processes of a host flush at the same instants, so a trainer knows when its workers have."""
+    """All processes of a host flush at the same instants, so a rank knows when its workers have."""
     return FLUSH_INTERVAL_S - time.monotonic() % FLUSH_INTERVAL_S
 
 
 class FlushLoop:
     def __init__(self, session: Session, guard: Callable[[str], Guard]) -> None:
         self.thread = PeriodicThread(until_next_flush, self._tick)
-        self.flush = guard("disk").guarded(self._try_to_flush)
-        self.note_usage = guard("usage").guarded(self._add_usage)
+        self._flush = guard("disk").guarded(self._try_to_flush)
+        self._note_usage = guard("usage").guarded(self._add_usage)
         self._session, self._options, self._writer = session, session.options, session.writer
         self._note_counters = guard("counters").guarded(session.counters.write)
         self._poll_limit = guard("limits").guarded(self._check_limit)
@@ -47,10 +47,24 @@ class FlushLoop:
         self._has_stalled = self._has_failed_to_write = False
         self._affinity: list[int] | None = None
 
-    def finish(self) -> None:
-        self.note_usage()
+    def start(self) -> None:
+        self._note_usage()
+        self.thread.start()
+
+    def flush_now(self) -> None:
+        """For a process that is about to be replaced, and goes on if that fails."""
+        self.thread.start()
+        self.thread.stop(RANK_CLOSE_S, self._flush)
+        self.thread.start()
+
+    def close(self) -> None:
+        self.thread.start()
+        self.thread.stop(WORKER_CLOSE_S if self._session.is_worker else RANK_CLOSE_S, self._finish)
+
+    def _finish(self) -> None:
+        self._note_usage()
         self._note_counters()
-        self.flush(last=True)
+        self._flush(last=True)
         if self._session.limit is not None:
             self._session.limit.close()
 
@@ -59,11 +73,11 @@ class FlushLoop:
             self._session.sampler.stop()
             return
         self._forget_ended_threads()
-        self.note_usage()
+        self._note_usage()
         self._note_counters()
         self._poll_limit()
         self._note_hang()
-        self.flush()
+        self._flush()
 
     def _try_to_flush(self, *, last: bool = False) -> None:
         try:

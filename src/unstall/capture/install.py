@@ -41,7 +41,7 @@ def install(options: Options) -> Recorder:
     lifecycle.on_removal(lambda: atexit.unregister(close))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_weakly(recorder.after_fork_in_child))
-    recorder.pause_around_forks(lifecycle)
+    children.pause_around_forks(recorder, lifecycle)
     lifecycle.guarded(children.sample_from_the_start)(recorder)
     lifecycle.replace(switch, "manual", Manual(recorder))
     recorder.when_imported("torch", lifecycle, functools.partial(_install_hooks, recorder))
@@ -72,9 +72,16 @@ def recording(options: Options) -> Iterator[None]:
 
 
 def _install_hooks(recorder: Recorder, torch: Any) -> None:
+    guards = {module: recorder.guard(module.__name__.rpartition(".")[2]) for module in HOOKS}
+
+    def expect_tracing(is_expected: bool = True) -> None:
+        for guard in guards.values():
+            guard.is_wary = is_expected or not guard.on
+
+    expect_tracing(False)
+    dynamo.when_first_used(recorder.imports, recorder.guard("dynamo"), expect_tracing)
     recorder.guard("dynamo").guarded(dynamo.hide_our_code)(torch)
-    for module in HOOKS:
-        guard = recorder.guard(module.__name__.rpartition(".")[2])
+    for module, guard in guards.items():
         guard.is_tracing = torch.compiler.is_dynamo_compiling
         guard.guarded(module.install)(recorder, guard, torch)
 

@@ -47,18 +47,18 @@ class Manual:
             number, count = session.names.number(name), _number(name, count)
             if tags is not None:
                 tags[number] = tags.get(number, 0) + count
-            elif track.stage == Stage.FETCH and track.loader_call is not None:  # a quick batch, with no row of its own
-                epoch = track.loader_call.epoch
+            elif track.stage == Stage.FETCH and track.epoch is not None:  # a quick batch, with no row of its own
+                epoch = track.epoch
                 track.stream.add(NEXT_TAGS, epoch.id, UNKNOWN, epoch.delivered.get(UNKNOWN, 0), number, count)
             elif track.latest_batch is not None:
                 track.stream.add(NEXT_TAGS, *track.latest_batch, number, count)
 
     def _step(self) -> None:
-        track, session = self.recorder.track(), self.recorder.session
+        track = self.recorder.track()
         if not track.is_worker:
             track.steps.marked += 1
             track.stream.add(MARKED_STEPS, monotonic_ns())
-            session.step_marked(track)
+            self.recorder.step_marked(track)
 
 
 def _number(name: str, amount: object) -> float:

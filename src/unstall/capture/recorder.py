@@ -1,22 +1,21 @@
-"""What probes share: it lasts from installation to removal, and hands each process its own session."""
+"""What hooks share: it lasts from installation to removal, and hands each process its own session."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import itertools
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import Any
 
-from unstall.capture.flush_loop import until_next_flush
+from unstall.capture.flush_loop import FlushLoop, until_next_flush
 from unstall.capture.hooking.guard import Function, Guard, Meter, say
 from unstall.capture.hooking.imports import ImportWatcher
 from unstall.capture.options import Options
-from unstall.capture.state.session import Session, StepWatcher
+from unstall.capture.state.session import MakeWatcher, Session, StepWatcher
 from unstall.capture.state.track import PerThread, Track
 from unstall.capture.stopping.halt import halt_rank
 from unstall.masking import mask_message
@@ -24,6 +23,10 @@ from unstall.store import notes
 from unstall.timeline import facts
 
 _FLUSH_TAKES_S = 0.05
+PAUSE_FOR_FORK_S = 0.05
+# These first steps are all checked. Of the later ones only one in so long is, unless a hook has to follow each.
+CHECKED_STEPS = 64
+CHECK_EVERY_NS = 250_000_000
 
 
 class Recorder:
@@ -36,17 +39,17 @@ class Recorder:
         self.has_live_workers: Callable[[], bool] = bool
         self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
-        self.has_shortcuts = True  # they do not ask whether their guard is on, so all go when any guard fails
         self.hook_cuda: Callable[[], Any] = bool
-        self.find_device: Callable[[Track, Any], object] = lambda _track, _model: None
-        self.see_model: Callable[[Any], object] = lambda _model: None
+        self.on_checked_step: list[Callable[[Track, Any], object]] = []  # each takes the track and the model
         self.find_device_by_loss: Callable[[Track, Any], object] = lambda _track, _losses: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
-        self.step_watchers: list[tuple[Guard, Callable[[Session], StepWatcher]]] = []
+        self.step_watchers: list[MakeWatcher] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
         self.guards: dict[str, Guard] = {}
         self._problems: list[facts.Problem] = []
         self._session: Session | None = None
+        self._flush_loop: FlushLoop  # of that session
+        self._rank_due = 1  # a step
         self._session_lock = threading.RLock()
         self._stopping = threading.Lock()
         atexit.register(self._switch_off)  # after `close`, which is registered later
@@ -56,7 +59,10 @@ class Recorder:
         """Made on first use, so that a process that neither trains nor loads gets no thread and no file."""
         if self._session is None:
             with self._session_lock:
-                self._session = self._session or Session(self)
+                if self._session is None:
+                    session = Session(self.options, self.guard, self.step_watchers)
+                    self._flush_loop, self._rank_due = FlushLoop(session, self.guard), 1
+                    self._session = session
         return self._session
 
     @property
@@ -66,8 +72,9 @@ class Recorder:
 
     def discard_session(self) -> None:
         session, self._session = self._session, None
-        if session is not None:
+        if session is not None and not session.is_closed:
             session.close()
+            session.close_handles()
 
     def track(self) -> Track:
         """The calling thread's track. Asking for it starts the recording of this process."""
@@ -85,6 +92,7 @@ class Recorder:
             for problem in self._problems:
                 self._announce(problem)
             session.open()
+            self._flush_loop.start()
         return session
 
     def guard(self, name: str) -> Guard:
@@ -98,14 +106,50 @@ class Recorder:
     def watch_steps(self, guard: Guard, make: Callable[[Session], StepWatcher]) -> None:
         self.step_watchers.append((guard, make))
 
+    def begin_step(self, track: Track, evaluating: bool, model: Any = None) -> None:
+        if (now := monotonic_ns()) < track.next_check:
+            track.journal.steps += now, evaluating
+            return
+        session, count = self.session, track.steps.count
+        session.training = session.training or track
+        is_training = track is session.training
+        if is_training and not track.steps.marked:
+            self.stop_if_due(track, "finished")
+        track.journal.steps += monotonic_ns(), evaluating
+        self._check_step(track, evaluating, model)
+        if is_training and count >= self.meter.due:
+            self.meter.step_begins(track, count)
+        if count >= self._rank_due:  # ever more rarely
+            self._rank_due = 2 * count
+            session.note_rank()
+        is_observed = len(track.observers) > (track.device is not None)  # a device's own needs only the marks
+        is_followed = self.options.acts_on_each_step or is_observed or self.meter.is_on or count < CHECKED_STEPS
+        track.next_check = now + CHECK_EVERY_NS if is_training and not is_followed else 0
+
+    def step_marked(self, track: Track) -> None:
+        """By `unstall.step()`."""
+        session = self.session
+        session.training = session.training or track
+        if track.steps.marked.bit_count() == 1:
+            session.note_rank()
+        if track is session.training:
+            self.stop_if_due(track, "marked")
+        if not track.steps.count:
+            self._check_step(track)
+
+    def _check_step(self, track: Track, evaluating: bool = False, model: Any = None) -> None:
+        for check in self.on_checked_step:
+            check(track, model)
+        self.session.tell_watchers(track, evaluating)
+
     def next_call_begins(self, track: Track) -> None:
-        """In a loop with no model, each pull is a step."""
+        """In a loop with no model, each next() call is a step."""
         session = self.session
         if not self.options.no_model and (self.has_optimizer or session.training):
             return
-        self.stop_if_due(track, "pulls")
+        self.stop_if_due(track, "batches")
         if self.options.trace:
-            session.watch_step(track)
+            self._check_step(track)
 
     def stop_if_due(self, track: Track, counter: str) -> None:
         """Called between steps. If `--steps` or `--for` is reached, it never returns."""
@@ -125,6 +169,9 @@ class Recorder:
         if self.local.track is not None:
             self.local.track.collect_device_events()
         session.close()
+        if session.is_open:
+            self._flush_loop.close()
+        session.close_handles()
         if wait_for_workers and session.is_open and self.has_live_workers():
             time.sleep(until_next_flush() + _FLUSH_TAKES_S)  # they are about to be killed, or read while they live
 
@@ -135,17 +182,23 @@ class Recorder:
         for guard in reversed(self.guards.values()):
             guard.remove()
 
-    def pause_around_forks(self, guard: Guard) -> None:
-        """Python counts threads after it has run the fork handlers, so ours can start again only once fork returns."""
+    def flush_now(self) -> None:
+        if self.open_session is not None:
+            self._flush_loop.flush_now()
 
-        def pause(*_: object) -> Session | None:
-            if (session := self._session) is not None and not session.is_closed:
-                session.pause()
-            return session
+    def pause(self) -> None:
+        """End both of our threads until `resume`."""
+        if (session := self._session) is not None and not session.is_closed:
+            for thread in (session.sampler.thread, self._flush_loop.thread):
+                thread.stop(PAUSE_FOR_FORK_S)
+                thread.wait_until_gone(PAUSE_FOR_FORK_S)
 
-        for name in ("fork", "forkpty"):
-            if sys.version_info >= (3, 12) and hasattr(os, name):
-                guard.hook(os, name, pause, lambda session, *_: session.resume())
+    def resume(self) -> None:
+        if (session := self._session) is not None and not session.is_closed:
+            if session.tracks:
+                session.sampler.thread.start()
+            if session.is_open:
+                self._flush_loop.thread.start()
 
     def after_fork_in_child(self) -> None:
         inherited, self._session = self._session, None
@@ -158,19 +211,12 @@ class Recorder:
 
     def _switch_off(self) -> None:
         """A loader that outlives the script is torn down when our modules' globals are already gone."""
-        self._end_shortcuts()
         for guard in self.guards.values():
-            guard.on = False
-
-    def _end_shortcuts(self) -> None:
-        self.has_shortcuts = False
-        if self._session is not None:
-            self._session.end_shortcuts()
+            guard.turn_off()
 
     def _hook_failed(self, name: str, message: str) -> None:
         problem = facts.Problem(name, message)
         self._problems.append(problem)
-        self._end_shortcuts()
         if self._session is not None and self._session.is_open:
             self._announce(problem)
 

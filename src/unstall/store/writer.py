@@ -8,7 +8,7 @@ import os
 import time
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from unstall.store import format as fmt
 from unstall.store import notes
@@ -54,9 +54,9 @@ class Stream:
         else:
             self.dropped += len(values) // len(table.columns)
 
-    def add_marks(self, marks: list[int]) -> None:
+    def add_marks(self, marks: Sequence[int]) -> None:
         room = max(0, BUFFER_MARKS - len(self.marks))
-        self.marks.fromlist(marks[:room])
+        self.marks.extend(marks[:room])
         self.dropped += max(0, len(marks) - room)
 
     def drain(self) -> dict[int, bytes]:

@@ -65,7 +65,7 @@ class CudaHooks:
         if track.activity != Activity.OTHER:
             return None
         if track.steps.model_called(site_of(sys._getframe(2)), evaluating=False):
-            self._recorder.session.begin_step(track, evaluating=False)
+            self._recorder.begin_step(track, evaluating=False)
         track.steps.update_ended()  # unseen, but the same graph again is another step
         return Activity.COMPILED
 

@@ -8,11 +8,11 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from unstall.capture.hooking.guard import Function, Guard
-from unstall.capture.recorder import Recorder
+from unstall.capture.hooking.imports import ImportWatcher
 
 _PACKAGES = ("unstall.capture", "unstall.store", "unstall.masking")
 # These call the job's code, which dynamo must still see. It is kept out of all that the others call, too.
-_PASS_THROUGH = frozenset({"hooked", "call_module", "switch_evaluation", "shortcut", "pull", "draw", "fetch"})
+_PASS_THROUGH = frozenset({"hooked", "call_module", "call_root", "switch_evaluation"})
 _MADE_WHEN_USED = (("torch._dynamo.eval_frame", "OptimizeContext"), ("torch._dynamo.output_graph", "OutputGraph"))
 
 
@@ -26,7 +26,7 @@ def hide_our_code(torch: Any) -> None:
             frames.skip_code(code)
 
 
-def when_first_used(recorder: Recorder, guard: Guard, callback: Callable[[], None]) -> None:
+def when_first_used(imports: ImportWatcher, guard: Guard, callback: Callable[[], None]) -> None:
     """Before dynamo traces anything. Optimizers import it, so its import alone says nothing.
 
     If it was imported before we came, or shows none of the signs that we know, it is taken to be in use.
@@ -53,7 +53,7 @@ def when_first_used(recorder: Recorder, guard: Guard, callback: Callable[[], Non
             waiting.pop()()
 
     was_imported = "torch._dynamo" in sys.modules
-    recorder.imports.when_imported("torch._dynamo", watch)  # also if the guard has failed, since its hooks stay
+    imports.when_imported("torch._dynamo", watch)  # also if the guard has failed, since its hooks stay
 
 
 def is_backward_compiled() -> bool:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
+import threading
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic_ns
+from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
 
 from unstall.capture.hooking import patching
+from unstall.capture.state.steps import StepCounter
 from unstall.capture.state.track import PerThread, Track
 from unstall.store.format import BEGINS
 from unstall.store.tables import HOOK_TIMES
@@ -23,11 +28,12 @@ Keywords = dict[str, Any]
 # `before` returns a token, or None to leave this call alone; `after` gets the token, the result and the error.
 Before = Callable[[Arguments, Keywords], Any]
 After = Callable[[Any, Any, BaseException | None], None]
-# Changes the arguments of a method that has any.
+# Changes the arguments of a call. `marking` skips it for a method that is given none.
 Rewrite = Callable[[Arguments, Keywords], tuple[Arguments, Keywords]]
 # `begin` gets the thread's track, if it has one, and returns the call's activity, or None to leave no mark.
 Begin = Callable[[Track | None, Arguments, Keywords], int | None]
-End = Callable[[Track], None]
+# `end` gets the thread's steps, and the activity that it has gone back to.
+End = Callable[[StepCounter, int], None]
 
 
 def say(message: str) -> None:
@@ -40,24 +46,59 @@ def _nothing(_token: object, _result: object, _error: object) -> None:
     pass
 
 
-FIRST_STEP = 3  # earlier ones pay for what happens once
-EVERY = 251  # a prime, so that it does not keep meeting one place in the loop's own cycles
+FIRST_METERED_STEP = 3  # earlier ones pay for what happens once
+METER_EVERY = 251  # a prime, so that it does not keep meeting one place in the loop's own cycles
+
+
+class _TimeInHooks(threading.local):
+    ns = 0
 
 
 class Meter:
+    """Times our own hooks on one step now and again, so that the report can say what they cost."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self.is_on = False
-        self.took_ns = 0
-        self.due = FIRST_STEP
+        self.due: float = FIRST_METERED_STEP
+        self._spent = _TimeInHooks()
+
+    def keep_on(self) -> None:
+        """For a caller that takes the readings itself."""
+        self.is_on, self.due = True, math.inf
+
+    def add(self, began: int, jobs_ns: int = 0) -> None:
+        """A hook has run since `began`, but for `jobs_ns` in the job's own call. `began` is 0 if the meter was off."""
+        if began:
+            self._spent.ns += monotonic_ns() - began - jobs_ns
+
+    def take_ns(self) -> int:
+        """This thread's time in hooks since it last asked."""
+        spent, self._spent.ns = self._spent.ns, 0
+        return spent
 
     def step_begins(self, track: Track, count: int) -> None:
+        spent = self.take_ns()
         if self.is_on:
-            track.stream.add(HOOK_TIMES, monotonic_ns(), self.took_ns)
-        self.is_on, self.took_ns = not self.is_on, 0
-        self.due = count + (1 if self.is_on else min(count, EVERY))
+            track.stream.add(HOOK_TIMES, monotonic_ns(), spent)
+        self.is_on = not self.is_on
+        self.due = count + (1 if self.is_on else min(count, METER_EVERY))
+
+
+@dataclass(slots=True)
+class _Marker:
+    """What a marking hook holds of ours. A pickle of the hook leaves it out, and so loads without unstall."""
+
+    begin: Begin
+    end: End | None
+    rewrite: Rewrite | None
+    meter: Meter
+    local: PerThread
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SimpleNamespace, ()
 
 
 class Guard:
@@ -66,16 +107,24 @@ class Guard:
     def __init__(self, name: str, report: Callable[[str, str], None], meter: Meter, local: PerThread) -> None:
         self.name = name
         self.on = True
-        # Dynamo folds this to True while it traces, so it sees the original function and nothing of ours.
+        # Dynamo folds `is_tracing()` to True while it traces, so it sees the original function and nothing of ours.
         self.is_tracing: Callable[[], bool] = bool
+        self.is_wary = True  # until the guard is off or the job uses dynamo, a hook asks only this
         self._report, self._meter, self._local = report, meter, local
         self._undo: list[Callable[[], object]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A hook that was pickled by value is off."""
+        return SimpleNamespace, (), {"on": False, "is_wary": True}
+
+    def turn_off(self) -> None:
+        self.is_wary, self.on = True, False
 
     def fail(self, error: Exception) -> None:
         if _raised_by_signal_handler(error):
             raise error
         if self.on:
-            self.on = False
+            self.turn_off()
             self._report(self.name, f"{type(error).__name__}: {error}")
 
     def guarded(self, function: Callable[P, R]) -> Callable[P, R | None]:
@@ -90,23 +139,23 @@ class Guard:
         return call
 
     def around(self, original: Function, before: Before, after: After, rewrite: Rewrite | None = None) -> Function:
+        """Calls `before` and `after` around each call."""
         is_tracing, meter = self.is_tracing, self._meter
 
         def hooked(*args: Any, **kwargs: Any) -> Any:
-            if is_tracing() or not self.on:
+            if self.is_wary and (is_tracing() or not self.on):
                 return original(*args, **kwargs)
             began = meter.is_on and monotonic_ns()
             try:
                 token = before(args, kwargs)
-                if rewrite is not None and token is not None and (kwargs or len(args) > 1):
+                if rewrite is not None and token is not None:
                     args, kwargs = rewrite(args, kwargs)
             except Exception as error:  # noqa: BLE001
                 self.fail(error)
                 token = None
-            if began:
-                meter.took_ns += monotonic_ns() - began
+            meter.add(began)
             if token is None:
-                return original(*args, **kwargs)
+                return original(*args, **kwargs) if kwargs else original(*args)
             try:
                 result = original(*args, **kwargs) if kwargs else original(*args)
             except BaseException as raised:
@@ -120,41 +169,50 @@ class Guard:
                 after(token, result, None)
             except Exception as error:  # noqa: BLE001
                 self.fail(error)
-            if began:
-                meter.took_ns += monotonic_ns() - began
+            meter.add(began)
             return result
 
         return hooked
 
-    def marking(self, original: Function, begin: Begin, end: End | None = None) -> Function:
-        """Makes each call an activity of the calling thread."""
-        is_tracing, meter, local = self.is_tracing, self._meter, self._local
+    def marking(
+        self, original: Function, begin: Begin, end: End | None = None, rewrite: Rewrite | None = None
+    ) -> Function:
+        """Makes each call an activity of the calling thread. The result can be pickled by value."""
+        is_tracing, clock, length, begins = self.is_tracing, monotonic_ns, len, BEGINS  # it may use no global name
+        ours = _Marker(begin, end, rewrite, self._meter, self._local)
 
         def hooked(*args: Any, **kwargs: Any) -> Any:
-            if is_tracing() or not self.on:
+            if self.is_wary and (is_tracing() or not self.on):
                 return original(*args, **kwargs)
-            began, outer = meter.is_on and monotonic_ns(), None
+            began = ours.meter.is_on and clock()
             try:
-                if (activity := begin(local.track, args, kwargs)) is not None:
-                    track: Any = local.track
-                    outer, start = track.switch(activity, BEGINS), track.since
+                track: Any = ours.local.track
+                if (activity := ours.begin(track, args, kwargs)) is not None:
+                    if ours.rewrite is not None and (kwargs or length(args) > 1):
+                        args, kwargs = ours.rewrite(args, kwargs)
+                    track = track or ours.local.track
+                    track.mark((start := clock(), begins | activity))
+                    outer, track.activity = track.activity, activity
             except Exception as error:  # noqa: BLE001
+                activity = None
                 self.fail(error)
-            if outer is None:
+            if activity is None:
                 return original(*args, **kwargs)
             try:
-                return original(*args, **kwargs)
+                return original(*args, **kwargs) if kwargs else original(*args)
             finally:
                 try:
-                    track.switch(outer)
-                    if end is not None:
-                        end(track)
-                    if began:
-                        meter.took_ns += monotonic_ns() - began - (track.since - start)
+                    track.activity = outer
+                    track.mark((now := clock(), outer))
+                    if ours.end is not None:
+                        ours.end(track.steps, outer)
+                    if now > track.next_check:
+                        track.journal.pack_if_long()
+                        ours.meter.add(began, now - start)
                 except Exception as error:  # noqa: BLE001
                     self.fail(error)
 
-        return hooked
+        return patching.with_globals_of(original, hooked)
 
     def hook(
         self, owner: Any, name: str, before: Before, after: After = _nothing, rewrite: Rewrite | None = None
@@ -176,7 +234,7 @@ class Guard:
         self._undo.append(undo)
 
     def remove(self) -> None:
-        self.on = False
+        self.turn_off()
         while self._undo:
             self._undo.pop()()
 

@@ -48,9 +48,9 @@ class Fetch:
         cpu = thread_time_ns() - self.cpu
         helper_cpu = max(0, process_time_ns() - self.process_cpu - cpu)
         run_queue = track.thread.run_queue_ns() - self.run_queue
-        call = track.loader_call
-        if call is not None:
-            key = True, call.epoch.id, call.epoch.delivered.get(UNKNOWN, 0)
+        epoch = track.epoch
+        if epoch is not None:
+            key = True, epoch.id, epoch.delivered.get(UNKNOWN, 0)
         else:
             key = False, track.output.generation, track.output.add(batch)
         outcome = Outcome.BATCH if error is None else Outcome.END if isinstance(error, StopIteration) else Outcome.ERROR
@@ -69,8 +69,8 @@ class Fetch:
         )
         if tags:
             self._write_tags(key, tags)
-        elif call is not None and error is None and contents.tokens == UNKNOWN:
-            self.offer_to(call.epoch.detail, key[2], end - stamps[0], self.sample_count(contents.rows))
+        elif epoch is not None and error is None and contents.tokens == UNKNOWN:
+            self.offer_to(epoch.detail, key[2], end - stamps[0], self.sample_count(contents.rows))
 
     def _write_tags(self, key: tuple[bool, int, int], tags: dict[int, float]) -> None:
         outer = self.outer_tags

@@ -11,7 +11,7 @@ from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.hooking.guard import Arguments, Guard, Keywords
-from unstall.capture.loaders.calls import Epoch, LoaderCall, begin_next, end_next
+from unstall.capture.loaders.calls import Epoch, LoaderCall, recording_next
 from unstall.capture.loaders.fetches import Fetch
 from unstall.capture.loaders.registry import dataset_name
 from unstall.capture.recorder import Recorder
@@ -27,13 +27,13 @@ class RecordedIterator:
         self.name, self.lines = name, lines
         self.epoch: Epoch | None = None
         self.described: Mapping[str, Any] = {}
-        self._pull = iterables.pull
+        self._next = iterables.next
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
-        return self._pull(self)
+        return self._next(self)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("source"), name)
@@ -55,7 +55,8 @@ class Iterables:
         self._recorder = recorder
         self._numbers: dict[tuple[str, Lines], int] = {}
         self._start = guard.around(_start, self._before_iter, self._after_iter)
-        self.pull = guard.around(lambda recorded: next(recorded.source), self._before_next, self._after_next)
+        fetch = guard.around(lambda recorded: next(recorded.source), self._before_fetch, _after_fetch)
+        self.next = recording_next(recorder, guard, fetch, {}, operator.attrgetter("epoch"))
 
     def iterate(
         self, iterable: Iterable[Any], name: str | None, lines: Lines, started: bool = False, **described: Any
@@ -101,20 +102,14 @@ class Iterables:
             session.writer.note(dataclasses.replace(note, **recorded.described))
         return number
 
-    def _before_next(self, args: Arguments, _: Keywords) -> tuple[LoaderCall, Fetch] | None:
-        if args[0].epoch is None:
-            return None
-        call = begin_next(self._recorder, args[0].epoch)
-        return call, Fetch(call.track)
+    def _before_fetch(self, args: Arguments, _: Keywords) -> Fetch | None:
+        return None if args[0].epoch is None else Fetch(self._recorder.track())
 
-    def _after_next(self, token: tuple[LoaderCall, Fetch], batch: object, error: BaseException | None) -> None:
-        call, fetch = token
-        try:
-            if isinstance(error, StopIteration):
-                fetch.tail = monotonic_ns() - fetch.stamps[0]
-            fetch.end(batch, error, _torch_class("torch", "Tensor"))
-        finally:
-            end_next(call, batch, error)
+
+def _after_fetch(fetch: Fetch, batch: object, error: BaseException | None) -> None:
+    if isinstance(error, StopIteration):
+        fetch.tail = monotonic_ns() - fetch.stamps[0]
+    fetch.end(batch, error, _torch_class("torch", "Tensor"))
 
 
 def _start(recorded: RecordedIterator, started: bool) -> Any:

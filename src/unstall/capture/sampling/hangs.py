@@ -42,7 +42,8 @@ class HangDetector:
 
     def check(self, track: Track) -> notes.Standing | None:
         now, steps = self._now_ns(), track.steps.so_far
-        progress = (track.output.position, track.stage) if track.is_worker else (steps, track.steps.pulls, track.since)
+        in_the_loop = steps, track.steps.batches, track.journal.latest_mark_at
+        progress = (track.output.position, track.stage) if track.is_worker else in_the_loop
         still = now - self._since
         if progress != self._progress or track.activity == Activity.COMPILE:
             was_stalled = self._is_stalled

@@ -7,20 +7,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import monotonic_ns
-from types import SimpleNamespace
 from typing import Any
 
 from unstall.capture.accelerators import Device
 from unstall.capture.sampling.threads import ThreadHandle
-from unstall.capture.state import journal
 from unstall.capture.state.journal import Journal
 from unstall.capture.state.steps import StepCounter
 from unstall.store.format import BEGINS
 from unstall.store.writer import Writer
 from unstall.timeline.codes import USEFUL, Activity, Stage
 
-# Where a model call, a backward pass or an update is the loop's own, and not part of something larger.
-TOP_LEVEL = frozenset({Activity.OTHER, Activity.COMPILED})
 _NOT_SAMPLED = USEFUL | {Activity.PROFILER}
 
 # Told of each change of activity: the old one, the new one, whether that begins or goes on, and when.
@@ -59,9 +55,9 @@ class WorkerOutput:
 
 class Track:
     __slots__ = (
-        *("thread", "stream", "journal", "mark", "steps", "is_worker", "output", "quick_until"),
-        *("activity", "stage", "since", "observers", "_observed", "probes_layers", "loader_call", "tags"),
-        *("latest_batch", "device", "device_spent", "collect_device_events", "searched_at", "_not_sampled"),
+        *("thread", "stream", "journal", "mark", "steps", "is_worker", "output", "next_check", "activity", "stage"),
+        *("observers", "_observed", "probes_layers", "epoch", "cpu_reading", "cpu_stale_at", "tags", "latest_batch"),
+        *("device", "device_spent", "collect_device_events", "searched_at", "_not_sampled"),
     )
 
     def __init__(self, writer: Writer, is_worker: bool) -> None:
@@ -70,15 +66,16 @@ class Track:
         self.steps = StepCounter()
         self.is_worker = is_worker
         self.output = WorkerOutput()
-        self.quick_until = 0  # the instant until which hooks may take their shortcuts
+        self.next_check = 0  # until this instant a step gets only its row; see `Recorder.begin_step`
         # All that a worker does is inside a loader call.
         self.activity = Activity.NEXT if is_worker else Activity.OTHER
         self.stage = Stage.NONE
-        self.since = 0  # the instant of the latest `switch`
         self.observers: tuple[Observer, ...] = ()
         self._observed = self.activity
         self.probes_layers = False
-        self.loader_call: Any = None
+        self.epoch: Any = None  # of the loader that the thread is calling into
+        self.cpu_reading = 0, 0  # an instant, and the thread's CPU clock then
+        self.cpu_stale_at = 0
         self.tags: dict[int, float] | None = None  # of the batch being made, by name
         self.latest_batch: tuple[int, int, int] | None = None  # its epoch, worker and seq
         self.device: Device | None = None  # None is the CPU, which finishes work as the host does
@@ -97,21 +94,24 @@ class Track:
     def sample_useful_work(self) -> None:
         self._not_sampled = _NOT_SAMPLED - USEFUL
 
-    def switch(self, activity: int, begins: int = 0) -> int:
-        """Go back to an activity or, with BEGINS, begin one. Returns the old one."""
-        now, old = monotonic_ns(), self.activity
-        self.activity, self.since = activity, now
-        self.mark((now, begins | activity))
-        if len(self.journal.marks) > journal.LONGEST:
-            self.journal.pack()
-        return old
-
     def enter(self, activity: int) -> int:
-        return self.switch(activity, BEGINS)
+        """Begin an activity, and return the one that it interrupts.
+
+        The hooks that run at every step write out this and `switch`: a call costs them as much as the rest.
+        """
+        self.mark((monotonic_ns(), BEGINS | activity))  # first: if a signal handler raises in it, none is left open
+        outer, self.activity = self.activity, activity
+        return outer
+
+    def switch(self, activity: int) -> None:
+        """Go back to an activity."""
+        self.activity = activity
+        self.mark((monotonic_ns(), activity))
+        self.journal.pack_if_long()
 
     def add_observer(self, observer: Observer) -> None:
         self.observers += (observer,)
-        self.mark, self._observed, self.quick_until = self._mark_and_tell, self.activity, 0
+        self.mark, self._observed, self.next_check = self._mark_and_tell, self.activity, 0
 
     def drop_observer(self, observer: Observer) -> None:
         self.observers = tuple(each for each in self.observers if each is not observer)
@@ -143,7 +143,3 @@ def leave(token: tuple[Track, int], _result: object = None, _error: object = Non
 
 class PerThread(threading.local):
     track: Track | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """In a hook that was pickled by value, no thread has a track."""
-        return SimpleNamespace, (), {"track": None}

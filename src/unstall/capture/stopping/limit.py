@@ -84,7 +84,7 @@ class Limit:
     def _agree(self, steps: StepCounter, seconds: float) -> None:
         proposal = None
         if (elapsed := time.monotonic() - self._started) >= seconds:
-            counters = ("marked", "trained", "finished", "pulls")
+            counters = ("marked", "trained", "finished", "batches")
             counter = next((name for name in counters if getattr(steps, name)), "finished")
             done = getattr(steps, counter)
             proposal = f"{counter} {done + int(done / elapsed * AGREEMENT_S) + 1}"

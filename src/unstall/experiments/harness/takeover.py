@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
@@ -140,7 +141,8 @@ class Takeover:
 
         self._started += import_s
         guard = Guard("takeover", self._on_failed_hook, Meter(), PerThread())
-        hook_dataloader(guard, torch, self._on_new_loader, self)
+        hooking_next = functools.partial(guard.around, before=self.before_next, after=self.after_next)
+        hook_dataloader(guard, torch, self._on_new_loader, self, hooking_next)
         # Subclasses may call neither `DataLoader.__init__` nor `DataLoader.__iter__`, but their iterators call this.
         guard.hook(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", self._before_new_iterator)
         guard.hook(torch.multiprocessing, "start_processes", self._before_new_ranks)

@@ -3,29 +3,16 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable
-from time import monotonic
 from typing import Any
 
 from unstall.capture import switch
-from unstall.capture.hooking.guard import Guard
-from unstall.capture.loaders.iterables import Iterables
 from unstall.capture.manual import Manual
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.session import Session, StepWatcher
 from unstall.capture.state.track import Track
 from unstall.experiments.harness.loaders import seed_generators
-
-
-class _Overhead(threading.local):
-    """The time that this thread has spent in the recorder's hooks, which is taken out of a batch's time."""
-
-    seconds = 0.0
-
-
-overhead = _Overhead()
 
 
 class AfterTakeover:
@@ -46,9 +33,7 @@ class AfterTakeover:
 
 def prepare(arguments: dict[str, Any]) -> None:
     """numpy and torch are left for the target to import: scripts set their thread counts first."""
-    for name in ("loader", "fetch", "indices", "transforms"):
-        _metered(recorder().guard(name))
-    manual().iterables = Iterables(recorder(), _metered(recorder().guard("batches")))
+    recorder().meter.keep_on()  # The time in our hooks is taken out of each batch's.
     guard = recorder().guard("transforms")
 
     def on_torch(torch: Any) -> None:
@@ -78,24 +63,3 @@ def manual() -> Manual:
 
 def recorder() -> Recorder:
     return manual().recorder
-
-
-def _metered(guard: Guard) -> Guard:
-    """Covers the hooks that the guard makes from now on."""
-    around = guard.around
-
-    def around_with_meter(original: Any, before: Any, after: Any, rewrite: Any = None) -> Any:
-        return around(original, _timed(before), _timed(after), rewrite)
-
-    guard.around = around_with_meter  # type: ignore[method-assign]
-    return guard
-
-
-def _timed(hook: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        started = monotonic()
-        result = hook(*args)
-        overhead.seconds += monotonic() - started
-        return result
-
-    return call

@@ -25,7 +25,7 @@ from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.loader.describe import describe
 from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
-from unstall.experiments.loader.prepare import AfterTakeover, manual, overhead, recorder
+from unstall.experiments.loader.prepare import AfterTakeover, manual, recorder
 from unstall.experiments.loader.timed_transforms import time_transforms_of
 from unstall.timeline.codes import Activity, Stage
 
@@ -55,9 +55,8 @@ def measure(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], N
     is_counted = _is_plain_loader(taken.batches) and getattr(taken.batches, "batch_sampler", None) is not None
 
     def examine(position: int, batch: object) -> None:
-        result.received.append(
-            LoopBatch(overhead=overhead.seconds, samples=None if is_counted else count_samples(batch))
-        )
+        overhead_s = recorder().meter.take_ns() / 1e9
+        result.received.append(LoopBatch(overhead=overhead_s, samples=None if is_counted else count_samples(batch)))
         describe(batch, result.received[-1], function)
         if step is None:
             manual().step()  # Or a prefetching thread could pass for the training thread.
@@ -82,11 +81,11 @@ def measure(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], N
 def _until_an_error(batches: Iterable[Any], result: Measurement) -> Iterator[Any]:
     """The recorder's overhead is counted anew for each batch."""
     try:
-        overhead.seconds = 0.0
+        recorder().meter.take_ns()
         iterator = _iterate(batches)
         while True:
             yield next(iterator)
-            overhead.seconds = 0.0
+            recorder().meter.take_ns()
     except StopIteration:
         return
     except Exception as error:  # noqa: BLE001 - what was measured before it is still reported
@@ -112,7 +111,7 @@ def _counts(request: Request, taken: Taken) -> tuple[int, int]:
 def _make_ready(taken: Taken, seed: int | None) -> None:
     # The script may have been stopped inside something that the recorder was timing.
     track = recorder().track()
-    track.activity, track.stage, track.loader_call, track.tags = Activity.OTHER, Stage.NONE, None, None
+    track.activity, track.stage, track.epoch, track.tags = Activity.OTHER, Stage.NONE, None, None
     track.steps, recorder().session.training, AfterTakeover.has_come = StepCounter(), track, True
     recorder().guard("transforms").guarded(time_transforms_of)(taken.batches)
     if seed is not None:

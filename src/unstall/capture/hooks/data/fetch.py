@@ -1,4 +1,4 @@
-"""The fetch of each batch, in a worker or in the process that pulls."""
+"""The fetching of each batch, in a worker or in the process that trains."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
-from unstall.capture import quick_pulls
-from unstall.capture.hooking.guard import Arguments, Guard, Keywords
+from unstall.capture.hooking.guard import Arguments, Function, Guard, Keywords
 from unstall.capture.hooking.inspection import is_array
 from unstall.capture.loaders.detail import Detail
 from unstall.capture.loaders.fetches import Fetch
@@ -18,6 +17,7 @@ from unstall.capture.state.track import Track
 from unstall.store.tables import FETCHERS
 from unstall.timeline.codes import UNKNOWN, Stage
 
+_FETCH = Stage.FETCH
 _LARGEST_INDEX = 2**63
 _STOCK_COLLATE = "torch.utils.data._utils.collate"
 
@@ -81,7 +81,7 @@ class _Hooks:
 
     def before_fetcher(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
         track = self._local.track
-        if track is None or not track.is_worker or track.loader_call is not None:
+        if track is None or not track.is_worker or track.epoch is not None:
             return None
         track.stage = Stage.START
         return track, monotonic_ns()
@@ -93,8 +93,9 @@ class _Hooks:
         totals = thread_time_ns(), track.thread.run_queue_ns()
         track.stream.add(FETCHERS, track.output.generation, start, monotonic_ns(), *totals)
 
-    def before_map(self, args: Arguments, _: Keywords) -> _LoaderFetch | None:
-        fetch = self._begin(args, by_index=True)
+    def before_map(self, args: Arguments, kwargs: Keywords) -> _LoaderFetch | None:
+        indices = args[1] if len(args) > 1 else kwargs["possibly_batched_index"]
+        fetch = self._begin(args[0], indices, by_index=True)
         if fetch is not None and args[0].auto_collation and not getattr(args[0].dataset, "__getitems__", None):
             fetch.source, args[0].dataset = args[0].dataset, fetch
         return fetch
@@ -105,7 +106,7 @@ class _Hooks:
         self._end(fetch, batch, error)
 
     def before_iterable(self, args: Arguments, _: Keywords) -> _LoaderFetch | None:
-        fetch = self._begin(args, by_index=False)
+        fetch = self._begin(args[0], args[1], by_index=False)
         if fetch is not None:
             fetch.source, args[0].dataset_iter = args[0].dataset_iter, fetch
         return fetch
@@ -114,12 +115,12 @@ class _Hooks:
         fetch.fetcher.dataset_iter = fetch.source
         self._end(fetch, batch, error)
 
-    def _begin(self, args: Arguments, by_index: bool) -> _LoaderFetch | None:
+    def _begin(self, fetcher: Any, indices: Any, by_index: bool) -> _LoaderFetch | None:
         track = self._local.track
-        if track is None or not (track.is_worker or track.loader_call is not None):
+        if track is None or not (track.is_worker or track.epoch is not None):
             return None
-        fetch = _LoaderFetch(track, args[0], args[1], by_index)
-        args[0].collate_fn = fetch.collate
+        fetch = _LoaderFetch(track, fetcher, indices, by_index)
+        fetcher.collate_fn = fetch.collate
         return fetch
 
     def _end(self, fetch: _LoaderFetch, batch: Any, error: BaseException | None) -> None:
@@ -129,10 +130,26 @@ class _Hooks:
 
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     hooks = _Hooks(recorder, torch)
-    fetchers = torch.utils.data._utils.fetch
+    fetchers, local, is_tracing = torch.utils.data._utils.fetch, recorder.local, guard.is_tracing
+
+    def unless_quick(original: Function) -> Function:
+        """A batch that `Detail` skips is fetched with nothing around it."""
+        measured = guard.around(original, hooks.before_map, hooks.after_map)
+
+        def hooked(fetcher: Any, *args: Any, **kwargs: Any) -> Any:
+            track = None if guard.is_wary and is_tracing() else local.track
+            if track is not None and track.epoch is not None and (detail := track.epoch.detail).may_skip:
+                indices = args[0] if len(args) == 1 and not kwargs else None
+                if type(indices) is list and len(indices) == detail.samples:
+                    detail.may_skip -= 1
+                    track.stage = _FETCH
+                    return original(fetcher, indices)
+            return measured(fetcher, *args, **kwargs)
+
+        return hooked
+
     guard.hook(torch.utils.data._DatasetKind, "create_fetcher", hooks.before_fetcher, hooks.after_fetcher)
-    guard.hook(fetchers._MapDatasetFetcher, "fetch", hooks.before_map, hooks.after_map)
-    quick_pulls.skip_fetches(recorder, guard, fetchers._MapDatasetFetcher)
+    guard.wrap(fetchers._MapDatasetFetcher, "fetch", unless_quick)
     guard.hook(fetchers._IterableDatasetFetcher, "fetch", hooks.before_iterable, hooks.after_iterable)
 
 

@@ -28,7 +28,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
 
     def before_receive(_args: Arguments, _kwargs: Keywords) -> tuple[Track, int, int] | None:
         track = recorder.local.track
-        if track is None or track.loader_call is None or track.stage != Stage.NONE:
+        if track is None or track.epoch is None or track.stage != Stage.NONE:
             return None
         track.stage = Stage.RECEIVE
         return track, Stage.NONE, monotonic_ns()
@@ -36,7 +36,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     def after_receive(token: tuple[Track, int, int], _result: object, _error: object) -> None:
         track, stage, start = token
         track.stage = stage
-        track.loader_call.receive += monotonic_ns() - start
+        track.epoch.receive += monotonic_ns() - start
 
     queues: Any = multiprocessing.queues
     pickler = queues._ForkingPickler

@@ -1,52 +1,52 @@
-"""The trainer's side of a DataLoader: iter(), each next(), the sampler and the teardown."""
+"""The training process's side of a DataLoader: iter(), each next(), the sampler and the teardown."""
 
 from __future__ import annotations
 
+import functools
 import os
 import weakref
 from time import monotonic_ns
 from typing import Any, Protocol
 
-from unstall.capture import quick_pulls
-from unstall.capture.hooking.guard import After, Arguments, Guard, Keywords
-from unstall.capture.loaders.calls import Epoch, LoaderCall, begin_next, end_next
+from unstall.capture.hooking.guard import After, Arguments, Function, Guard, Keywords
+from unstall.capture.hooking.patching import Make
+from unstall.capture.loaders.calls import Epoch, LoaderCall, recording_next
 from unstall.capture.loaders.registry import LoaderRegistry
 from unstall.capture.recorder import Recorder
-from unstall.capture.state.track import Track
+from unstall.capture.state.track import PerThread, Track
 from unstall.store.tables import EPOCH_WORKERS, TEARDOWNS
 from unstall.timeline.codes import UNKNOWN, Activity, Stage
 
 
 class LoaderListener(Protocol):
-    """Is told of each `iter()` and `next()`. What a `before` method returns is passed to its `after` method."""
+    """Is told of each `iter()`. What `before_iter` returns is passed to `after_iter`."""
 
     def before_iter(self, args: Arguments, kwargs: Keywords, /) -> object: ...
 
     def after_iter(self, token: Any, iterator: Any, error: BaseException | None, /) -> None: ...
 
-    def before_next(self, args: Arguments, kwargs: Keywords, /) -> object: ...
 
-    def after_next(self, token: Any, batch: Any, error: BaseException | None, /) -> None: ...
-
-
-def hook_dataloader(guard: Guard, torch: Any, created: After, listener: LoaderListener) -> None:
+def hook_dataloader(guard: Guard, torch: Any, created: After, listener: LoaderListener, hooking_next: Make) -> None:
     """It needs no recorder, since `bench` and `tune` must find a loader without slowing it."""
     loaders = torch.utils.data.dataloader
     guard.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], created)
     guard.hook(loaders.DataLoader, "__iter__", listener.before_iter, listener.after_iter)
-    guard.hook(loaders._BaseDataLoaderIter, "__next__", listener.before_next, listener.after_next)
+    guard.wrap(loaders._BaseDataLoaderIter, "__next__", hooking_next)
 
 
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     hooks = _Hooks(recorder, LoaderRegistry(recorder, torch))
+
+    def hooking_next(original: Function) -> Function:
+        return recording_next(recorder, guard, original, hooks.epochs, hooks.before_next, hooks.at_end)
+
     loaders = torch.utils.data.dataloader
     base, parallel = loaders._BaseDataLoaderIter, loaders._MultiProcessingDataLoaderIter
-    hook_dataloader(guard, torch, hooks.registry.created, hooks)
+    hook_dataloader(guard, torch, hooks.registry.created, hooks, hooking_next)
     for name in ("__init__", "_reset", "_next_index"):
-        guard.hook(base, name, hooks.before_sampler, hooks.after_sampler)
+        guard.wrap(base, name, functools.partial(_timing_sampler, recorder.local, guard))
     guard.hook(parallel, "_process_data", hooks.on_delivery)
     guard.hook(parallel, "_shutdown_workers", hooks.before_teardown, hooks.after_teardown)
-    quick_pulls.install(recorder, guard, base, hooks.epochs)
     recorder.has_live_workers, recorder.loader_hooks = hooks.has_live_workers, hooks
 
 
@@ -69,11 +69,11 @@ class _Hooks:
         try:
             if error is None:
                 number = self.registry.number(call.subject)
-                self._begin_epoch(call.track, call.epoch, iterator, number, call.start, call.sampler)
+                self._begin_epoch(call.track, call.epoch, iterator, number, call.start)
         finally:
             call.end()
 
-    def _begin_epoch(self, track: Track, epoch: Epoch, iterator: Any, loader: int, start: int, sampler: int) -> None:
+    def _begin_epoch(self, track: Track, epoch: Epoch, iterator: Any, loader: int, start: int) -> None:
         key = id(iterator)
         previous = self.epochs.get(key)
         if previous is None:
@@ -86,45 +86,26 @@ class _Hooks:
             track.stream.add(EPOCH_WORKERS, epoch.id, index, worker.pid or 0)
         if workers:
             self._with_workers[iterator] = os.getpid()
-        epoch.write(self._recorder, loader, start, len(workers), sampler)
+        epoch.write(self._recorder, loader, start, len(workers))
 
     def _forget(self, key: int) -> None:
         self.epochs.pop(key).finished = True
 
-    def before_next(self, args: Arguments, _: Keywords) -> LoaderCall:
-        iterator = args[0]
+    def before_next(self, iterator: Any) -> Epoch:
         epoch = self.epochs.get(id(iterator))
         if epoch is None:  # made before recording began, or by a loader with its own __iter__
             track, epoch = self._recorder.track(), Epoch(self._recorder)
-            self._begin_epoch(track, epoch, iterator, self.registry.number_by_dataset(iterator), monotonic_ns(), 0)
+            self._begin_epoch(track, epoch, iterator, self.registry.number_by_dataset(iterator), monotonic_ns())
         self.registry.look_for_changes(epoch.loader, iterator)
-        call = begin_next(self._recorder, epoch)
-        call.subject = iterator
-        return call
+        return epoch
 
-    def after_next(self, call: LoaderCall, batch: object, error: BaseException | None) -> None:
-        end_next(call, batch, error)
-        if type(error) is StopIteration:
-            self.registry.look_for_changes(call.epoch.loader, call.subject, is_over=True)
-
-    def before_sampler(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int, int] | None:
-        track = self._local.track
-        if track is None or track.loader_call is None or track.stage == Stage.SAMPLER:
-            return None
-        stage, track.stage = track.stage, Stage.SAMPLER
-        return track, stage, monotonic_ns()
-
-    def after_sampler(self, token: tuple[Track, int, int], _result: object, _error: object) -> None:
-        track, stage, start = token
-        track.stage = stage
-        track.loader_call.sampler += monotonic_ns() - start
+    def at_end(self, epoch: Epoch, iterator: Any) -> None:
+        self.registry.look_for_changes(epoch.loader, iterator, is_over=True)
 
     def on_delivery(self, args: Arguments, _: Keywords) -> None:
         track = self._local.track
-        if track is not None and track.loader_call is not None:
-            track.loader_call.worker = (
-                args[2] if len(args) > 2 else _delivering_worker(args[0], track.loader_call.epoch)
-            )
+        if track is not None and track.epoch is not None:
+            track.epoch.worker = args[2] if len(args) > 2 else _delivering_worker(args[0], track.epoch)
 
     def before_teardown(self, args: Arguments, _: Keywords) -> LoaderCall | None:
         iterator, track = args[0], self._local.track
@@ -137,8 +118,26 @@ class _Hooks:
         call.track.stream.add(TEARDOWNS, call.epoch.id, call.start, call.end())
 
 
+def _timing_sampler(local: PerThread, guard: Guard, original: Function) -> Function:
+    """Nothing in it can fail, so it needs no guard but to be turned off."""
+    is_tracing, sampler = guard.is_tracing, Stage.SAMPLER
+
+    def hooked(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+        track = None if guard.is_wary and (is_tracing() or not guard.on) else local.track
+        if track is None or (epoch := track.epoch) is None or (stage := track.stage) == sampler:
+            return original(iterator, *args, **kwargs)
+        start, track.stage = monotonic_ns(), sampler
+        try:
+            return original(iterator, *args, **kwargs) if args or kwargs else original(iterator)
+        finally:
+            track.stage = stage
+            epoch.sampler += monotonic_ns() - start
+
+    return hooked
+
+
 def _delivering_worker(iterator: Any, epoch: Epoch) -> int:
-    """Before torch 2.7 the worker is not passed. A map-style loader deals batches round the workers in turn."""
+    """Before torch 2.7 the worker is not passed. A map-style loader hands tasks to the workers in turn."""
     # The task being delivered is no longer listed, but was at the delivery before.
     dispatched, epoch.dispatched = epoch.dispatched, {task: info[0] for task, info in iterator._task_info.items()}
     if iterator._rcvd_idx in dispatched:

@@ -14,9 +14,24 @@ from unstall.timeline.codes import Activity, Stage
 
 
 def sample_from_the_start(recorder: Recorder) -> None:
-    """A spawned child may turn out to be a worker, whose imports and unpickling the trainer is waiting for."""
+    """A spawned child may turn out to be a worker, whose imports and unpickling the training process is waiting for."""
     if "--multiprocessing-fork" in sys.orig_argv:
         recorder.session.add_track().stage = Stage.START
+
+
+def pause_around_forks(recorder: Recorder, guard: Guard) -> None:
+    """From Python 3.12 on, forking beside other threads gives a warning.
+
+    Python counts them after it has run the fork handlers, so ours can start again only once fork returns.
+    """
+
+    def pause(_args: Arguments, _kwargs: Keywords) -> bool:
+        recorder.pause()
+        return True
+
+    for name in ("fork", "forkpty"):
+        if sys.version_info >= (3, 12) and hasattr(os, name):
+            guard.hook(os, name, pause, lambda *_: recorder.resume())
 
 
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
@@ -36,12 +51,8 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
         if track is not None and track.is_worker:
             track.stage = Stage.EXIT
 
-    def before_exec(_args: Arguments, _kwargs: Keywords) -> None:
-        if (session := recorder.open_session) is not None:
-            session.flush_now()
-
     for name in ("execv", "execve"):  # the others call these
-        guard.hook(os, name, before_exec)
+        guard.hook(os, name, lambda *_: recorder.flush_now())
         if getattr(os, name).__wrapped__ in os.supports_fd:
             guard.replace(os, "supports_fd", os.supports_fd | {getattr(os, name)})
     process = multiprocessing.process.BaseProcess

@@ -25,8 +25,8 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
         forced = not gc.isenabled() or allocated < gc.get_threshold()[0]
         stack = session.stacks.here() if end - start >= SHORTEST_WITH_STACK_NS else 0
         session.writer.stream(0).add(COLLECTIONS, start, end, generation, forced, stack)
-        if (track := recorder.local.track) is not None and track.loader_call is not None:
-            track.loader_call.epoch.detail.paused_ns += end - start
+        if (track := recorder.local.track) is not None and track.epoch is not None:
+            track.epoch.detail.paused_ns += end - start
 
     def on_collection(phase: str, info: dict[str, int]) -> None:
         nonlocal start, allocated

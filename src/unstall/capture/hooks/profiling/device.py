@@ -22,7 +22,7 @@ SEARCH_EVERY = 64
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     finder = _Finder(recorder, guard, torch)
     recorder.hook_cuda = guard.guarded(finder.hook_cuda)
-    recorder.find_device = guard.guarded(finder.find)
+    recorder.on_checked_step.append(guard.guarded(finder.find))
     recorder.find_device_by_loss = guard.guarded(finder.find_by_loss)
     recorder.when_imported(_SIMULATED, guard, finder.hook_simulated)
 
@@ -58,6 +58,9 @@ class _Finder:
         self._transfers.hook(module.SimulatedDevice, "copy", before_copy, transfers.end)
 
     def find(self, track: Track, model: Any) -> None:
+        if track.device is not None:
+            track.collect_device_events()
+            return
         self._find_timed(track, model)
         if model is not None:
             self._look_at(track, next(model.parameters(), None))

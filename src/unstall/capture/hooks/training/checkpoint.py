@@ -7,7 +7,8 @@ from typing import Any
 
 from unstall.capture.hooking.guard import Arguments, Guard, Keywords
 from unstall.capture.recorder import Recorder
-from unstall.capture.state.track import TOP_LEVEL, Track, leave
+from unstall.capture.state.steps import TOP_LEVEL
+from unstall.capture.state.track import Track, leave
 from unstall.timeline.codes import Activity
 
 SAVERS = {

@@ -23,7 +23,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
         _hook_compiles(recorder, guard, sys.modules["torch._dynamo"])
         _hook_compiled_calls(recorder, guard, torch)
 
-    when_first_used(recorder, guard, guard.guarded(hook_dynamo))
+    when_first_used(recorder.imports, guard, guard.guarded(hook_dynamo))
 
 
 def _hook_compiles(recorder: Recorder, guard: Guard, dynamo: Any) -> None:
@@ -76,7 +76,7 @@ def _hook_compiled_calls(recorder: Recorder, guard: Guard, torch: Any) -> None:
         track = track or recorder.track()
         evaluating = not torch.is_grad_enabled()
         if track.steps.model_called(site_of(wrapper.f_back), evaluating):
-            recorder.session.begin_step(track, evaluating)
+            recorder.begin_step(track, evaluating)
         running[track] = wrapper, track.enter(Activity.COMPILED)
 
     def watching(original: Function) -> Function:

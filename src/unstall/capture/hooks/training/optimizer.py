@@ -10,12 +10,12 @@ from typing import Any
 from unstall.capture.hooking.guard import Arguments, Function, Guard, Keywords
 from unstall.capture.hooking.patching import picklable_by_value, stand_in
 from unstall.capture.recorder import Recorder
-from unstall.capture.shortcuts import with_shortcut
-from unstall.capture.state.steps import StepCounter
-from unstall.capture.state.track import TOP_LEVEL, Track
+from unstall.capture.state.steps import TOP_LEVEL, StepCounter
+from unstall.capture.state.track import Track
 from unstall.timeline.codes import Activity
 
 _CLIPPERS = ["clip_grad_norm_", "clip_grad_value_"]
+_UPDATE, _GRADIENTS = Activity.UPDATE, Activity.GRADIENTS
 _CAN_UPDATE = TOP_LEVEL | {Activity.GRADIENTS}  # a scaler calls the optimizer
 
 
@@ -23,10 +23,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     _hook_updates(recorder, guard, sys.modules["torch.optim.optimizer"])
 
     def begin(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
-        return Activity.GRADIENTS if track is not None and track.activity in TOP_LEVEL else None
-
-    def hooking(original: Function) -> Function:
-        return with_shortcut(recorder, guard, original, guard.marking(original, begin), Activity.GRADIENTS)
+        return _GRADIENTS if track is not None and track.activity in TOP_LEVEL else None
 
     for owner, names in (
         (torch.optim.Optimizer, ["zero_grad"]),
@@ -35,29 +32,15 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
         (torch.amp.GradScaler, ["unscale_", "step", "update"]),
     ):
         for name in names:
-            guard.wrap(owner, name, hooking)
+            guard.mark(owner, name, begin)
 
 
 def _hook_updates(recorder: Recorder, guard: Guard, optimizers: Any) -> None:
     """Wraps `step` itself: under torch.compile, step hooks are traced and never run."""
-    updating: dict[Track, int] = {}  # the id of the outermost optimizer
 
-    def has_no_closure(_track: Track, args: Arguments, kwargs: Keywords) -> bool:
-        return not (kwargs or updating or len(args) > 1)
-
-    def before(args: Arguments, _: Keywords) -> tuple[Track, int] | None:
-        track = recorder.local.track or recorder.track()
-        if track.activity not in _CAN_UPDATE or track in updating:
-            return None
-        updating[track] = id(args[0])
-        return track, track.enter(Activity.UPDATE)
-
-    def after(token: tuple[Track, int], _result: object = None, _error: object = None) -> None:
-        track, outer = token
-        del updating[track]
-        track.switch(outer)
-        track.steps.closure_calls = 0
-        track.steps.update_ended()
+    def begin(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
+        track = track or recorder.track()
+        return _UPDATE if track.activity in _CAN_UPDATE and not track.steps.closure_calls else None
 
     def begin_closure(track: Track | None, _args: Arguments, _kwargs: Keywords) -> int | None:
         if track is None or track.activity != Activity.UPDATE:
@@ -78,8 +61,7 @@ def _hook_updates(recorder: Recorder, guard: Guard, optimizers: Any) -> None:
         return args, kwargs
 
     def timed(step: Function) -> Function:
-        full = guard.around(step, before, after, time_closure)
-        return with_shortcut(recorder, guard, step, full, Activity.UPDATE, has_no_closure, StepCounter.update_ended)
+        return guard.marking(step, begin, StepCounter.update_ended, time_closure)
 
     def hook_class(owner: type) -> None:
         step = vars(owner).get("step")
@@ -101,18 +83,19 @@ def _hook_updates(recorder: Recorder, guard: Guard, optimizers: Any) -> None:
         return
 
     # A scheduler made before recording began calls the `step` that it found then, so listen through hooks as well.
-    opened: dict[Track, tuple[Track, int]] = {}
+    opened: dict[Track, tuple[int, int]] = {}  # the optimizer's id, and the activity to go back to
 
     def pre_hook(optimizer: Any, args: Arguments, kwargs: Keywords) -> tuple[Arguments, Keywords] | None:
-        if (token := before((optimizer,), kwargs)) is None:
+        if begin(track := recorder.track(), args, kwargs) is None:
             return None
-        opened[token[0]] = token
+        opened[track] = id(optimizer), track.enter(Activity.UPDATE)
         return time_closure(args, kwargs)
 
     def post_hook(optimizer: Any, _args: Arguments, _kwargs: Keywords) -> None:
         track = recorder.local.track
-        if track is not None and track in opened and updating[track] == id(optimizer):
-            after(opened.pop(track))
+        if track is not None and track in opened and opened[track][0] == id(optimizer):
+            track.switch(opened.pop(track)[1])
+            track.steps.update_ended()
 
     for register, hook in (
         (optimizers.register_optimizer_step_pre_hook, pre_hook),

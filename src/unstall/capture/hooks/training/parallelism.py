@@ -20,7 +20,7 @@ _MOST_MODELS = 8
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     looked_at: set[int] = set()
 
-    def note_group(model: Any) -> None:
+    def note_group(_track: object, model: Any) -> None:
         if model is None or id(model) in looked_at or len(looked_at) >= _MOST_MODELS:
             return
         looked_at.add(id(model))
@@ -29,7 +29,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
             if number is not None:
                 recorder.session.writer.note(notes.DataParallelGroup(number))
 
-    recorder.see_model = guard.guarded(note_group)
+    recorder.on_checked_step.append(guard.guarded(note_group))
 
 
 def _is_called_by_a_pipeline() -> bool:
