@@ -35,7 +35,7 @@ class _Delivered(Batches):
 
 
 def loaders_between(rank: Rank, start: float, end: float) -> list[Loader]:
-    """With only their pulls in that stretch, the outermost first."""
+    """With only their `next()` calls in that stretch, the outermost first."""
     cut = (
         replace(each, next_calls=each.next_calls[(each.next_calls.start >= start) & (each.next_calls.end <= end)])
         for each in rank.loaders
@@ -50,7 +50,7 @@ def describe_levels(rank: Rank, loaders: list[Loader], wall_s: float, indices: l
     levels: list[Level] = []
     for at in reversed(range(len(loaders))):
         level = _level(rank, loaders[at], loaders[at + 1 :], wall_s, [] if at else indices)
-        # A batch holds the tags of the batches that were made inside it.
+        # A batch holds the tags of the batches that were fetched inside it.
         inside = {(each.pipeline, *each.place, each.name) for inner in levels for each in inner.transforms}
         own = [each for each in level.transforms if (each.pipeline, *each.place, each.name) not in inside]
         levels.insert(0, replace(level, transforms=own))
@@ -66,7 +66,7 @@ def _level(rank: Rank, loader: Loader, inner: list[Loader], wall_s: float, indic
     samples, make_ms = known_sum(loader.delivered_counts()), (fetched.end - fetched.start) * 1000
     extras = {"sampler": note.sampler, "start_method": note.start_method if note.num_workers else None}
     is_known = len(fetched) > 0
-    with_workers = [each for each in inner if each.settings.num_workers]
+    less_workers_ms = make_ms - _waits_inside_ms(fetched, [each for each in inner if each.settings.num_workers])
     return Level(
         name=loader.name,
         created_at=next((line for line in loader.created_at if line.is_users), None),
@@ -79,9 +79,7 @@ def _level(rank: Rank, loader: Loader, inner: list[Loader], wall_s: float, indic
         make_ms=distribution(make_ms) if is_known else None,
         own_ms=float((make_ms - _waits_inside_ms(fetched, inner)).mean()) if is_known else None,
         collate_ms=float(fetched.collate.mean()) * 1000 if is_known and note.is_dataloader else None,
-        outliers=_outliers(loader, fetched, make_ms - _waits_inside_ms(fetched, with_workers), indices)
-        if is_known
-        else None,
+        outliers=_outliers(loader, fetched, less_workers_ms, indices) if is_known else None,
         tags=tag_costs(counts, fetched),
         transforms=transform_costs(counts, fetched),
         lines=_busiest_lines(rank, fetched) if make_ms.sum() >= _SHORTEST_SAMPLED_MS else None,
@@ -89,19 +87,17 @@ def _level(rank: Rank, loader: Loader, inner: list[Loader], wall_s: float, indic
 
 
 def _waits_inside_ms(fetched: _Delivered, inner: Sequence[Loader]) -> Array:
-    """For each batch, the time in which its thread was pulling from any of `inner`."""
+    """For each batch, the time in which its thread was waiting for any of `inner`."""
     if not inner:
         return np.zeros(len(fetched))
-    next_calls = BatchWaits.join(loader.next_calls for loader in inner)
-    next_calls = next_calls.sorted_by(next_calls.start)
-    batch = np.searchsorted(np.maximum.accumulate(fetched.start), next_calls.start) - 1
-    is_inside = (next_calls.end <= take(fetched.end, batch, -np.inf)) & (
-        next_calls.thread == take(fetched.thread, batch, -1)
-    )
+    waits = BatchWaits.join(loader.next_calls for loader in inner)
+    waits = waits.sorted_by(waits.start)
+    batch = np.searchsorted(np.maximum.accumulate(fetched.start), waits.start) - 1
+    is_inside = (waits.end <= take(fetched.end, batch, -np.inf)) & (waits.thread == take(fetched.thread, batch, -1))
     is_inside &= take(fetched.process, batch, -1) == MAIN
-    next_calls, batch = next_calls[is_inside], batch[is_inside]
-    is_outermost = next_calls.start >= np.append(-np.inf, np.maximum.accumulate(next_calls.end))[:-1]
-    return sum_by(batch, (next_calls.end - next_calls.start) * is_outermost, len(fetched)) * 1000
+    waits, batch = waits[is_inside], batch[is_inside]
+    is_outermost = waits.start >= np.append(-np.inf, np.maximum.accumulate(waits.end))[:-1]
+    return sum_by(batch, (waits.end - waits.start) * is_outermost, len(fetched)) * 1000
 
 
 def _outliers(loader: Loader, fetched: _Delivered, ms: Array, indices: list[list[int]]) -> Outliers:

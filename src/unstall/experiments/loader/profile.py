@@ -1,4 +1,4 @@
-"""From the loop's own account and the recording to the profile."""
+"""Builds the profile from the times that the loop measured and from the recording."""
 
 from __future__ import annotations
 

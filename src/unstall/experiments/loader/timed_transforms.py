@@ -1,4 +1,4 @@
-"""Finds the composed pipelines that a loader can reach, and puts a timer round each of their transforms."""
+"""Finds the composed pipelines that a loader can reach, and puts a timer around each of their transforms."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def tuning_target(words: Sequence[str]) -> Target:
 
 
 def step_of_run(folder: Path) -> Step:
-    """All that the trainer did for one batch, outside its loaders."""
+    """All that the training loop did for one batch, outside its loaders."""
     job = analyse(open_run(folder))
     if job.ranks[0].world_size > 1:
         raise UnstallError(f"{folder} has several ranks, and {_ONE_RANK_ONLY}")

@@ -21,7 +21,7 @@ PREFETCH = (2, 4, 8, 16)
 # With fewer batches than this for each worker, a recording says little of the steady state.
 _BATCHES_A_WORKER = 4
 _USABLE_SHARE = 0.8
-# Of the trainer's memory, for a worker that was not seen.
+# Of the training process's memory, for a worker that was not seen.
 _COPIED_SHARE = 0.25
 
 
