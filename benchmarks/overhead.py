@@ -33,7 +33,7 @@ SWITCHED_JOB = str(Path(__file__).with_name("overhead_switched.py"))
 UNSTALL = [sys.executable, "-m", "unstall"]
 BARE, OURS, TRACEML = "no tool", "unstall", "TraceML"
 TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
-WITHOUT_PEERS = TOOLS[:2]
+OURS_ALONE = TOOLS[:2]
 # Steps in a block, and rounds.
 BLOCKS = {"step": (100, 60), "modules": (50, 200), "rows": (8, 100), "decoding": (8, 160), "waiting": (8, 120)}
 BLOCKS |= {"gpu_step": (100, 40), "gpu_busy": (8, 40), "gpu_launching": (8, 60)}
@@ -200,12 +200,12 @@ def modules(_tools):
 
 
 def rows(_tools):
-    a_sample = added_a_step(WITHOUT_PEERS, "rows")[0][OURS].median / 1024 * 1e6
+    a_sample = added_a_step(OURS_ALONE, "rows")[0][OURS].median / 1024 * 1e6
     return target("under 0.3 us a sample", f"{a_sample:.2f} us", a_sample < 0.3)
 
 
 def slowdown(_tools, workload):
-    added, step_s = added_a_step(WITHOUT_PEERS, workload)
+    added, step_s = added_a_step(OURS_ALONE, workload)
     share, low, high = (each / step_s for each in added[OURS])
     return target("under 1%, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < 0.01)
 
@@ -220,7 +220,7 @@ def background(_tools, steps=2700):
         job.finish()
         threads = job.report()["own_cost"]["background_cores"]
     print(f"\nbackground: in a job's first {seconds:.0f} s, as shares of one core")
-    print(f"  the launcher with its monitor {launcher:.2%}, our threads in the trainer and its worker {threads:.2%}")
+    print(f"  the launcher with its monitor {launcher:.2%}, our threads in the rank and its worker {threads:.2%}")
     return True
 
 

@@ -2,8 +2,8 @@
 
 python benchmarks/overhead_switched.py WORKLOAD STEPS ROUNDS
 
-Two trainers that run the same model differ by a few percent, and so does one trainer with two workers that decode the
-same pictures. That hides an effect of one percent, so every block has the same trainer and the same worker. While
+Two processes that train the same model differ by a few percent, and so does one with two workers that decode the
+same pictures. That hides an effect of one percent, so every block has the same process and the same worker. While
 recording is off, their hooks pass calls on, our threads and timers stand still, and the launcher is stopped.
 What fell due in the launcher meanwhile is done in the untimed steps that follow; `background` counts that work.
 """

@@ -175,8 +175,8 @@ def test_a_failure_in_making_a_mark_is_kept_from_the_job(tmp_path, monkeypatch, 
     monkeypatch.setattr(track, "Journal", with_failing_marks)
     with unstall.record(tmp_path / "run") as run:
         assert weights() == without
-    assert capfd.readouterr().err.count("probe failed") == 1
-    assert any("probe failed" in note for note in run.report().notes)
+    assert capfd.readouterr().err.count("hook failed") == 1
+    assert any("hook failed" in note for note in run.report().notes)
 
 
 @pytest.mark.parametrize(

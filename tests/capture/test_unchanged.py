@@ -77,18 +77,18 @@ def test_copies_and_exports_hold_nothing_of_ours(recorded):
     assert not any("unstall" in each.graph_module.code for each in exports)
 
 
-def test_a_failing_probe_turns_itself_off_says_so_once_and_is_listed(tmp_path, monkeypatch, capfd):
+def test_a_failing_hook_turns_itself_off_says_so_once_and_is_listed(tmp_path, monkeypatch, capfd):
     without = everything_about_training(0)
     monkeypatch.setattr(fetches, "_first_and_slowest", lambda _: 1 / 0)
     with unstall.record(tmp_path / "run") as run:
         assert everything_about_training(0) == without
-    assert capfd.readouterr().err.count("the fetch probe failed") == 1
+    assert capfd.readouterr().err.count("the fetch hook failed") == 1
     report = run.report()
     assert report.steps == 8
-    assert any("fetch probe failed" in note and "ZeroDivisionError" in note for note in report.notes)
+    assert any("fetch hook failed" in note and "ZeroDivisionError" in note for note in report.notes)
 
 
-def test_what_the_scripts_signal_handler_raises_inside_a_probe_reaches_the_script(recorded, monkeypatch):
+def test_what_the_scripts_signal_handler_raises_inside_a_hook_reaches_the_script(recorded, monkeypatch):
     def time_out(*_):
         raise TimeoutError
 

@@ -71,11 +71,11 @@ def test_a_saver_thread_is_pending_only_while_it_saves():
 
 
 def test_a_trainer_is_awaited_only_while_it_makes_progress():
-    trainer = stops.Trainer("elsewhere", 1, None, has_peers=True)
-    assert stops.Stragglers(patience_s=99).are_awaited([trainer])
-    assert not stops.Stragglers(patience_s=0).are_awaited([trainer])
-    for trainer.state in (stops.STOPPED, stops.LEFT):
-        assert not stops.Stragglers(patience_s=99).are_awaited([trainer])
+    rank = stops.Rank("elsewhere", 1, None, has_other_ranks=True)
+    assert stops.Stragglers(patience_s=99).are_awaited([rank])
+    assert not stops.Stragglers(patience_s=0).are_awaited([rank])
+    for rank.state in (stops.STOPPED, stops.LEFT):
+        assert not stops.Stragglers(patience_s=99).are_awaited([rank])
 
 
 def test_a_driver_that_is_told_to_halt_in_a_save_finishes_the_save_and_no_more(tmp_path):

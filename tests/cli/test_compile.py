@@ -92,4 +92,4 @@ def test_tracing_that_begins_inside_a_model_after_eager_steps_sees_none_of_our_c
     done = unstall("run", "--no-html", write_script(tmp_path, source), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("call_function") == 2
-    assert "probe failed" not in done.stderr
+    assert "hook failed" not in done.stderr

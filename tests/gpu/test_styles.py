@@ -27,7 +27,7 @@ def test_a_job_is_unchanged_and_seen(tmp_path, style):
     assert (bare.returncode, done.returncode) == (0, 0), done.stderr
     assert done.stdout.split()[-2:] == expected.split()[-2:]
     report = as_json("report", cwd=tmp_path)
-    assert not [note for note in report["notes"] if "probe failed" in note]
+    assert not [note for note in report["notes"] if "hook failed" in note]
     assert report["device"] == "cuda"
     assert 0 <= report["steps"] - BATCHES * EPOCHS <= STEPS_BEFORE_THE_LOOP
     assert report["devices"][0]["transfers"]["count"] >= 2 * BATCHES * EPOCHS

@@ -58,7 +58,7 @@ def test_installed_alone_it_records_a_script_of_another_environment(work, wheel,
         "for x in torch.utils.data.DataLoader(torch.ones(9, 1), num_workers=1):\n    model(x).backward()\n"
     )
     said = call(alone / "unstall", "run", "train.py", cwd=work, path=with_torch).stderr
-    assert "probe failed" not in said
+    assert "hook failed" not in said
     assert f"under {with_torch / 'python'}" in said
     assert "Waiting" in next(work.glob(".unstall/*/report.html")).read_text()
     report = json.loads(call(alone / "unstall", "report", "--json", cwd=work).stdout)

@@ -55,7 +55,7 @@ def report_of(folder):
         json.dumps(as_json("report", folder, cwd=".")), object_hook=lambda keys: SimpleNamespace(**keys)
     )
     assert report.complete
-    assert not [note for note in report.notes if "probe failed" in note]
+    assert not [note for note in report.notes if "hook failed" in note]
     return report
 
 

@@ -135,7 +135,7 @@ def test_a_kill_of_the_whole_job_loses_at_most_its_last_second(tmp_path):
     assert not report.complete
 
 
-def test_a_killed_trainer_has_written_without_being_asked(tmp_path):
+def test_a_killed_rank_has_written_without_being_asked(tmp_path):
     job = Forked(tmp_path, lambda _: train(lambda step: step == 4 and threading.Event().wait(), workers=0))
     wait_until(lambda: steps_on_disk(tmp_path) == 5)
     job.process.kill()
@@ -148,7 +148,7 @@ def test_a_killed_worker_is_torchs_error_as_ever(tmp_path):
         if step == 1:
             wait_until(lambda: steps_on_disk(tmp_path) == 2)
             psutil.Process().children()[0].kill()
-            wait_until(bool)  # for torch's signal handler; a pull could fail too, and two errors would race
+            wait_until(bool)  # for torch's signal handler; a next() could fail too, and two errors would race
 
     def job(_):
         with pytest.raises(RuntimeError, match="killed by signal"):
@@ -159,26 +159,26 @@ def test_a_killed_worker_is_torchs_error_as_ever(tmp_path):
     assert unstall.load(tmp_path).report().steps >= 2
 
 
-def test_an_exception_in_any_one_probe(tmp_path):
+def test_an_exception_in_any_one_hook(tmp_path):
     def breaking(name, place):
-        """From the probe's nth call on: when it is installed, before its first hook, after it, and so on."""
+        """From the hook's nth call on: when it is installed, before its first hook, after it, and so on."""
         calls = iter(range(place))
 
-        def broken(probe, function):
+        def broken(hook, function):
             def call(*args, **kwargs):
-                if probe.name == name and next(calls, None) is None:
+                if hook.name == name and next(calls, None) is None:
                     raise ZeroDivisionError("planted")
                 return function(*args, **kwargs)
 
-            return call if probe.name == name else function
+            return call if hook.name == name else function
 
         around, guarded, marking = guard.Guard.around, guard.Guard.guarded, guard.Guard.marking
-        guard.Guard.guarded = lambda probe, function: guarded(probe, broken(probe, function))
-        guard.Guard.around = lambda probe, original, before, after, *more: around(
-            probe, original, broken(probe, before), broken(probe, after), *more
+        guard.Guard.guarded = lambda hook, function: guarded(hook, broken(hook, function))
+        guard.Guard.around = lambda hook, original, before, after, *more: around(
+            hook, original, broken(hook, before), broken(hook, after), *more
         )
-        guard.Guard.marking = lambda probe, original, begin, end=None, *more: marking(
-            probe, original, broken(probe, begin), end and broken(probe, end), *more
+        guard.Guard.marking = lambda hook, original, begin, end=None, *more: marking(
+            hook, original, broken(hook, begin), end and broken(hook, end), *more
         )
 
     _, names = Forked(tmp_path / "names", lambda recorder: train() and list(recorder.guards)).finish()
@@ -191,7 +191,7 @@ def test_an_exception_in_any_one_probe(tmp_path):
         )
         assert job.finish() == (0, expected(workers=workers)), name
         assert not read_run(job.folder).damage
-    assert "The backward probe failed" in str(unstall.load(tmp_path / "backward9").report().notes)
+    assert "The backward hook failed" in str(unstall.load(tmp_path / "backward9").report().notes)
 
 
 @pytest.mark.parametrize(
@@ -214,4 +214,4 @@ def test_a_private_name_that_has_moved(tmp_path, owner, name):
     assert Forked(tmp_path, job, lambda: delattr(owner, name)).finish() == (0, expected(workers=0))
     report = unstall.load(tmp_path).report()
     assert report.steps == STEPS
-    assert any("probe failed" in note and name in note for note in report.notes)
+    assert any("hook failed" in note and name in note for note in report.notes)

@@ -125,7 +125,7 @@ def test_the_script_works_as_it_would_and_is_recorded(tmp_path, script):
     assert Forked(tmp_path, lambda _: script()).finish() == (0, train(workers=int(script in WITH_A_WORKER)))
     report = load(tmp_path).report()
     assert (report.steps, report.complete) == (STEPS, True)
-    assert "probe failed" not in str(report.notes)
+    assert "hook failed" not in str(report.notes)
 
 
 def test_a_script_that_execs(tmp_path):
@@ -194,7 +194,7 @@ def test_one_run_inside_another_and_a_killed_launcher(tmp_path):
     (launcher,) = (child for child in psutil.Process(outer.pid).children() if "inner" in child.cmdline())
     launcher.kill()
     out, err = outer.communicate(timeout=TIMEOUT_S)
-    assert (outer.returncode, out, b"probe failed" in err) == (-signal.SIGKILL, b"", False)
+    assert (outer.returncode, out, b"hook failed" in err) == (-signal.SIGKILL, b"", False)
     report = load(tmp_path / "inner").report()
     assert (report.steps, report.complete) == (6, False)
     assert len(list((tmp_path / "outer").glob("*.rec"))) == 1  # its launcher's

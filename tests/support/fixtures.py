@@ -50,6 +50,6 @@ def recorded(tmp_path):
         run.summary = run.report()
         run.rank = analyse(open_run(run.path)).lead
         (run.log,) = [log for log in read_run(run.path).logs if log.origin == run.rank.process.started]
-        assert not [note for note in run.summary.notes if "probe failed" in note]
+        assert not [note for note in run.summary.notes if "hook failed" in note]
 
     return record

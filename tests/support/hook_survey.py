@@ -44,7 +44,7 @@ from torch.cuda import synchronize as held_from_before  # noqa: E402
 
 if is_recorded:  # as on a GPU, after the job's imports and before its first compile
     with mock.patch.multiple(torch.cuda, is_initialized=lambda: True, is_current_stream_capturing=lambda: False):
-        recorder.hook_cuda()
+        recorder.hook_accelerators()
 
 warnings.simplefilter("ignore")
 torch.manual_seed(0)
@@ -209,5 +209,5 @@ for name, value in values.items():
     for use, function in USES.items():
         attempt(name, use, function, value)
 
-off = [name for name, probe in recorder.guards.items() if not probe.on] if is_recorded else []
+off = [name for name, guard in recorder.guards.items() if not guard.on] if is_recorded else []
 print(json.dumps({"hooks": list(hooks), "outcomes": outcomes, "failures": failures, "off": off}))

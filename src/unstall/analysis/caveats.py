@@ -90,7 +90,7 @@ def _about_the_ending(job: Job) -> Iterator[str]:
 
 def _about_gaps(job: Job) -> Iterator[str]:
     for process in job.processes:
-        yield from (f"The {note.probe} probe failed and was off: {note.message}" for note in process.problems)
+        yield from (f"The {note.probe} hook failed and was off: {note.message}" for note in process.problems)
     if dropped := sum(process.dropped_records for process in job.processes):
         yield f"{counted(dropped, 'record')} were dropped because the disk was too slow; that time is in `other`."
     if not any(rank.has_model for rank in job.ranks):

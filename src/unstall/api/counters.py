@@ -113,7 +113,7 @@ def step() -> None:
 def tag(*names: str, **counts: float) -> None:
     """Say what the batch being made holds: `tag("flac")`, or with counts, `tag(images=3)`.
 
-    Calls for one batch add up. In the training loop, it tags the batch that was pulled last.
+    Calls for one batch add up. In the training loop, it tags the batch that was taken last.
     """
     if switch.manual is not None and not is_tracing():
         switch.manual.tag(names, counts)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from unstall.capture.hooking.guard import Guard, say
 from unstall.capture.sampling.hangs import HangDetector
 from unstall.capture.sampling.periodic import PeriodicThread
-from unstall.capture.sampling.reads import Reading
+from unstall.capture.sampling.reads import Reads
 from unstall.capture.state.session import Session
 from unstall.store import folders, notes
 from unstall.store.folders import CLOSED, STALLED
@@ -39,9 +39,9 @@ class FlushLoop:
         self._session, self._options, self._writer = session, session.options, session.writer
         self._note_counters = guard("counters").guarded(session.counters.write)
         self._poll_limit = guard("limits").guarded(self._check_limit)
-        reading = Reading(session.writer)
-        session.sampler.on_blocked_fetch = guard("storage").guarded(reading.found_blocked)
-        self._note_reads = guard("storage").guarded(reading.write_totals)
+        reads = Reads(session.writer)
+        session.sampler.on_blocked_fetch = guard("storage").guarded(reads.found_blocked)
+        self._note_reads = guard("storage").guarded(reads.write_totals)
         self._hangs = HangDetector(session.stacks, session.options.hang_after)
         self._note_hang = guard("hangs").guarded(self._check_for_hang)
         self._has_stalled = self._has_failed_to_write = False

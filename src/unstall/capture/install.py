@@ -1,4 +1,4 @@
-"""Puts the probes in place."""
+"""Puts the hooks in place."""
 
 from __future__ import annotations
 

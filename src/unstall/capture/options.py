@@ -16,7 +16,7 @@ NAMED_PROBES = ("embedding", "blocks", "head")
 RUN_VARIABLE = "UNSTALL_RUN"
 OPTIONS_VARIABLE = "UNSTALL_OPTIONS"
 STOP_VARIABLE = "UNSTALL_STOP_SIGNAL"
-# Under a limit, it tells a Python around the trainers to flush its files and exit. Programs rarely use this one.
+# Under a limit, it tells a Python around the ranks to flush its files and exit. Programs rarely use this one.
 STOP_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else None
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
@@ -30,7 +30,7 @@ class Options:
     force: bool = False
     hang_after: float | None = None  # seconds
     launcher: str | None = None  # HOST:PID of `unstall run`, which watches for hangs and ends the job
-    no_model: bool = False  # each pull is a step, even if the script has made an optimizer
+    no_model: bool = False  # each next() call is a step, even if the script has made an optimizer
     memory: bool = False  # at every step
     trace: bool = False
     # In steps, and then in cycles of those three. By default a trace fits in a ten-step run.
@@ -68,7 +68,7 @@ class Options:
                 raise UnstallError(f"--probe takes PART=MODULE, where PART is {', '.join(NAMED_PROBES)}; not {name!r}.")
 
     @property
-    def probes_layers(self) -> bool:
+    def profiles_layers(self) -> bool:
         return bool(self.layers or self.layers_every or self.leaves or self.probes) or self.depth is not None
 
     @property
@@ -77,7 +77,7 @@ class Options:
 
     @property
     def acts_on_each_step(self) -> bool:
-        return self.is_limited or self.memory or self.trace or self.probes_layers
+        return self.is_limited or self.memory or self.trace or self.profiles_layers
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What to add to `environment` so that the Pythons started in it record."""

@@ -39,7 +39,8 @@ class Recorder:
         self.has_live_workers: Callable[[], bool] = bool
         self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
-        self.hook_cuda: Callable[[], Any] = bool
+        self.hook_accelerators: Callable[[], object] = bool
+        self.is_capturing: Callable[[], object] = bool  # a graph, on any accelerator
         self.on_checked_step: list[Callable[[Track, Any], object]] = []  # each takes the track and the model
         self.find_device_by_loss: Callable[[Track, Any], object] = lambda _track, _losses: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
@@ -223,4 +224,4 @@ class Recorder:
     def _announce(self, problem: facts.Problem) -> None:
         self.session.writer.note(problem)
         if not self.session.is_worker:  # every epoch's workers would repeat it; the report lists theirs
-            say(f"the {problem.probe} probe failed and is off; training goes on ({mask_message(problem.message)})")
+            say(f"the {problem.probe} hook failed and is off; training goes on ({mask_message(problem.message)})")

@@ -1,4 +1,4 @@
-"""How the trainers and launchers of a job with `--steps` or `--for` tell each other how far they are with stopping."""
+"""How the ranks and launchers of a job with `--steps` or `--for` tell each other how far they are with stopping."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 FOLDER = "trainers"
-# A trainer is FINISHING while its saves do. One that has LEFT ended by itself, before the limit.
+# A rank is FINISHING while its saves do. One that has LEFT ended by itself, before the limit.
 RUNNING, FINISHING, STOPPED, LEFT = "running", "finishing", "stopped", "left"
 
 
 @dataclass
-class Trainer:
+class Rank:
     """It writes its file again whenever it has made progress, so one that stays the same is stuck or dead."""
 
     host: str
     pid: int
     launcher: str | None
-    has_peers: bool
+    has_other_ranks: bool
     state: str = RUNNING
     written_at: float = 0
     awaits_launcher: bool = False  # to kill it; one that is out of the launcher's reach ends by itself
@@ -54,28 +54,28 @@ class Trainer:
         return True
 
 
-def read_trainers(run: str) -> list[Trainer]:
-    trainers = []
+def read_ranks(run: str) -> list[Rank]:
+    ranks = []
     for path in Path(run, FOLDER).glob("*.json"):
         with contextlib.suppress(OSError, ValueError, TypeError):
-            trainers.append(Trainer(**json.loads(path.read_text())))
-    return trainers
+            ranks.append(Rank(**json.loads(path.read_text())))
+    return ranks
 
 
-def count_trainers(run: str) -> int:
+def count_ranks(run: str) -> int:
     return len(list(Path(run, FOLDER).glob("*.json")))
 
 
 class Stragglers:
-    """Waits for the trainers that have not stopped yet, for as long as any of them makes progress."""
+    """Waits for the ranks that have not stopped yet, for as long as any of them makes progress."""
 
     def __init__(self, patience_s: float) -> None:
         self._patience_s = patience_s
         self._seen: set[tuple[int, float]] = set()
         self._changed_at = 0.0
 
-    def are_awaited(self, trainers: list[Trainer]) -> bool:
-        seen = {(each.pid, each.written_at) for each in trainers if each.state != STOPPED and each.is_alive}
+    def are_awaited(self, ranks: list[Rank]) -> bool:
+        seen = {(each.pid, each.written_at) for each in ranks if each.state != STOPPED and each.is_alive}
         if seen != self._seen:
             self._seen, self._changed_at = seen, time.monotonic()
         return bool(seen) and time.monotonic() - self._changed_at < self._patience_s

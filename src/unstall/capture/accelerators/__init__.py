@@ -16,6 +16,19 @@ class Memory(NamedTuple):
     peak: int  # in use, since the job last reset it
 
 
+class Accelerator(Protocol):
+    """A kind of device. Each is made from `(recorder, guard, torch)`, and is listed in hooks/profiling/device.py."""
+
+    def hook(self) -> None:
+        """Hook its copies and waits, if the job has begun to use it. This is called again and again."""
+
+    def is_capturing(self) -> bool:
+        """Whether a graph is being captured, which any event or wait of ours would break."""
+
+    def find(self, model: Any, /) -> Device | None:
+        """The device that this thread trains on, if it is of this kind. `model` may be None."""
+
+
 class Device(Protocol):
     """No method waits for the device. An event is read once, by `finished_at` or by `intervals`."""
 

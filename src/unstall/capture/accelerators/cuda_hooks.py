@@ -1,4 +1,4 @@
-"""Hooks on the calls that copy to a CUDA device, wait for it, or capture and replay its graphs."""
+"""Finds a CUDA device, and hooks its copies, waits and graphs. Until CUDA is in use, none of it is hooked."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from unstall.capture.accelerators import transfers
+from unstall.capture.accelerators import Device, transfers
+from unstall.capture.accelerators.cuda import CudaDevice, index_in_use
 from unstall.capture.accelerators.tensor_methods import TensorMethod, hook_tensor_methods
 from unstall.capture.hooking.guard import Arguments, Before, Guard, Keywords
 from unstall.capture.recorder import Recorder
@@ -16,21 +17,42 @@ from unstall.timeline.codes import Activity
 
 # On a CUDA tensor, each of these returns only when the device has caught up.
 READS = ("item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__repr__", "nonzero", "masked_select")
+# A loop that has shown no device in this many steps is searched for one only this often.
+SEARCH_EVERY = 64
 
 
 class CudaHooks:
-    def __init__(self, recorder: Recorder, torch: Any) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, guard: Guard, torch: Any) -> None:
+        self._recorder, self._guard = recorder, guard
+        self._is_hooked = False
         self._torch = torch
         self._plain = torch.Tensor, torch.nn.Parameter
         self._captures: set[int] = set()
-        self._is_stream_capturing: Callable[[], bool] = torch.cuda.is_current_stream_capturing
+        self._is_stream_capturing: Callable[[], bool] = bool
+
+    def hook(self) -> None:
+        if not self._is_hooked and self._torch.cuda.is_initialized():
+            self._is_hooked, self._is_stream_capturing = True, self._torch.cuda.is_current_stream_capturing
+            self._hook_graphs(self._guard)
+            guard = self._recorder.guard("transfers")
+            guard.guarded(self._hook_transfers)(guard)
+
+    def find(self, model: Any) -> Device | None:
+        track = self._recorder.track()
+        if SEARCH_EVERY <= track.steps.so_far < track.searched_at + SEARCH_EVERY:
+            return None
+        self.hook()
+        if not self._is_hooked or self.is_capturing():
+            return None
+        track.searched_at = track.steps.so_far
+        index = index_in_use(self._torch.cuda, model)  # it may be initialised only to pin memory
+        return None if index is None else CudaDevice(self._torch, index, self.is_capturing)
 
     def is_capturing(self) -> bool:
         """CUDA tells only of this thread's stream, and a capture on any other is broken just as easily."""
         return bool(self._captures) or self._is_stream_capturing()
 
-    def hook_graphs(self, guard: Guard) -> None:
+    def _hook_graphs(self, guard: Guard) -> None:
         def before_capture(args: Arguments, _: Keywords) -> int:
             self._captures.add(id(args[0]))
             return id(args[0])
@@ -44,7 +66,7 @@ class CudaHooks:
         guard.hook(graph, "capture_end", lambda args, _: id(args[0]), lambda key, *_: self._captures.discard(key))
         guard.mark(graph, "replay", self._begin_replay)
 
-    def hook_transfers(self, guard: Guard) -> None:
+    def _hook_transfers(self, guard: Guard) -> None:
         torch = self._torch
         befores: dict[str, Before] = dict.fromkeys(READS, self._before_sync)
         befores.update(cpu=self._before_sync, cuda=self._before_cuda, to=self._before_to, copy_=self._before_copy)

@@ -7,6 +7,8 @@ from time import monotonic_ns
 from typing import Any
 
 from unstall.capture.accelerators import Device
+from unstall.capture.hooking.guard import Guard
+from unstall.capture.state.session import Session
 from unstall.capture.state.track import Track
 from unstall.store.tables import DEVICE_PROGRESS
 from unstall.timeline.codes import USEFUL, Activity
@@ -24,6 +26,16 @@ _EVENT_BEFORE = _PASSES | {
 _EVENT_AFTER = USEFUL | {Activity.TRANSFER, Activity.COLLECTIVE}
 COLLECT_EVERY = 64  # events
 MAX_PENDING = 4096
+
+
+def follow(device: Device, track: Track, session: Session, guard: Guard) -> None:
+    """From now on the thread's work is timed on this device."""
+    progress = Progress(device, track)
+    track.device, track.device_spent = device, progress.spent
+    track.collect_device_events = guard.guarded(progress.collect)
+    track.add_observer(guard.guarded(progress.observe))
+    session.totals.is_device_timed = True
+    session.writer.note(device.note)
 
 
 class Progress:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from time import monotonic_ns
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.session import Session
@@ -62,8 +62,3 @@ def end(call: DeviceCall, _result: object, error: BaseException | None) -> None:
         # The host's time in a copy is mostly a wait for earlier work, so the device's is taken where it is known.
         is_timed_by_events = on_model_stream and outer is not None and track is not None and track.device is not None
         session.totals.add(copy_ns=0 if is_timed_by_events else now - start, bytes_to_device=copy.nbytes)
-
-
-def simulated_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Copy:
-    nbytes = args[1] if len(args) > 1 else kwargs["nbytes"]
-    return Copy(int(nbytes), bool(kwargs.get("pinned")), bool(kwargs.get("non_blocking")))

@@ -57,7 +57,7 @@ def _is_our_folder(entry: str) -> bool:
 
 
 def _halt(_number: int, frame: object) -> None:
-    """`--steps` or `--for` has stopped the trainers, and this Python must not go on to what comes after them."""
+    """`--steps` or `--for` has stopped the ranks, and this Python must not go on to what comes after them."""
     try:
         _load_package()
         import_module("unstall.capture.stopping.halt").halt_driver(frame)

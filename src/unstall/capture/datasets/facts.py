@@ -17,7 +17,7 @@ from unstall.capture.datasets.source import Effects, definition_of, effects_of
 from unstall.capture.hooking.inspection import without_tensor_overrides
 from unstall.capture.state.stacks import is_users, lines_of
 
-_FIRST_EPOCHS, _FIRST_PULLS = 4, (2, 8)
+_FIRST_EPOCHS, _FIRST_BATCHES = 4, (2, 8)
 # After those, a look is left out unless this many times its cost has passed since the last.
 _RARITY = 1000
 _SHUFFLERS = {"RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler", "LengthGroupedSampler"}
@@ -51,11 +51,11 @@ class Inspector:
         self.facts["is_inspected"] = True
 
     def epoch_goes_on(self, iterator: Any, is_over: bool) -> bool:
-        """Called at each pull. Returns whether a change was found."""
+        """Called at each next() call. Returns whether a change was found."""
         if not self._is_following or self.facts["changed_in_steps"]:
             return False
         start = monotonic_ns()
-        if not (is_over or start > self._next_look or (self._epochs == 1 and iterator._num_yielded in _FIRST_PULLS)):
+        if not (is_over or start > self._next_look or (self._epochs == 1 and iterator._num_yielded in _FIRST_BATCHES)):
             return False
         self._compare(
             Reach({"dataset": iterator._dataset, "collate_fn": iterator._collate_fn}), "changed_in_steps", start

@@ -49,14 +49,14 @@ def _loops_over_batches(
     assignments = (node for node in ast.walk(scope) if isinstance(node, ast.Assign) and _holds(node, line))
     iterators = {last_name(target) for node in assignments for target in node.targets}
     for loop in loops:
-        pulls = [call.lineno for call in calls_in(loop) if last_name(call.func) == "next"]
+        nexts = [call.lineno for call in calls_in(loop) if last_name(call.func) == "next"]
         if loop.lineno > line:  # the iterator was made before it
             goes_over_it = isinstance(loop, ast.For) and any(
                 last_name(each) in iterators for each in ast.walk(loop.iter)
             )
-            takes_batches = bool(iterators) and (goes_over_it or bool(pulls))
-        else:  # or in its header, or by a generator that it pulls from
-            takes_batches = line == loop.lineno or line < loop.body[0].lineno or (line in pulls and not is_innermost)
+            takes_batches = bool(iterators) and (goes_over_it or bool(nexts))
+        else:  # or in its header, or by a generator that it takes batches from
+            takes_batches = line == loop.lineno or line < loop.body[0].lineno or (line in nexts and not is_innermost)
         if takes_batches:
             yield loop
 
@@ -98,7 +98,7 @@ def _target(node: ast.AST, own: set[str]) -> Iterator[str]:
         node = node.value
     if isinstance(node, ast.Name):
         yield node.id
-    elif isinstance(node, ast.Attribute) and not _is_own(node):  # `self` there is the trainer
+    elif isinstance(node, ast.Attribute) and not _is_own(node):  # `self` there owns the loop
         holders = {last_name(each) for each in ast.walk(node.value)}
         if any(map(_NAMES_DATA.search, holders)) or (holders.isdisjoint(own) and node.attr != "data"):
             yield f".{node.attr}"

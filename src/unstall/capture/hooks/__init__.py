@@ -1,1 +1,1 @@
-"""One guard a file. Each has `install(recorder, guard, torch)`, and is listed in `capture.install.HOOKS`."""
+"""One kind of hook a file. Each has `install(recorder, guard, torch)`, and is listed in `capture.install.HOOKS`."""

@@ -1,1 +1,1 @@
-"""Times each module of a model, on the steps that `--layers` probes."""
+"""Times each module of a model, on the steps that `--layers` profiles."""

@@ -12,7 +12,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from unstall.capture.layers.step import OUTSIDE, ProbedStep
+from unstall.capture.layers.step import OUTSIDE, ProfiledStep
 from unstall.capture.layers.tensors import size_of
 from unstall.timeline import facts
 
@@ -30,7 +30,7 @@ class _Node:
 
 
 class Dataflow:
-    def __init__(self, step: ProbedStep) -> None:
+    def __init__(self, step: ProfiledStep) -> None:
         self._step = step
         self._nodes = [_Node(OUTSIDE, "Input", [], 0, [])]
         self._by_number: dict[int, int | None] = {}  # of an autograd node; None if it only reshapes parameters

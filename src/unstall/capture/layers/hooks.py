@@ -1,4 +1,4 @@
-"""What happens at each module's call and each backward pass, while a step is probed."""
+"""What happens at each module's call and each backward pass, while a step is profiled."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from unstall.capture.hooking.dynamo import is_backward_compiled
 from unstall.capture.hooking.guard import Arguments, Guard, Keywords
 from unstall.capture.layers.catalog import Catalog
 from unstall.capture.layers.dataflow import Dataflow
-from unstall.capture.layers.step import BACKWARD, Owner, ProbedStep, nodes_below
+from unstall.capture.layers.step import BACKWARD, Owner, ProfiledStep, nodes_below
 from unstall.capture.layers.tensors import size_of, tensors_in
 from unstall.capture.state.track import Track
 from unstall.timeline.codes import LOADING, Activity
@@ -29,7 +29,7 @@ Finish = Callable[[Any], None]  # takes the call's result
 class StepHooks:
     def __init__(self, track: Track, catalog: Catalog, guard: Guard, torch: Any, with_dataflow: bool) -> None:
         self.track = track
-        self.step = ProbedStep(track.device, torch.autograd._get_sequence_nr)
+        self.step = ProfiledStep(track.device, torch.autograd._get_sequence_nr)
         self.dataflow = Dataflow(self.step) if with_dataflow else None
         self._catalog, self._torch = catalog, torch
         self._switch = guard.guarded(lambda owner, _gradients=None: self.step.switch(owner))

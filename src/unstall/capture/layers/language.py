@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from unstall.capture.layers.step import OUTSIDE, Call, ProbedStep
+from unstall.capture.layers.step import OUTSIDE, Call, ProfiledStep
 
 
-def find_parts(step: ProbedStep, named: Mapping[str, str]) -> dict[str, list[range]]:
+def find_parts(step: ProfiledStep, named: Mapping[str, str]) -> dict[str, list[range]]:
     """Each part's segments. Nothing, unless the model has an embedding before a run of blocks, or parts are `named`."""
     parts: dict[str, list[range]] = defaultdict(list)
     for calls, end in _passes(step):
@@ -17,7 +17,7 @@ def find_parts(step: ProbedStep, named: Mapping[str, str]) -> dict[str, list[ran
     return parts
 
 
-def _passes(step: ProbedStep) -> Iterator[tuple[list[Call], int]]:
+def _passes(step: ProfiledStep) -> Iterator[tuple[list[Call], int]]:
     """With micro-batches, the model's first module comes round again. Each pass is given with its end."""
     calls: list[Call] = []
     for call in step.calls:

@@ -1,4 +1,4 @@
-"""One probed step: whose each stretch of its time is.
+"""One profiled step: whose each stretch of its time is.
 
 The forward pass is cut into segments, at every module's entry and exit. Autograd numbers its nodes as it makes them,
 so a node's number tells which segment made it, and its time in the backward pass goes to that segment. Nothing is put
@@ -43,7 +43,7 @@ class _Made:
     segments: list[int] = field(default_factory=lambda: [0])
 
 
-class ProbedStep:
+class ProfiledStep:
     def __init__(self, device: Device | None, next_node_number: Any) -> None:
         self.time = monotonic_ns()
         self.calls: list[Call] = []

@@ -1,4 +1,4 @@
-"""The fetch of one batch, by a DataLoader's fetcher or by any other iterator."""
+"""The fetching of one batch, by a DataLoader's fetcher or by any other iterator."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Fetch:
         outer = self.outer_tags
         for name, count in tags.copy().items():
             self.track.stream.add(TAGS, *key, name, count)
-            if outer is not None:  # this batch is part of the fetch of that one
+            if outer is not None:  # this batch is fetched as a part of that one
                 outer[name] = outer.get(name, 0) + count
 
 

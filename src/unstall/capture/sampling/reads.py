@@ -30,7 +30,7 @@ _NOT_DATA = ("/proc/", "/sys/", "/dev/", "/memfd:")
 _CODE = (".py", ".pyc", ".so")
 
 
-class Reading:
+class Reads:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._blocked = 0

@@ -23,7 +23,8 @@ from unstall.timeline import facts
 class StepWatcher(Protocol):
     """A hook that works step by step. Both are called on the thread that trains.
 
-    Of quick steps it is told of only some, unless it has an observer on the track or `Options.acts_on_each_step`.
+    It is told only of checked steps, which after the first are few, unless it has an observer on the track or
+    `Options.acts_on_each_step` holds.
     """
 
     def step_begins(self, track: Track, evaluating: bool, /) -> None: ...
@@ -64,9 +65,9 @@ class Session:
 
     def open(self) -> None:
         self.is_open, options = True, self.options
-        if (options.trace or options.probes_layers) and not self.is_worker:
+        if (options.trace or options.profiles_layers) and not self.is_worker:
             trace_from = options.trace_wait + options.trace_warmup + 1 if options.trace else None
-            self.writer.note(facts.Asked(trace_from, options.probes_layers))
+            self.writer.note(facts.Asked(trace_from, options.profiles_layers))
 
     def enter_with_caller(self, track: Track, activity: int) -> tuple[Track, int]:
         """Begin a rare activity, and note the lines that called it. Returns a token for `leave`."""

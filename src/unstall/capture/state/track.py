@@ -56,7 +56,7 @@ class WorkerOutput:
 class Track:
     __slots__ = (
         *("thread", "stream", "journal", "mark", "steps", "is_worker", "output", "next_check", "activity", "stage"),
-        *("observers", "_observed", "probes_layers", "epoch", "cpu_reading", "cpu_stale_at", "tags", "latest_batch"),
+        *("observers", "_observed", "profiles_layers", "epoch", "cpu_reading", "cpu_stale_at", "tags", "latest_batch"),
         *("device", "device_spent", "collect_device_events", "searched_at", "_not_sampled"),
     )
 
@@ -72,7 +72,7 @@ class Track:
         self.stage = Stage.NONE
         self.observers: tuple[Observer, ...] = ()
         self._observed = self.activity
-        self.probes_layers = False
+        self.profiles_layers = False
         self.epoch: Any = None  # of the loader that the thread is calling into
         self.cpu_reading = 0, 0  # an instant, and the thread's CPU clock then
         self.cpu_stale_at = 0

@@ -47,7 +47,7 @@ class DistantRanks:
                 pause()
 
     def _store(self) -> Any:
-        if self._world_size > 1 and stops.count_trainers(self._folder) >= self._world_size:
+        if self._world_size > 1 and stops.count_ranks(self._folder) >= self._world_size:
             self._world_size = 1
         return _c10d()._get_default_store() if self._world_size > 1 and _c10d().is_initialized() else None
 

@@ -26,7 +26,7 @@ from unstall.store import stops
 POLL_S = 0.1
 QUIET_POLLS = 2  # in a row, since work passes from one thread or process to the next
 SAY_AFTER_S = 2.0
-# With no launcher above it, a trainer gives the one on another host this long to end the shell around the job.
+# With no launcher above it, a rank gives the one on another host this long to end the shell around the job.
 LINGER_S = 3.0
 _DEADLY = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGCHLD")
 
@@ -82,16 +82,16 @@ def _silence_the_job() -> None:
 
 
 def _let_work_finish(limit: Limit) -> None:
-    assert limit.trainer is not None
-    trainer, iterators = limit.trainer, cleanup.loader_iterators()
+    assert limit.rank is not None
+    rank, iterators = limit.rank, cleanup.loader_iterators()
     workers = {worker.pid for iterator in iterators for worker in iterator._workers}
     patience, say_at, quiet = work.Patience(), time.monotonic() + SAY_AFTER_S, 0
     while quiet < QUIET_POLLS:
         _pause(limit)
         with contextlib.suppress(RuntimeError):  # the store may have gone
             limit.distant.report_progress()
-        ranks = {each.pid for each in stops.read_trainers(limit.options.folder) if each.host == trainer.host}
-        pending = limit.work.threads() + limit.work.processes(workers | ranks - {trainer.pid})
+        ranks = {each.pid for each in stops.read_ranks(limit.options.folder) if each.host == rank.host}
+        pending = limit.work.threads() + limit.work.processes(workers | ranks - {rank.pid})
         quiet = 0 if patience.lasts(pending) else quiet + 1
         if pending and time.monotonic() > say_at:
             say(f"stopping once these have finished (Ctrl-C ends them): {', '.join(each.name for each in pending)}")
@@ -99,9 +99,9 @@ def _let_work_finish(limit: Limit) -> None:
     for iterator in iterators:
         iterator._shutdown_workers()
     idle = {child.pid or 0: child.name for child in multiprocessing.active_children()}
-    trainer.idle = [pid for pid in idle if pid not in ranks and work.waits_for_its_parent(pid)]
-    trainer.ended = limit.work.threads_left() + [f"process {idle[pid]}" for pid in trainer.idle]
-    trainer.tasks = limit.work.tasks()
+    rank.idle = [pid for pid in idle if pid not in ranks and work.waits_for_its_parent(pid)]
+    rank.ended = limit.work.threads_left() + [f"process {idle[pid]}" for pid in rank.idle]
+    rank.tasks = limit.work.tasks()
 
 
 def _let_saves_finish(limit: Limit | None = None) -> None:
@@ -117,12 +117,12 @@ def _pause(limit: Limit | None) -> None:
 
 def _await_the_end(limit: Limit) -> None:
     host, _, pid = (limit.options.launcher or ":0").rpartition(":")
-    assert limit.trainer is not None
-    limit.trainer.awaits_launcher = host == limit.trainer.host and int(pid) in work.ancestors()
-    if limit.tell(stops.STOPPED) and limit.announce() and limit.trainer.awaits_launcher:
+    assert limit.rank is not None
+    limit.rank.awaits_launcher = host == limit.rank.host and int(pid) in work.ancestors()
+    if limit.tell(stops.STOPPED) and limit.announce() and limit.rank.awaits_launcher:
         _freeze_until_exit_of(int(pid))
     stragglers = stops.Stragglers(work.TASK_QUIET_S)
-    while stragglers.are_awaited(stops.read_trainers(limit.options.folder)):
+    while stragglers.are_awaited(stops.read_ranks(limit.options.folder)):
         time.sleep(POLL_S)
     time.sleep(LINGER_S)
     _end_what_started_us(limit.options.folder)
@@ -139,7 +139,7 @@ def _freeze_until_exit_of(pid: int) -> None:
 
 
 def _end_what_started_us(folder: str) -> None:
-    """The shells and drivers around a trainer that no launcher can reach, as on another host under srun."""
+    """The shells and drivers around a rank that no launcher can reach, as on another host under srun."""
     mark, outer = os.fsencode(f"{RUN_VARIABLE}={folder}"), []
     with contextlib.suppress(OSError):
         for pid in work.ancestors():

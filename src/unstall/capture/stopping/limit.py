@@ -32,7 +32,7 @@ class Limit:
         self.options = options
         self.work = Work()
         self.distant = DistantRanks(options.folder, None)
-        self.trainer: stops.Trainer | None = None  # from the first step on
+        self.rank: stops.Rank | None = None  # from the first step on
         self._path = os.path.join(options.folder, STOP)
         self._started = 0.0
         self._agreed: tuple[str, int] | None = None  # a count of StepCounter's, and its last value
@@ -41,35 +41,35 @@ class Limit:
 
     def reason_to_stop(self, steps: StepCounter, counter: str, expects_training: bool) -> str | None:
         """Asked between steps. `counter` names the count of `steps` by which this loop goes."""
-        trainer = self.trainer or self._begin()
+        rank = self.rank or self._begin()
         options, reason = self.options, None
         done = steps.trained if counter == "finished" and steps.trained else getattr(steps, counter)
         if counter == "finished" and expects_training and not steps.trained and done < MAX_STEPS_BEFORE_TRAINING:
             done = 0
         if options.steps and done >= options.steps:
             reason = f"after {done} steps, as --steps asked"
-        elif options.seconds and self._is_time_up(steps, options.seconds, trainer.has_peers):
+        elif options.seconds and self._is_time_up(steps, options.seconds, rank.has_other_ranks):
             reason = f"after {options.seconds:g} s, as --for asked"
         return None if reason is None or is_saving(sys._getframe()) else reason  # an export calls the model
 
-    def _begin(self) -> stops.Trainer:
-        rank = identity.this_rank()
-        has_peers = rank is not None and rank.world_size > 1
-        self.trainer = stops.Trainer(platform.node(), os.getpid(), self.options.launcher, has_peers)
-        self.distant = DistantRanks(self.options.folder, rank)
+    def _begin(self) -> stops.Rank:
+        place = identity.this_rank()
+        has_other_ranks = place is not None and place.world_size > 1
+        self.rank = stops.Rank(platform.node(), os.getpid(), self.options.launcher, has_other_ranks)
+        self.distant = DistantRanks(self.options.folder, place)
         self.work.loop_begins()
         self.tell()
         self._started = time.monotonic()
-        return self.trainer
+        return self.rank
 
-    def _is_time_up(self, steps: StepCounter, seconds: float, has_peers: bool) -> bool:
-        if not has_peers:
+    def _is_time_up(self, steps: StepCounter, seconds: float, has_other_ranks: bool) -> bool:
+        if not has_other_ranks:
             return time.monotonic() - self._started >= seconds
         return self._agreed is not None and getattr(steps, self._agreed[0]) >= self._agreed[1]
 
     def poll(self, track: Track) -> None:
         """Called on the writing thread."""
-        if self.trainer is None or not self._started:
+        if self.rank is None or not self._started:
             return
         steps, moved = track.steps, bytes_moved(track.thread.native_id, reads=True)
         has_moved = moved - self._moved > PROGRESS_BYTES
@@ -78,7 +78,7 @@ class Limit:
             self.tell()
             if self._agreed or steps.so_far >= (self.options.steps or math.inf):
                 self.distant.report_progress()
-        if self.options.seconds and self.trainer.has_peers and self._agreed is None:
+        if self.options.seconds and self.rank.has_other_ranks and self._agreed is None:
             self._agree(steps, self.options.seconds)
 
     def _agree(self, steps: StepCounter, seconds: float) -> None:
@@ -101,13 +101,13 @@ class Limit:
         return os.path.exists(self._path)
 
     def tell(self, state: str | None = None) -> bool:
-        """Write this trainer's state, and say whether that worked."""
-        if self.trainer is None:
+        """Write this rank's state, and say whether that worked."""
+        if self.rank is None:
             return False
         with self._writing:
-            self.trainer.state = state or self.trainer.state
-            return self.trainer.write(self.options.folder)
+            self.rank.state = state or self.rank.state
+            return self.rank.write(self.options.folder)
 
     def close(self) -> None:
-        if self.trainer is not None and self.trainer.state == stops.RUNNING:
+        if self.rank is not None and self.rank.state == stops.RUNNING:
             self.tell(stops.LEFT)

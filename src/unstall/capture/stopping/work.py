@@ -1,4 +1,4 @@
-"""Finds what a stopped trainer's threads and child processes still have under way, and how long to wait for it.
+"""Finds what a stopped rank's threads and child processes still have under way, and how long to wait for it.
 
 A *task* was started by the loop, as a save or an upload is, and will end. A *service* was there before, and may not.
 """

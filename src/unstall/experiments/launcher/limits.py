@@ -30,7 +30,7 @@ class Stopper:
     def __init__(self, job: subprocess.Popen[bytes], options: Options) -> None:
         self.ended: list[str] = []
         self._job, self._options = job, options
-        self._ranks: list[stops.Trainer] = []  # on every host
+        self._ranks: list[stops.Rank] = []  # on every host
         self._stragglers = stops.Stragglers(TASK_QUIET_S)
         self._patience: Patience | None = None
         self._failed_at: float | None = None
@@ -38,7 +38,7 @@ class Stopper:
     def is_due(self) -> bool:
         if not os.path.exists(os.path.join(self._options.folder, folders.STOP)):
             return False
-        self._ranks = stops.read_trainers(self._options.folder)
+        self._ranks = stops.read_ranks(self._options.folder)
         if not self._own(stops.FINISHING, stops.STOPPED):
             self._patience = self._failed_at = None
             return False
@@ -76,11 +76,11 @@ class Stopper:
     def release(self) -> None:
         """Kill the ranks that wait for us, which a job that ended by itself may have left."""
         if self._patience is not None:
-            self._ranks = stops.read_trainers(self._options.folder)
+            self._ranks = stops.read_ranks(self._options.folder)
             waiting = (each.pid for each in self._own(stops.STOPPED) if each.awaits_launcher)
             _signal(_processes(waiting), psutil.Process.kill)
 
-    def _own(self, *states: str) -> list[stops.Trainer]:
+    def _own(self, *states: str) -> list[stops.Rank]:
         launcher = self._options.launcher
         return [each for each in self._ranks if each.launcher == launcher and each.state in states and each.is_alive]
 
@@ -88,10 +88,10 @@ class Stopper:
         host = (self._options.launcher or "").rpartition(":")[0]
         return {each.pid for each in self._own(*states) if each.host == host}
 
-    def _lost_ranks(self) -> list[stops.Trainer]:
+    def _lost_ranks(self) -> list[stops.Rank]:
         """Ranks that ended short of the limit, beside those that reached it."""
         since = min((each.create_time() for each in _processes(self._own_pids(stops.STOPPED))), default=0)
-        ranks = (each for each in self._ranks if each.has_peers and each.launcher == self._options.launcher)
+        ranks = (each for each in self._ranks if each.has_other_ranks and each.launcher == self._options.launcher)
         return [each for each in ranks if each.state != stops.STOPPED and each.written_at > since and not each.is_alive]
 
     def _let_finish(self, members: list[psutil.Process], tasks: set[int], is_interrupted: Callable[[], bool]) -> None:

@@ -1,4 +1,4 @@
-"""A batch call from its worker to the trainer: pickling on one side, unpickling on the other."""
+"""A batch on its way from a worker to the training process: pickling on one side, unpickling on the other."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from unstall.capture.hooking.guard import Guard
 from unstall.capture.recorder import Recorder
 from unstall.store.tables import COLLECTIONS
 
-# The youngest generation is collected many times a step; shorter pauses stay in the bucket where they fall.
+# The youngest generation is collected many times a step; shorter pauses stay with the activity that they fall in.
 SHORTEST_NS = 50_000
 SHORTEST_WITH_STACK_NS = 1_000_000
 

@@ -30,7 +30,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
 
 
 class _HostMonitor:
-    """Every trainer makes one at its first step, and the first of each host to claim the seat runs the monitor."""
+    """Every rank makes one at its first step, and the first of each host to make the lock file runs the monitor."""
 
     def __init__(self, options: Options, guard: Guard) -> None:
         self._running = contextlib.ExitStack()
@@ -41,12 +41,12 @@ class _HostMonitor:
     def _start(self, options: Options) -> None:
         rank = this_rank()
         has_siblings = (rank is not None and rank.world_size > 1) or launcher_in(os.environ) == "Ray"
-        seat = os.path.join(options.folder, f"monitor-{platform.node()}-{rank.attempt if rank else 0}")
+        lock = os.path.join(options.folder, f"monitor-{platform.node()}-{rank.attempt if rank else 0}")
         try:
-            open(seat, "x").close()
+            open(lock, "x").close()
         except FileExistsError:
             return
-        self._running.callback(os.remove, seat)
+        self._running.callback(os.remove, lock)
         self._running.enter_context(monitoring(options, os.getppid() if has_siblings else self._pid))
 
     def step_begins(self, _track: Track, _evaluating: bool, /) -> None:

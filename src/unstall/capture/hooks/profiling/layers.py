@@ -1,4 +1,4 @@
-"""`--layers`: chooses the steps to guard, and writes what each one found."""
+"""`--layers`: chooses the steps to profile, and writes what each one found."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from unstall.capture.layers.catalog import Catalog
 from unstall.capture.layers.dataflow import Dataflow
 from unstall.capture.layers.hooks import Finish, StepHooks
 from unstall.capture.layers.language import find_parts
-from unstall.capture.layers.step import OUTSIDE, ProbedStep
+from unstall.capture.layers.step import OUTSIDE, ProfiledStep
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.session import Session
 from unstall.capture.state.track import Observer, Track
@@ -27,7 +27,7 @@ MAX_UNREAD = 4
 
 
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
-    if not recorder.options.probes_layers:
+    if not recorder.options.profiles_layers:
         return
     watchers: dict[Session | None, _Watcher] = {}
 
@@ -73,12 +73,12 @@ class _Watcher:
         self._session, self._guard, self._torch = session, guard, torch
         self._catalog = Catalog(session.writer, session.options)
         self._observer: Observer | None = None
-        # Training and evaluation are counted apart, so that neither can take all the probes.
+        # Training and evaluation are counted apart, so that neither can take all the profiled steps.
         self._seen = [0, 0]
         self._due = [FIRST_STEP, FIRST_STEP]
         self._has_dataflow = [False, False]
         self._numbers = itertools.count()
-        self._unread: list[tuple[Track, ProbedStep, Dataflow | None]] = []
+        self._unread: list[tuple[Track, ProfiledStep, Dataflow | None]] = []
         self._unmatched_probes = dict(session.options.probes)
         self._any_read = False
 
@@ -95,7 +95,7 @@ class _Watcher:
         self._has_dataflow[evaluating] = True
         self._observer = self._guard.guarded(self.hooks.observe)
         track.add_observer(self._observer)
-        track.probes_layers = True
+        track.profiles_layers = True
         track.stream.add(PROFILED_STEPS, self.hooks.step.time)
 
     def close(self) -> None:
@@ -109,7 +109,7 @@ class _Watcher:
         hooks, self.hooks = self.hooks, None
         if hooks is not None and self._observer is not None:
             hooks.track.drop_observer(self._observer)
-            hooks.track.probes_layers, self._observer = False, None
+            hooks.track.profiles_layers, self._observer = False, None
             hooks.step.pass_ends()
             if hooks.step.calls and not hooks.step.is_spoilt:
                 self._unread.append((hooks.track, hooks.step, hooks.dataflow))
@@ -124,7 +124,7 @@ class _Watcher:
             del self._unread[0]
 
     def _write(
-        self, track: Track, step: ProbedStep, dataflow: Dataflow | None, forward: list[int], backward: list[int]
+        self, track: Track, step: ProfiledStep, dataflow: Dataflow | None, forward: list[int], backward: list[int]
     ) -> None:
         number, self._any_read = next(self._numbers), True
         own = [[0, 0] for _ in range(len(step.calls) + 1)]  # the last is OUTSIDE

@@ -35,11 +35,8 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     tracers: list[_Tracer] = []
     users_profiler_seen = False
 
-    def is_capturing() -> bool:
-        return bool((hooks := recorder.hook_cuda()) and hooks.is_capturing())
-
     def make(session: Session) -> _Tracer:
-        tracers[:] = [_Tracer(session, guard, torch, is_capturing)]
+        tracers[:] = [_Tracer(session, guard, torch, recorder.is_capturing)]
         if users_profiler_seen:
             tracers[0].give_way()
         return tracers[0]
@@ -73,7 +70,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
 
 
 class _Tracer:
-    def __init__(self, session: Session, guard: Guard, torch: Any, is_capturing: Callable[[], bool]) -> None:
+    def __init__(self, session: Session, guard: Guard, torch: Any, is_capturing: Callable[[], object]) -> None:
         self._session, self._torch, self._is_capturing = session, torch, is_capturing
         self._observer = guard.guarded(self._mark_phase)
         self._steps = self._cycle = self._recorded = 0

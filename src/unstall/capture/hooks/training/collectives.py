@@ -53,7 +53,7 @@ def _hook_reductions(recorder: Recorder, guard: Guard, torch: Any) -> None:
             return None
         will_reduce = False
 
-        def local_part_ends() -> None:  # perhaps on a thread of the engine's, while the trainer waits for it
+        def local_part_ends() -> None:  # perhaps on a thread of the engine's, which the loop waits for
             if track.activity == Activity.BACKWARD:
                 track.enter(Activity.COLLECTIVE)
 

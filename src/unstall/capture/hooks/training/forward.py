@@ -61,7 +61,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
                     track.mark((start := monotonic_ns(), BEGINS | activity))
                     track.activity = activity
                     if track.next_check or track is recorder.session.training:
-                        inside_root = not (track.probes_layers and recorder.guard("layers").on)
+                        inside_root = not (track.profiles_layers and recorder.guard("layers").on)
         except Exception as error:  # noqa: BLE001
             activity = OTHER
             guard.fail(error)

@@ -1,4 +1,4 @@
-"""Which ranks are each other's data-parallel peers. Under tensor or pipeline parallelism, the others share batches."""
+"""Which ranks form a data-parallel group. Under tensor or pipeline parallelism, the others share batches."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _group_of(model: Any, distributed: Any) -> int | None:
     is_sharded = any("FSDPModule" in class_names(type(module)) for module in modules)
     names = mesh.mesh_dim_names or ["dp" if is_sharded else ""] * mesh.ndim
     is_data = [(is_sharded and at == 0) or name.lower().startswith(_DATA_DIMENSIONS) for at, name in enumerate(names)]
-    if not any(is_data):  # the mesh is this rank's model-parallel group, and its peers are in meshes like it
+    if not any(is_data):  # the mesh is this rank's model-parallel group, and the others are like it
         return int(mesh.mesh.flatten().tolist().index(distributed.get_rank()))
-    peers = tuple(slice(None) if data else at for data, at in zip(is_data, mesh.get_coordinate(), strict=True))
-    return int(mesh.mesh[peers].min())
+    group = tuple(slice(None) if data else at for data, at in zip(is_data, mesh.get_coordinate(), strict=True))
+    return int(mesh.mesh[group].min())
