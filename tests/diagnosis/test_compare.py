@@ -6,7 +6,7 @@ from support.cli import as_json, assert_one_sentence, unstall
 from support.jobs import Loading, add_monitor, robbed
 from support.recordings import job_of, save
 
-from unstall.diagnosis.compare import compare
+from unstall.results.compare import compare
 from unstall.store import tables
 
 

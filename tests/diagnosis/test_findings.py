@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support.jobs import INIT_LINE, READ_LINE, Loading, add_monitor
 from support.recordings import Trainer, at, job_of, report_of
 
-from unstall.diagnosis.report import make_report
 from unstall.report.report import report_text
+from unstall.results.report import make_report
 from unstall.store import notes, tables
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity

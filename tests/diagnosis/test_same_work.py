@@ -8,7 +8,7 @@ from support.cli import unstall as command
 from support.recordings import Trainer, job_of, save
 
 import unstall
-from unstall.diagnosis.compare import compare
+from unstall.results.compare import compare
 from unstall.store import notes, tables
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity, Outcome

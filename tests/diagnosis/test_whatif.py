@@ -7,8 +7,8 @@ from support.cli import as_json, assert_one_sentence, unstall
 from support.jobs import Loading, robbed
 from support.recordings import Trainer, job_of, save
 
-from unstall.diagnosis.report import make_report
-from unstall.diagnosis.whatif import Change, predict
+from unstall.results.prediction import Change, predict
+from unstall.results.report import make_report
 from unstall.settings import parse_settings
 from unstall.simulation import script
 from unstall.store import tables

@@ -18,11 +18,11 @@ from support.recordings import Trainer, job_of, report_of, save
 
 import unstall
 from unstall.analysis.loop.slices import extremes_in_slices, lost_in_slices
-from unstall.diagnosis.hang import Hang
-from unstall.diagnosis.report import make_report
 from unstall.report.blocks import Grid, blocks_of
 from unstall.report.details import details
 from unstall.report.html.run import run_page
+from unstall.results.hang import Hang
+from unstall.results.report import make_report
 from unstall.store import tables
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity, Category

@@ -3,7 +3,7 @@
 import pytest
 from support.recordings import Trainer, job_of, report_of
 
-from unstall.diagnosis.whatif import Change, predict
+from unstall.results.prediction import Change, predict
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity
 

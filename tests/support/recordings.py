@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 
 from unstall.analysis.job import analyse
-from unstall.diagnosis.report import make_report
+from unstall.results.report import make_report
 from unstall.sources.recorded.run import source_of
 from unstall.store import format as fmt
 from unstall.store import notes, tables

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from unstall.analysis.job import analyse
-from unstall.diagnosis.report import make_report
+from unstall.results.report import make_report
 from unstall.timeline.codes import Activity, WorkKind
 from unstall.timeline.device import Device, DeviceWork
 from unstall.timeline.facts import DeviceInfo

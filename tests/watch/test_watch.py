@@ -18,9 +18,9 @@ from support.recordings import Process, Trainer, at, save
 from unstall.analysis.job import analyse
 from unstall.analysis.recent import steps_so_far
 from unstall.api.metrics import Meter
-from unstall.diagnosis.report import make_report
 from unstall.report.live import show_lines, views
 from unstall.report.watch import screen, status_line
+from unstall.results.report import make_report
 from unstall.sources.recorded.live import LiveRun
 from unstall.sources.recorded.run import open_run, source_of
 from unstall.store import follow, notes, tables

@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from unstall.analysis.job import Job, analyse
-from unstall.diagnosis import compare as comparing
-from unstall.diagnosis import report as diagnosis
-from unstall.diagnosis.whatif import Change, Prediction, predict
 from unstall.errors import UnstallError
 from unstall.report.exports import check_format, write_export
 from unstall.report.files import write_text
@@ -17,6 +14,9 @@ from unstall.report.json import to_dict
 from unstall.report.markdown import report_markdown
 from unstall.report.metrics import PREFIX, flat_metrics
 from unstall.report.report import report_text
+from unstall.results import compare as comparing
+from unstall.results import report as diagnosis
+from unstall.results.prediction import Change, Prediction, predict
 from unstall.settings import parse_settings
 from unstall.sources.recorded.run import open_run
 from unstall.store import folders

@@ -129,9 +129,9 @@ def run(
 
 def _print_hang(folder: Path) -> bool:
     from unstall.analysis.job import analyse
-    from unstall.diagnosis.hang import find_hang
     from unstall.report.console import plain, show
     from unstall.report.hang import hang_text
+    from unstall.results.hang import find_hang
     from unstall.sources.recorded.run import open_run
 
     with contextlib.suppress(UnstallError, OSError):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from unstall.analysis.stacks.profile import Profile
 from unstall.obstacles import Obstacle
-from unstall.timeline.stacks import Line
 
 
 @dataclass(frozen=True)
@@ -36,24 +35,6 @@ class Fix:
 
 
 @dataclass(frozen=True)
-class Finding:
-    cause: str
-    title: str
-    lost_s: float
-    where: Line | None
-    stack: list[Line]  # innermost first
-    loader: str | None
-    ranks: list[int]
-    evidence: list[str]
-    fix: str
-    settings: list[str]
-    side_effects: list[str]
-    speedup: float | None
-    low: float | None
-    high: float | None
-
-
-@dataclass(frozen=True)
 class Claim:
     """One rank's lost time that a cause answers for. `profile` holds the lines to blame."""
 
@@ -65,13 +46,3 @@ class Claim:
     fix: Fix
     loader: str | None = None
     loader_id: int | None = None  # two loaders may have one name
-
-
-@dataclass(frozen=True)
-class Hazard:
-    cause: str
-    title: str
-    evidence: list[str]
-    fix: str
-    loader: str | None = None
-    ranks: list[int] = field(default_factory=list)

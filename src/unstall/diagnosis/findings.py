@@ -19,11 +19,12 @@ from unstall.diagnosis.causes import (
     prefetching,
     ranks,
 )
-from unstall.diagnosis.finding import Claim, Finding
+from unstall.diagnosis.finding import Claim
 from unstall.diagnosis.frameworks import reworded
 from unstall.diagnosis.inquiry import Inquiry
 from unstall.diagnosis.merging import RankClaim, as_finding, merge, ranks_to_diagnose
 from unstall.diagnosis.suspect import question_loaders
+from unstall.results.findings import Finding
 
 # Both are in the order in which they claim.
 LOADER_CAUSES = (

@@ -10,7 +10,8 @@ import numpy as np
 from unstall.analysis.job import Job
 from unstall.analysis.rank import RankOverview
 from unstall.analysis.stacks.profile import Profile
-from unstall.diagnosis.finding import Claim, Finding, Gain
+from unstall.diagnosis.finding import Claim, Gain
+from unstall.results.findings import Finding
 from unstall.wording import duration, listed
 
 # A rank is at fault if it loses this share of what the worst one does.

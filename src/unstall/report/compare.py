@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.diagnosis.compare import BucketChange, Comparison, Unmatched
 from unstall.report.console import heading, indented, plain, table
 from unstall.report.failure import failure_headline
+from unstall.results.compare import BucketChange, Comparison, Unmatched
 from unstall.wording import counted, duration, figure, milliseconds, percent, speedup
 
 SMALLEST_SHARE_SHOWN = 0.005

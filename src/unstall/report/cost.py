@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from unstall.diagnosis.report import Report
 from unstall.errors import UnstallError
+from unstall.results.report import Report
 from unstall.wording import counted
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.diagnosis.report import Report
 from unstall.report.console import heading, rest_in_json, table
+from unstall.results.report import Report
 from unstall.wording import amount, duration, figure
 
 ROWS_SHOWN = 30

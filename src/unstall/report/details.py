@@ -9,7 +9,6 @@ from rich.console import RenderableType
 from unstall.analysis.host.overhead import OwnCost
 from unstall.analysis.host.usage import HostUse
 from unstall.analysis.statistics import Spread
-from unstall.diagnosis.report import Report
 from unstall.report.console import heading, indented, table
 from unstall.report.counter_details import counter_details
 from unstall.report.device_details import device_details
@@ -17,6 +16,7 @@ from unstall.report.layer_details import layer_details, top_layers
 from unstall.report.lines import line_text
 from unstall.report.loader_details import loader_details
 from unstall.report.rank_details import rank_details
+from unstall.results.report import Report
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
 
 PROCESSES_SHOWN = 8

@@ -11,9 +11,9 @@ from unstall.analysis.devices.gpus import GpuUse, Readings
 from unstall.analysis.devices.memory import MemoryUse
 from unstall.analysis.devices.operators import TraceSummary
 from unstall.analysis.devices.summary import DeviceSummary, SyncSummary
-from unstall.diagnosis.report import Report
 from unstall.report.console import heading, indented, table
 from unstall.report.lines import line_text
+from unstall.results.report import Report
 from unstall.wording import UNKNOWN, counted, duration, figure, milliseconds, percent, size
 
 SITES_SHOWN = 5

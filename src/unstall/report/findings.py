@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.diagnosis.finding import Finding, Hazard
-from unstall.diagnosis.report import Report
 from unstall.experiments.launcher.command import as_typed
 from unstall.masking import MASK
 from unstall.report.console import indented, plain, unbroken
 from unstall.report.lines import line_text, place_of
+from unstall.results.findings import Finding, Hazard
+from unstall.results.report import Report
 from unstall.wording import duration, percent, ranks_named, speedup
 
 CALLERS_SHOWN = 3
@@ -51,6 +51,8 @@ def listed_hazards(report: Report) -> list[Hazard]:
 def nothing_found(report: Report) -> str:
     if report.waiting_share is None:
         return "Causes cannot be found on this device."
+    if report.is_too_short:
+        return f"The loop ({duration(report.detailed_s)}) is too short to judge why it waits: record more of it."
     return f"No finding: no cause loses {percent(report.threshold)} of the loop."
 
 

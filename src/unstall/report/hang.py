@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from unstall.analysis.ranks.hang import Doing, ProcessState
-from unstall.diagnosis.hang import Hang
 from unstall.report.console import indented, plain
 from unstall.report.lines import line_text
+from unstall.results.hang import Hang
 from unstall.timeline.stacks import Line
 from unstall.wording import counted, duration, ranks_named
 

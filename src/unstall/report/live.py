@@ -10,9 +10,9 @@ from rich.console import Group
 from rich.live import Live
 
 from unstall.analysis.job import NothingRecorded, analyse
-from unstall.diagnosis.report import make_report
 from unstall.report.console import make_console, show, unbroken
 from unstall.report.watch import View, finding_line, screen, status_line
+from unstall.results.report import make_report
 from unstall.sources.recorded.live import LiveRun
 from unstall.wording import duration
 

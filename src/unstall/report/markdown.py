@@ -5,9 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from unstall.diagnosis.compare import Comparison
-from unstall.diagnosis.finding import Finding
-from unstall.diagnosis.report import Report
 from unstall.report.blocks import Block, Grid, blocks_of
 from unstall.report.compare import comparison_text
 from unstall.report.console import plain
@@ -18,6 +15,9 @@ from unstall.report.findings import listed_hazards, loss_of, nothing_found, tria
 from unstall.report.hang import hang_text
 from unstall.report.lines import code_of, place_of
 from unstall.report.shares import lost_of_loop, shares_of, throughput, waiting
+from unstall.results.compare import Comparison
+from unstall.results.findings import Finding
+from unstall.results.report import Report
 from unstall.wording import counted, duration, percent, speedup
 
 # GitHub takes comments of up to 65,536 characters.

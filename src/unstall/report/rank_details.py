@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from unstall.analysis.ranks.summary import RankDifference, RankSummary
-from unstall.diagnosis.report import Report
 from unstall.report.console import heading, indented, table
+from unstall.results.report import Report
 from unstall.wording import duration, percent, ranks_named
 
 RANKS_SHOWN = 16

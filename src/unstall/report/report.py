@@ -9,13 +9,13 @@ from typing import IO
 
 from rich.console import RenderableType
 
-from unstall.diagnosis.report import Report
 from unstall.report.console import make_console, plain, show, unbroken
 from unstall.report.cost import Cost
 from unstall.report.details import details
 from unstall.report.device_details import trace_details
 from unstall.report.layer_details import top_layers
 from unstall.report.verdict import verdict
+from unstall.results.report import Report
 
 
 def print_report(report: Report, file: IO[str], *, in_full: bool, gpu_hour_cost: float | None = None) -> None:

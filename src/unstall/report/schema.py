@@ -9,8 +9,8 @@ import types
 import typing
 from typing import Any
 
-from unstall.diagnosis.report import Report
 from unstall.report.json import SCHEMA
+from unstall.results.report import Report
 
 _SCALARS = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 _Schema = dict[str, Any]

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from unstall.diagnosis.report import Report
 from unstall.report.console import plain
 from unstall.report.failure import failure_text
 from unstall.report.findings import findings, hazards
 from unstall.report.hang import hang_text
 from unstall.report.shares import MODEL, lost_of_loop, shares_of, throughput, waiting
+from unstall.results.report import Report
 from unstall.wording import counted, duration, percent
 
 BAR_WIDTH = 34

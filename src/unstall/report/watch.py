@@ -11,13 +11,13 @@ from unstall.analysis.job import Job
 from unstall.analysis.loop.host_time import named
 from unstall.analysis.rank import RankOverview
 from unstall.analysis.recent import since_last_step, steps_so_far, worker_paces
-from unstall.diagnosis.report import Report
 from unstall.report.console import indented, plain, table
 from unstall.report.failure import failure_headline
 from unstall.report.findings import listed_hazards, loss_of, nothing_found
 from unstall.report.lines import line_text, place_of
 from unstall.report.shares import category_label, shares_of, throughput, waiting
 from unstall.report.verdict import bars
+from unstall.results.report import Report
 from unstall.wording import counted, duration, figure, percent, speedup
 
 ROWS_SHOWN = 16

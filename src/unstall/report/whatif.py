@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from unstall.diagnosis.whatif import Prediction
 from unstall.report.console import indented, plain
+from unstall.results.prediction import Prediction
 from unstall.wording import duration, percent, speedup
 
 LOADER_KEEPS_UP_SHARE = 0.1

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from unstall.analysis.job import Job
-from unstall.diagnosis.finding import Hazard
 from unstall.diagnosis.hazards import data, memory, ranks
+from unstall.results.findings import Hazard
 
 _FINDERS = (
     ranks.uneven_ranks,

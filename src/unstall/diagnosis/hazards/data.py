@@ -9,7 +9,7 @@ import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.analysis.loaders.loader import Loader
-from unstall.diagnosis.finding import Hazard
+from unstall.results.findings import Hazard
 from unstall.wording import counted, percent
 
 FEWEST_MATCHING_BATCHES = 2

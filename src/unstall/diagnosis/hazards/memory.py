@@ -11,7 +11,7 @@ from unstall.analysis.host.usage import host_use, process_roles
 from unstall.analysis.job import Job
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.rank import Rank
-from unstall.diagnosis.finding import Hazard
+from unstall.results.findings import Hazard
 from unstall.timeline.table import Array
 from unstall.wording import counted, duration, size
 

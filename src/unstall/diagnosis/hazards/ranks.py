@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.analysis.job import Job
-from unstall.diagnosis.finding import Hazard
+from unstall.results.findings import Hazard
 from unstall.wording import counted, ranks_named
 
 

@@ -14,11 +14,11 @@ from unstall.analysis.job import analyse
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.rank import Rank
 from unstall.analysis.statistics import Distribution, distribution
-from unstall.diagnosis.finding import Finding
-from unstall.diagnosis.report import FINDING_SHARE, PAID_ONCE, Report, make_report
 from unstall.experiments.loader.levels import describe_levels, loaders_between
 from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
 from unstall.experiments.loader.results import LoaderProfile
+from unstall.results.findings import Finding
+from unstall.results.report import FINDING_SHARE, PAID_ONCE, Report, make_report
 from unstall.timeline.arrays import known_sum
 from unstall.timeline.model import Part, Source
 from unstall.timeline.table import Array

@@ -8,8 +8,8 @@ from unstall.analysis.devices.gpus import GpuUse
 from unstall.analysis.loaders.tags import TagCost
 from unstall.analysis.loaders.transforms import TransformCost
 from unstall.analysis.statistics import Distribution
-from unstall.diagnosis.finding import Finding, Hazard
-from unstall.diagnosis.report import Report
+from unstall.results.findings import Finding, Hazard
+from unstall.results.report import Report
 from unstall.timeline.facts import Setting
 from unstall.timeline.stacks import Line
 

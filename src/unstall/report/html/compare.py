@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from unstall.diagnosis.compare import Comparison
 from unstall.report.blocks import blocks_of
 from unstall.report.compare import comparison_text
 from unstall.report.html.figures import Chart, Section, stacked_rows
 from unstall.report.html.page import result_page
 from unstall.report.shares import phase_label
+from unstall.results.compare import Comparison
 from unstall.timeline.codes import MODEL_CATEGORIES, Category
 from unstall.wording import milliseconds
 

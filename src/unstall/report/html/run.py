@@ -9,7 +9,6 @@ import time
 from unstall.analysis.job import Job
 from unstall.analysis.loop.stalls import longest_waits, worst_stalls
 from unstall.analysis.ranks.clock import JobClock
-from unstall.diagnosis.report import Report
 from unstall.report.blocks import blocks_of
 from unstall.report.cost import Cost
 from unstall.report.details import details
@@ -27,6 +26,7 @@ from unstall.report.html.charts.workers import worker_curve
 from unstall.report.html.figures import Section
 from unstall.report.html.page import render_page
 from unstall.report.shares import lost_of_loop, rates_of, shares_of, waiting
+from unstall.results.report import Report
 from unstall.wording import percent
 
 STALLS_SHOWN = 6

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from unstall.analysis.loaders.summary import LoaderSummary
-from unstall.diagnosis.report import Report
 from unstall.report.html.figures import Chart, Section, TimeAxis, figure_of, hovering, numbers, paint, stacked_rows
+from unstall.results.report import Report
 from unstall.wording import counted, duration
 
 MOST_LOADERS = 6

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from unstall.analysis.layers.profile import LayerSummary, TypeSummary
-from unstall.diagnosis.report import Report
 from unstall.report.html.figures import Chart, Section, Spec, stacked_rows, text
+from unstall.results.report import Report
 from unstall.wording import counted, milliseconds, size
 
 MOST_ROWS = 20

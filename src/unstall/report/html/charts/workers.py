@@ -6,9 +6,9 @@ import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.diagnosis.effects import obstacle_to
-from unstall.diagnosis.report import Report
-from unstall.diagnosis.whatif import Change, predict_with
 from unstall.report.html.figures import Chart, Section, Spec, figure_of, hovering, numbers
+from unstall.results.prediction import Change, predict_with
+from unstall.results.report import Report
 from unstall.settings import Setting
 from unstall.simulation.gain import AS_GOOD, most_workers
 from unstall.simulation.model import Replay

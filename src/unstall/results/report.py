@@ -9,10 +9,10 @@ from unstall.analysis.job import Job
 from unstall.analysis.loaders.storage import Storage, storage_of, waits_for_storage
 from unstall.analysis.ranks.summary import RankDifference, RankSummary, rank_differences, summarise_ranks
 from unstall.analysis.summary import Summary, summarise
-from unstall.diagnosis.finding import Finding, Hazard
 from unstall.diagnosis.findings import find_causes
-from unstall.diagnosis.hang import Hang, find_hang
 from unstall.diagnosis.hazards import find_hazards
+from unstall.results.findings import Finding, Hazard
+from unstall.results.hang import Hang, find_hang
 from unstall.wording import duration
 
 FINDING_SHARE = 0.10
@@ -33,6 +33,11 @@ class Report(Summary):
     by_rank: list[RankSummary]
     rank_differences: list[RankDifference]
     storage: list[Storage]
+
+    @property
+    def is_too_short(self) -> bool:
+        """Whether a cause could lose the threshold's share of the loop, and still be too small to report."""
+        return (self.waiting_share or 0) >= self.threshold and self.threshold * self.detailed_s < SMALLEST_LOSS_S
 
 
 def make_report(job: Job, threshold: float = FINDING_SHARE) -> Report:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from unstall.analysis.job import Job
 from unstall.analysis.ranks.hang import IN_LOADER, MAY_WAIT_FOR_OTHERS, Doing, ProcessState, hung_for, process_states
-from unstall.diagnosis.finding import Hazard
 from unstall.diagnosis.hazards.ranks import uneven_ranks
+from unstall.results.findings import Hazard
 from unstall.wording import duration, ranks_named
 
 _BLOCKED_ON = {

@@ -13,11 +13,11 @@ from unstall.analysis.job import Job
 from unstall.analysis.ranks.configuration import Difference, configuration_of, differences
 from unstall.analysis.ranks.failure import Failure
 from unstall.diagnosis.disturbance import disturbed_share
-from unstall.diagnosis.finding import Finding
 from unstall.diagnosis.matching import Match, Run, match, steady_speedup
 from unstall.diagnosis.noise import margin_of_difference, margin_of_ratio
-from unstall.diagnosis.report import Report, make_report
 from unstall.errors import UnstallError
+from unstall.results.findings import Finding
+from unstall.results.report import Report, make_report
 from unstall.timeline.codes import MODEL_CATEGORIES, Category
 from unstall.timeline.table import Array
 
