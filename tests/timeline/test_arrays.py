@@ -31,6 +31,7 @@ def test_the_nearest_switch_decides(random, size):
         state = bool(is_on or (state and not is_off))
         expected.append(state)
     assert arrays.is_on(on, off).tolist() == expected
+    assert arrays.is_on(on[::-1], off[::-1], backwards=True).tolist() == expected[::-1]
 
 
 @pytest.mark.parametrize("size", SIZES)

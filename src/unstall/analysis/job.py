@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from unstall.analysis.rank import Rank, RankOverview, rank_of
 from unstall.analysis.ranks.intervals import SyncIntervals, intervals_of
 from unstall.errors import UnstallError
 from unstall.timeline.facts import Launch
-from unstall.timeline.model import Source
+from unstall.timeline.model import Source, Timeline
 from unstall.timeline.process import Process
 
 T = TypeVar("T")
@@ -136,12 +136,17 @@ class _ReadPart:
 
 
 def _read_part(source: Source, number: int, is_large: bool) -> _ReadPart:
-    part, ranks = source.parts[number](), {}
+    part = source.parts[number]()
     is_held = not is_large or (len(source.parts) == 1 and len(part.timelines) <= 2 * RANKS_IN_DETAIL)
-    for place, build in enumerate(part.timelines):
-        if (rank := rank_of(build())) is not None:
-            ranks[place] = rank if is_held else rank.overview()
-    return _ReadPart(part.processes, part.damage, ranks)
+    read = _ReadPart(part.processes, part.damage, {})
+    timelines: Iterable[Timeline] = (build() for build in part.timelines)
+    if is_held:
+        timelines = list(timelines)
+        del part  # the records that they were built from are a third of the memory
+    for place, timeline in enumerate(timelines):
+        if (rank := rank_of(timeline)) is not None:
+            read.ranks[place] = rank if is_held else rank.overview()
+    return read
 
 
 def _importance(rank: RankOverview) -> tuple[bool, bool, float]:

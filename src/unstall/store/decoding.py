@@ -14,7 +14,6 @@ import numpy as np
 
 from unstall.store import format as fmt
 from unstall.store import notes, tables
-from unstall.store.blocks import Damage
 from unstall.store.masked import masked
 from unstall.store.tables import Table
 from unstall.timeline import facts
@@ -23,12 +22,15 @@ from unstall.timeline.table import Array
 
 T = TypeVar("T", bound=timeline.Table)
 NANOSECOND = 1e-9
-# So many rows stay in the processor's cache while their columns are taken out.
 _CACHED_ROWS = 1 << 13
 # Single bytes are codes, on which no arithmetic is done.
 _READ_AS: dict[str, type] = {"?": bool, "B": np.uint8, **dict.fromkeys(("f", "d", *tables.STRUCT_CODES), np.float64)}
 _COUNTS = frozenset({"rank", "world_size", "cores", "num_workers", "prefetch_factor"})
 _LARGEST_NUMBER = 2**63
+
+
+class Damage(Exception):
+    pass
 
 
 @functools.cache
@@ -51,16 +53,19 @@ class Rows(timeline.Table):
 
 
 def decode_rows(table: Table, payloads: Sequence[bytes | bytearray]) -> Rows:
-    raw = np.frombuffer(payloads[0] if len(payloads) == 1 else b"".join(payloads), row_type(table))
+    count, done = sum(map(len, payloads)) // table.row_size, 0
     columns: dict[str, Array] = {
-        name: np.empty(len(raw), _READ_AS.get(code, np.int64)) for name, code in table.columns.items()
+        name: np.empty(count, _READ_AS.get(code, np.int64)) for name, code in table.columns.items()
     }
-    for first in range(0, len(raw), _CACHED_ROWS):
-        rows = slice(first, first + _CACHED_ROWS)
-        for name, code in table.columns.items():
-            columns[name][rows] = raw[name][rows]
-            if code in tables.STRUCT_CODES:
-                columns[name][rows] *= NANOSECOND
+    # Many small payloads are quicker to take together, and a large one in parts that stay in the processor's cache.
+    for payload in payloads if count > _CACHED_ROWS * len(payloads) else [b"".join(payloads)]:
+        stored = np.frombuffer(payload, row_type(table))
+        for part in (stored[first : first + _CACHED_ROWS] for first in range(0, len(stored), _CACHED_ROWS)):
+            rows, done = slice(done, done + len(part)), done + len(part)
+            for name, code in table.columns.items():
+                columns[name][rows] = part[name]
+                if code in tables.STRUCT_CODES:
+                    columns[name][rows] *= NANOSECOND
     return Rows(**columns)
 
 

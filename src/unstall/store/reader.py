@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import stat
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,14 +16,14 @@ import numpy as np
 from unstall.errors import UnstallError
 from unstall.store import decoding, notes, tables
 from unstall.store import format as fmt
-from unstall.store.blocks import Damage, blocks_in
-from unstall.store.decoding import NANOSECOND, Rows
+from unstall.store.decoding import NANOSECOND, Damage, Rows
 from unstall.store.folders import check_is_run
 from unstall.store.tables import Table
 from unstall.timeline.facts import Fact
 
 F = TypeVar("F", bound=Fact)
 CHUNK_BYTES = 1 << 20
+_HEADER, _CHECKSUM = fmt.BLOCK_HEADER.size, fmt.CHECKSUM.size
 _ROW_SIZES = {fmt.MARKS: fmt.MARK_SIZE} | {kind: table.row_size for kind, table in tables.TABLES.items()}
 
 
@@ -99,33 +100,41 @@ class ProcessLog:
         return data[self._taken :]
 
     def _after_blocks(self, data: memoryview) -> memoryview:
-        taken = 0
+        """A long run has a million blocks, so this loop calls no method of ours for one that only adds rows."""
+        read_header, crc32, size, start = fmt.BLOCK_HEADER.unpack_from, zlib.crc32, len(data), 0
         try:
-            for kind, thread, payload, end in blocks_in(data):
-                if kind in _ROW_SIZES:
-                    self._add_rows(kind, thread, payload)
-                elif kind == fmt.NOTES:
-                    for note in filter(None, [decoding.decode_note(line) for line in bytes(payload).splitlines()]):
-                        self._notes[type(note)].append(note)
-                elif kind == fmt.END:
-                    self.ended = True
-                taken = end
+            while (body := start + _HEADER) <= size:
+                kind, thread, length = read_header(data, start)
+                if length > fmt.MAX_PAYLOAD:
+                    raise Damage(f"a block claims {length} bytes, past the limit of {fmt.MAX_PAYLOAD}")
+                if (end := body + length + _CHECKSUM) > size:
+                    break
+                if crc32(data[start:end]) != fmt.SOUND_BLOCK:
+                    raise Damage("a checksum does not match")
+                if length % _ROW_SIZES.get(kind, 1):
+                    raise Damage("a block does not hold whole rows")
+                try:
+                    self._rows[kind][thread] += data[body : body + length]
+                except KeyError:
+                    self._take(kind, thread, bytes(data[body : body + length]))
+                start = end
         except Damage as damage:
-            at = self._taken + taken
+            at = self._taken + start
             self.damage = f"{self.name} is damaged at byte {at} ({damage}); only what comes before was read."
-        self._taken += taken
-        return data[taken:]
+        self._taken += start
+        return data[start:]
 
-    def _add_rows(self, kind: int, thread: int, payload: memoryview) -> None:
-        if len(payload) % _ROW_SIZES[kind]:
-            raise Damage("a block does not hold whole rows")
-        try:
-            self._rows[kind][thread] += payload
-        except KeyError:
+    def _take(self, kind: int, thread: int, payload: bytes) -> None:
+        """Notes, the end, or a thread's first rows of a table. A kind that a later release added is passed over."""
+        if kind == fmt.END:
+            self.ended = True
+        elif kind == fmt.NOTES:
+            for note in filter(None, [decoding.decode_note(line) for line in payload.splitlines()]):
+                self._notes[type(note)].append(note)
+        elif kind in _ROW_SIZES and payload:
             if len(self._rows.get(kind, ())) >= fmt.MAX_THREADS:
-                raise Damage(f"it has more threads than the limit of {fmt.MAX_THREADS}") from None
-            if payload:
-                self._rows.setdefault(kind, {})[thread] = bytearray(payload)
+                raise Damage(f"it has more threads than the limit of {fmt.MAX_THREADS}")
+            self._rows.setdefault(kind, {})[thread] = bytearray(payload)
 
     def _payloads(self, kind: int, thread: int | None) -> list[bytearray]:
         by_thread = self._rows.get(kind, {})

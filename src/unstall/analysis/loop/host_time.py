@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.timeline.arrays import count_before, is_among, is_on, sum_by, take
+from unstall.timeline.arrays import chunks, count_before, is_among, is_on, sum_by, take
 from unstall.timeline.codes import Activity, Category, category_of
 from unstall.timeline.model import HostSpans, Timeline
 from unstall.timeline.table import Array, Codes, Flags, Floats, Integers, Intervals
 
 _FORWARDS = (Activity.FORWARD, Activity.COMPILED)
-_CATEGORY_OF = np.array([category_of(activity) for activity in range(256)], dtype=np.uint8)
+_CATEGORY_OF = bytes(map(category_of, range(256)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class HostTime(Intervals):
 def host_time_of(timeline: Timeline, loop: tuple[float, float], at_boundaries: Intervals) -> HostTime:
     """`at_boundaries` are the calls into loaders that belong to an epoch's start or end."""
     spans, collections = timeline.spans, timeline.collections
-    category = _CATEGORY_OF[spans.activity]
+    category = np.frombuffer(bytearray(spans.activity.tobytes()).translate(_CATEGORY_OF), np.uint8)
     category[_is_unmarked_forward(spans, timeline.steps.time)] = Category.forward
     pauses = np.column_stack([collections.start, collections.end]).ravel()
     cuts = np.concatenate([pauses, spans.end[-1:]])
@@ -53,17 +53,13 @@ def host_time_of(timeline: Timeline, loop: tuple[float, float], at_boundaries: I
 
 def _is_unmarked_forward(spans: HostSpans, step_times: Array) -> Flags:
     """Plain tensor code that belongs to the forward pass: a loss, the glue between modules, or a whole model."""
-
-    def comes_next(wanted: Array, others: Array) -> Flags:
-        return is_on(wanted[::-1], others[::-1])[::-1]
-
     activity = spans.activity
     forward, loading = is_among(activity, _FORWARDS), is_among(activity, (Activity.NEXT, Activity.ITER))
     backward, update = activity == Activity.BACKWARD, activity == Activity.UPDATE
-    leads_to_backward = comes_next(backward, forward | update | loading)
+    leads_to_backward = is_on(backward, forward | update | loading, backwards=True)
     ends_step = np.zeros(len(spans) + 1, dtype=bool)
     ends_step[count_before(spans.start, step_times)] = True
-    pass_goes_on = comes_next(forward | backward | (activity == Activity.LOSS), update | ends_step[1:])
+    pass_goes_on = is_on(forward | backward | (activity == Activity.LOSS), update | ends_step[1:], backwards=True)
     within_pass = is_on(forward, backward | update) & pass_goes_on
     return np.asarray((activity == Activity.OTHER) & (leads_to_backward | within_pass))
 
@@ -75,7 +71,8 @@ def over_gaps(spans: Intervals, gaps: Intervals) -> Integers:
 
 
 def by_category(category: Array, seconds: Array) -> Floats:
-    return sum_by(category, seconds, len(Category))
+    parts = (sum_by(category[rows], seconds[rows], len(Category)) for rows in chunks(len(category)))
+    return sum(parts, np.zeros(len(Category)))
 
 
 def named(seconds: Array) -> dict[str, float]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from unstall.timeline.arrays import count_before, is_among, sum_by, take
+from unstall.timeline.arrays import chunks, count_before, is_among, sum_by
 from unstall.timeline.codes import ThreadState
 from unstall.timeline.model import MAIN, Timeline
 from unstall.timeline.stacks import NO_STACK, Line, Stack, StackSamples, where
-from unstall.timeline.table import Array, Floats, is_sorted
+from unstall.timeline.table import Array, Floats
 
 RUNNING_OR_BLOCKED = (ThreadState.ON_CPU, ThreadState.BLOCKED)
 
@@ -111,18 +112,24 @@ class SampledStacks:
         samples = self.own if process is None else self.samples
         process = np.full(len(start), MAIN) if process is None else process
         rows = np.flatnonzero((seconds > 0) & (end > start) & (process >= 0))
-        is_wanted = is_among(samples.state, states) if len(rows) else np.zeros(0, dtype=bool)
-        if stages is not None and len(rows):
-            is_wanted &= is_among(samples.stage, stages)
-        if not is_wanted.any():
+        if not len(rows):
             return Profile()
-        rates = _rates_at(samples, start[rows], end[rows], seconds[rows], process[rows])
-        return self.profile(samples, rates * samples.weight * is_wanted, float(seconds[rows].sum()))
+        rate_at, sums = _rates(start[rows], end[rows], seconds[rows], process[rows]), self._sums(StackSamples.of(), ())
+        for part in (samples[chunk] for chunk in chunks(len(samples))):
+            part = part[is_among(part.state, states) & (stages is None or is_among(part.stage, stages))]
+            sums += self._sums(part, rate_at(part) * part.weight)
+        return self._scaled(sums, float(seconds[rows].sum()))
 
     def profile(self, samples: StackSamples, weight: Array, total: float) -> Profile:
         """The result adds up to `total`."""
+        return self._scaled(self._sums(samples, weight), total)
+
+    def _sums(self, samples: StackSamples, weight: ArrayLike) -> Floats:
+        """For each stack, on CPU and blocked."""
         cell = 2 * samples.stack + (samples.state == ThreadState.BLOCKED)
-        sums = sum_by(cell, np.fmax(weight, 0), 2 * len(self._timeline.stacks)).reshape(-1, 2)
+        return sum_by(cell, np.fmax(weight, 0), 2 * len(self._timeline.stacks)).reshape(-1, 2)
+
+    def _scaled(self, sums: Floats, total: float) -> Profile:
         result, whole = Profile(), sums.sum()
         for number in np.flatnonzero(sums.any(axis=1)).tolist():
             result.add(self.stack(number), *(sums[number] * (total / whole)).tolist())
@@ -134,19 +141,13 @@ class SampledStacks:
         return self.profile(calls, np.where(stacks != NO_STACK, seconds, 0), float(seconds.sum()))
 
 
-def _rates_at(samples: StackSamples, start: Array, end: Array, seconds: Array, process: Array) -> Floats:
-    """The seconds that the intervals charge for each second, at each sample's instant in its process."""
+def _rates(start: Array, end: Array, seconds: Array, process: Array) -> Callable[[StackSamples], Array]:
+    """The seconds that the intervals charge for each second, at a sample's instant in its process."""
     # The processes are laid end to end on one axis, so that one search serves them all.
     first, last = float(start.min()) - 1, float(end.max()) + 1
-    at = samples.time.clip(first, last) + samples.process * (last - first)
-    rate, start, end = seconds / (end - start), start + process * (last - first), end + process * (last - first)
-    if not is_sorted(start):
-        order = np.argsort(start, kind="stable")
-        rate, start, end = rate[order], start[order], end[order]
-    opened = count_before(start, at)
-    if (start[1:] >= end[:-1]).all():
-        return np.where(at <= take(end, opened - 1, -np.inf), rate[opened - 1], 0)
-    order = np.argsort(end, kind="stable")
-    closed = count_before(end[order], at)
-    rates = np.append(0, np.cumsum(rate))[opened] - np.append(0, np.cumsum(rate[order]))[closed]
-    return np.where(opened > closed, rates, 0)
+    edges = np.concatenate([start, end]) + np.tile(process * (last - first), 2)
+    order = np.argsort(edges, kind="stable")
+    rate = seconds / (end - start)
+    is_open = np.cumsum(np.where(order < len(start), 1, -1)) > 0  # so that rounding leaves nothing between intervals
+    edges, rates = edges[order], np.append(0, np.cumsum(np.concatenate([rate, -rate])[order]) * is_open)
+    return lambda samples: rates[count_before(edges, samples.time.clip(first, last) + samples.process * (last - first))]

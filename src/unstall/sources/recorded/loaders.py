@@ -85,9 +85,11 @@ def loaders_of(
 def _batches(logs: list[ProcessLog], workers: Rows, calls: Rows) -> Rows:
     batches, sends = rows_of(logs, tables.BATCHES), rows_of(logs, tables.SENDS)
     batches = _with_skipped(batches[batches.in_process == (batches.process == MAIN)], calls)
+    batches = batches.sorted_by(batches.start)
     send = find_rows(*((rows.process, rows.generation, rows.seq) for rows in (sends, batches)))
     worker = find_rows(*((rows.process, rows.generation) for rows in (workers, batches)))
-    batches = batches.replace(
+    return batches.replace(
+        row=np.arange(len(batches)),
         epoch=np.where(batches.in_process, batches.generation, take(workers.epoch, worker, UNKNOWN)),
         worker=np.where(batches.in_process, UNKNOWN, take(workers.index, worker, UNKNOWN)),
         blocked=(batches.end - batches.start - batches.cpu - np.fmax(batches.run_queue, 0)).clip(min=0),
@@ -95,7 +97,6 @@ def _batches(logs: list[ProcessLog], workers: Rows, calls: Rows) -> Rows:
         send=take(sends.end - sends.start, send, 0),
         send_cpu=take(sends.cpu, send, 0),
     )
-    return batches.sorted_by(batches.start).replace(row=np.arange(len(batches)))
 
 
 def _with_skipped(batches: Rows, calls: Rows) -> Rows:
