@@ -65,21 +65,21 @@ def write(folder, host, pid, origin, own_notes, parts, flushes):
 def generate(folder, ranks, steps, epochs=1, on_device=False):
     """Each epoch has new workers. A device runs a little behind, and the host waits for it after each update."""
     flushes, (epoch, number) = steps // STEPS_A_FLUSH, np.divmod(np.arange(steps), steps // epochs)
-    for rank in range(ranks):
+    for rank_id in range(ranks):
         lengths = np.tile(np.ravel([phase[1:] for phase in STEP]), steps) * MS
-        lengths *= np.random.default_rng(rank).uniform(0.9, 1.1, len(lengths))
+        lengths *= np.random.default_rng(rank_id).uniform(0.9, 1.1, len(lengths))
         times = (1000 * MS + np.cumsum(lengths) - lengths).astype(np.int64)
         codes = np.tile(np.ravel([(fmt.BEGINS | phase[0], Activity.OTHER) for phase in STEP]), steps)
         asked, got, forward = (times[place :: 2 * len(STEP)] for place in (0, 1, 4))
-        host, pid, ticks = f"host{rank // RANKS_A_HOST}", 1000 + 10 * rank, asked[::STEPS_A_FLUSH]
+        host, pid, ticks = f"host{rank_id // RANKS_A_HOST}", 1000 + 10 * rank_id, asked[::STEPS_A_FLUSH]
         usage = rows(tables.USAGE, len(ticks), time=ticks, cpu=ticks / 2, thread_cpu=ticks / 2)
         pulled = {"start": asked + 1, "end": got - 1, "worker": number % WORKERS, "seq": number // WORKERS}
         begins, pids = asked[number == 0], pid + 1 + np.arange(epochs * WORKERS).reshape(epochs, WORKERS)
         of_epoch, index = np.divmod(np.arange(pids.size), WORKERS)
         own_notes = [facts.LoaderSettings(0, "Rows", batch_size=32, num_workers=WORKERS, prefetch_factor=2)]
-        own_notes += [facts.Placement(rank, ranks), *[facts.DeviceInfo("cuda")] * on_device]
+        own_notes += [facts.Placement(rank_id, ranks), *[facts.DeviceInfo("cuda")] * on_device]
         marks = times << fmt.MARK_SHIFT | codes
-        trainer = [
+        rank = [
             (fmt.MARKS, with_syncs(marks) if on_device else marks),
             rows(tables.STEPS, steps, time=forward - 1),
             rows(tables.EPOCHS, epochs, id=range(epochs), start=begins - 2, end=begins - 1, workers=WORKERS),
@@ -89,7 +89,7 @@ def generate(folder, ranks, steps, epochs=1, on_device=False):
             usage,
             *(device_rows(times) if on_device else ()),
         ]
-        write(folder, host, pid, 0, own_notes, trainer, flushes)
+        write(folder, host, pid, 0, own_notes, rank, flushes)
         for begin, its_pids, its_got, its_usage in zip(
             begins, pids.tolist(), np.split(got, epochs), np.split(usage[1], epochs), strict=True
         ):

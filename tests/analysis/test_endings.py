@@ -7,7 +7,7 @@ import torch
 from support.cli import as_json, line_of, write_script
 from support.cli import unstall as command
 from support.jobs import add_monitor
-from support.recordings import Trainer, at, report_of, save
+from support.recordings import Rank, at, report_of, save
 
 import unstall
 from unstall.store import notes, tables
@@ -50,14 +50,14 @@ def test_an_exception_that_leaves_a_recorded_block_is_its_crash(tmp_path):
     assert run.report().failure.error == "KeyError"
 
 
-def trained(rank=0, ranks=1, *, code=None, ended=()):
-    trainer = Trainer(100 + rank)
-    trainer.writer.note(facts.Placement(rank, ranks, in_group=ranks > 1))
+def trained(index=0, ranks=1, *, code=None, ended=()):
+    rank = Rank(100 + index)
+    rank.writer.note(facts.Placement(index, ranks, in_group=ranks > 1))
     for _ in range(30):
-        trainer.step()
+        rank.step()
     if code is not None:
-        add_monitor(trainer).writer.note(notes.Exit(code, at(60_000), list(ended)))
-    return trainer
+        add_monitor(rank).writer.note(notes.Exit(code, at(60_000), list(ended)))
+    return rank
 
 
 @pytest.mark.parametrize(("code", "first_line"), [(-9, "ended by SIGKILL"), (3, "status 3"), (0, "Waiting")])
@@ -71,14 +71,12 @@ def test_programs_that_a_limit_ended_are_named():
     assert (report.ended_programs, any("rsync" in note for note in report.notes)) == (["rsync"], True)
 
 
-def standing(trainer, activity, *, is_stalled=True, closed=False, line=7):
-    since, trainer.ended = trainer.now, closed
-    trainer.do(activity, 20_000)
-    trainer.writer.note(
-        notes.Standing(at(since + 16_000), at(since), is_stalled, activity, 0, trainer.stack(line), None, [])
-    )
-    trainer.add(tables.USAGE, time=trainer.now)
-    return trainer
+def standing(rank, activity, *, is_stalled=True, closed=False, line=7):
+    since, rank.ended = rank.now, closed
+    rank.do(activity, 20_000)
+    rank.writer.note(notes.Standing(at(since + 16_000), at(since), is_stalled, activity, 0, rank.stack(line), None, []))
+    rank.add(tables.USAGE, time=rank.now)
+    return rank
 
 
 @pytest.mark.parametrize(
@@ -95,16 +93,16 @@ def standing(trainer, activity, *, is_stalled=True, closed=False, line=7):
     ids=["running", "killed", "interrupted", "crashed later", "exit", "os._exit", "no launcher"],
 )
 def test_a_pause_is_a_hang_only_if_the_job_never_got_past_it(code, closed, crash_line, is_hung):
-    trainer = standing(trained(code=code), Activity.OTHER, closed=closed)
+    rank = standing(trained(code=code), Activity.OTHER, closed=closed)
     if crash_line:
-        trainer.writer.note(notes.Crash("KeyboardInterrupt", trainer.stack(crash_line)))
-    assert (report_of(trainer).hang is not None) == is_hung
+        rank.writer.note(notes.Crash("KeyboardInterrupt", rank.stack(crash_line)))
+    assert (report_of(rank).hang is not None) == is_hung
 
 
 def test_a_running_job_that_has_gone_on_is_not_hung():
-    trainer = standing(trained(), Activity.NEXT)
-    trainer.writer.note(notes.Standing(at(trainer.now), at(trainer.now), False, Activity.OTHER, 0, 0, None, []))
-    assert report_of(trainer).hang is None
+    rank = standing(trained(), Activity.NEXT)
+    rank.writer.note(notes.Standing(at(rank.now), at(rank.now), False, Activity.OTHER, 0, 0, None, []))
+    assert report_of(rank).hang is None
 
 
 @pytest.mark.parametrize("is_stalled", [False, True])

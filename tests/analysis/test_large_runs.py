@@ -56,13 +56,13 @@ def test_lines_stand_for_all_ranks_though_few_are_in_detail(monkeypatch):
 
 
 def test_what_is_appended_later_is_not_seen(tmp_path):
-    trainer = Loading([5] * 3, workers=0).build()
-    trainer.ended = False
-    folder = save(tmp_path / "run", trainer)
+    rank = Loading([5] * 3, workers=0).build()
+    rank.ended = False
+    folder = save(tmp_path / "run", rank)
     opened = open_run(folder)
-    trainer.step()
+    rank.step()
     with open(next(folder.glob(f"*{fmt.SUFFIX}")), "ab") as file:
-        file.write(trainer.writer.drain())
+        file.write(rank.writer.drain())
     assert (job.analyse(opened).lead.step_count, job.analyse(open_run(folder)).lead.step_count) == (3, 4)
 
 

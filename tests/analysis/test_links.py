@@ -1,20 +1,20 @@
 import pytest
-from support.recordings import Trainer, job_of, report_of
+from support.recordings import Rank, job_of, report_of
 
 from unstall.timeline.codes import Activity, Outcome, ThreadState
 
 
 def steps_of_batches(script):
     """`p` is a pull, `e` the end of the epoch and `s` a step."""
-    trainer = Trainer()
-    trainer.loader()
-    epoch = trainer.iterate()
+    rank = Rank()
+    rank.loader()
+    epoch = rank.iterate()
     for letter in script:
         if letter == "s":
-            trainer.step()
+            rank.step()
         else:
-            trainer.pull(epoch, outcome=Outcome.END if letter == "e" else Outcome.BATCH)
-    return job_of(trainer).lead.loaders[0].delivered.step.tolist()
+            rank.next_batch(epoch, outcome=Outcome.END if letter == "e" else Outcome.BATCH)
+    return job_of(rank).lead.loaders[0].delivered.step.tolist()
 
 
 @pytest.mark.parametrize(
@@ -32,13 +32,13 @@ def test_each_batch_is_linked_to_the_step_that_used_it(script, steps):
 
 
 def test_lines_share_a_buckets_lost_time_with_cpu_and_blocked_apart():
-    trainer = Trainer()
+    rank = Rank()
     for _ in range(11):
-        trainer.step()
-        trainer.spend(30, line=7)
-        trainer.spend(10, line=8, state=ThreadState.ON_CPU)
-        trainer.do(Activity.CHECKPOINT, 20, line=9)
-    lines = report_of(trainer).lines
+        rank.step()
+        rank.spend(30, line=7)
+        rank.spend(10, line=8, state=ThreadState.ON_CPU)
+        rank.do(Activity.CHECKPOINT, 20, line=9)
+    lines = report_of(rank).lines
     assert [(hot.where.line, round(hot.on_cpu_s, 3), round(hot.blocked_s, 3)) for hot in lines["other"]] == [
         (7, 0, 0.3),
         (8, 0.1, 0),

@@ -10,7 +10,7 @@ import weakref
 import pytest
 import torch
 from support.models import Model, batches, sgd, train
-from support.recordings import Trainer, report_of
+from support.recordings import Rank, report_of
 from torch.utils.data import DataLoader, Dataset
 
 import unstall
@@ -223,10 +223,10 @@ def test_looks_grow_rarer_with_age_but_each_doubling_of_it_gets_hundreds():
 
 
 def test_the_report_states_its_own_cost():
-    trainer = Trainer()
+    rank = Rank()
     for took in (0.1, 0.2, 9):
-        trainer.step(10)
-        trainer.add(HOOK_TIMES, time=trainer.now, took=took)
-    report = report_of(trainer)
+        rank.step(10)
+        rank.add(HOOK_TIMES, time=rank.now, took=took)
+    report = report_of(rank)
     assert (report.own_cost.step_us, report.own_cost.loop_share) == pytest.approx((200, 0.02))
     assert "200 µs a step, 2.0% of the loop" in report_text(report, in_full=True)

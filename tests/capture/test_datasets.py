@@ -212,7 +212,7 @@ def case(name, dataset, *expected, **arguments):
         case("made lazily", LazyGenerator(rng=None), Kind.OWN_GENERATOR),
         case("in collation", Rows(), Kind.OWN_GENERATOR, collate_fn=functools.partial(random.Random(0).sample, k=1)),
         case("a counter", Counting(count=0), Kind.OWN_STATE),
-        case("a list for the trainer", Reporting(visited=[]), Kind.OWN_STATE),
+        case("a list for the main process", Reporting(visited=[]), Kind.OWN_STATE),
         case("the GPU by name", Rows(lambda index: torch.ones(1).to("cuda:0")), Kind.DEVICE),
         case("the GPU in collation", Rows(), Kind.DEVICE, collate_fn=lambda rows: torch.tensor(rows).cuda()),
         case("data on a device", TensorDataset(torch.ones(4, device="meta")), Kind.DEVICE),

@@ -75,9 +75,9 @@ def test_the_cheapest_setting_within_noise_of_the_best_wins():
 
 @pytest.mark.parametrize(("shm_free", "most_workers"), [(1 << 40, range(6, 17)), (500_000_000, range(3, 5))])
 def test_the_shortlist_stays_within_shared_memory(shm_free, most_workers):
-    trainer = Loading([60] * 100, batch={"nbytes": 100_000_000}).build()
-    add_monitor(trainer).add(tables.HOST, time=1100, shm_free=shm_free, memory_free=1 << 40)
-    job = job_of(trainer)
+    rank = Loading([60] * 100, batch={"nbytes": 100_000_000}).build()
+    add_monitor(rank).add(tables.HOST, time=1100, shm_free=shm_free, memory_free=1 << 40)
+    job = job_of(rank)
     shortlist = Shortlist(Replay(job.lead), 1000)
     assert max(each.setup.workers for each in shortlist.worth_measuring(lambda _: True, False)) in most_workers
     assert bool(shortlist.notes) == (shm_free < 1 << 40)

@@ -5,7 +5,7 @@ import time
 import pytest
 import torch
 from support.models import Model, batches
-from support.recordings import Trainer, report_of
+from support.recordings import Rank, report_of
 
 from unstall.store import tables
 from unstall.timeline import facts
@@ -15,7 +15,7 @@ STEPS = 100
 SYNC_LINE, SECOND_SYNC_LINE, COPY_LINE = 30, 31, 20
 
 
-class Queueing(Trainer):
+class Queueing(Rank):
     """Its model takes the host 1 ms, and the device as long as it is told."""
 
     def __init__(self, workers=0):
@@ -52,15 +52,15 @@ class Queueing(Trainer):
 
 
 def looping(wait_ms, work_ms=20, syncs=(), copy_ms=0, workers=0):
-    trainer = Queueing(workers)
+    rank = Queueing(workers)
     for _ in range(STEPS):
-        trainer.pull(trainer.epoch, wait_ms, line=10)
+        rank.next_batch(rank.epoch, wait_ms, line=10)
         if copy_ms:
-            trainer.block(Activity.TRANSFER, tables.TRANSFERS, COPY_LINE, copy_ms, nbytes=10**6)
-        trainer.queue_step(work_ms)
+            rank.block(Activity.TRANSFER, tables.TRANSFERS, COPY_LINE, copy_ms, nbytes=10**6)
+        rank.queue_step(work_ms)
         for line in syncs:
-            trainer.sync(line)
-    return report_of(trainer)
+            rank.sync(line)
+    return report_of(rank)
 
 
 def lost_to(report, cause):
@@ -94,12 +94,12 @@ def test_a_sync_answers_only_for_what_the_queue_would_have_hidden():
 
 
 def test_what_one_step_could_have_hidden_is_not_saved_up():
-    trainer = Queueing()
+    rank = Queueing()
     for number in range(STEPS):
-        trainer.pull(trainer.epoch, 1000 if number == 50 else 0.001)
-        trainer.queue_step(101)
-        trainer.sync()
-    assert report_of(trainer).devices[0].syncs.idle_s == pytest.approx(0.1, abs=0.001)
+        rank.next_batch(rank.epoch, 1000 if number == 50 else 0.001)
+        rank.queue_step(101)
+        rank.sync()
+    assert report_of(rank).devices[0].syncs.idle_s == pytest.approx(0.1, abs=0.001)
 
 
 def test_a_sync_is_not_blamed_for_workers_that_cannot_keep_up():

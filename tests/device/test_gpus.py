@@ -2,7 +2,7 @@
 
 import pynvml
 import pytest
-from support.recordings import Process, Trainer, report_of
+from support.recordings import Process, Rank, report_of
 
 from unstall.monitor import gpus
 from unstall.store import tables
@@ -43,18 +43,18 @@ def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(mon
 
 @pytest.mark.parametrize("uuid", ["b", "c"])
 def test_a_rank_gets_the_gpu_with_its_uuid_not_its_index(uuid):
-    trainer, monitor = Trainer(), Process(1)
-    trainer.others.append(monitor)
-    trainer.writer.note(facts.DeviceInfo("cuda", 0, "H100", uuid, 100))
+    rank, monitor = Rank(), Process(1)
+    rank.others.append(monitor)
+    rank.writer.note(facts.DeviceInfo("cuda", 0, "H100", uuid, 100))
     monitor.writer.note(facts.Machine(2, None, None, 1, None, 1e-8, None))
     for number, name in enumerate(["GPU-a", "GPU-b"]):
         monitor.writer.note(facts.Gpu(number, name, "H100"))
         monitor.add(tables.GPUS, time=0, gpu=number, utilization=0)  # before the loop
     for step in range(100):
-        monitor.add(tables.GPUS, time=trainer.now + 1, gpu=0, utilization=100)
-        monitor.add(tables.GPUS, time=trainer.now + 1, gpu=1, utilization=step + 1, memory=UNKNOWN)
-        trainer.step()
-    report = report_of(trainer)
+        monitor.add(tables.GPUS, time=rank.now + 1, gpu=0, utilization=100)
+        monitor.add(tables.GPUS, time=rank.now + 1, gpu=1, utilization=step + 1, memory=UNKNOWN)
+        rank.step()
+    report = report_of(rank)
     gpu = report.devices[0].gpu
     if uuid == "b":
         expected = {"mean": 0.505, "median": 0.5, "min": 0.01, "max": 1, "p95": 0.95, "p99": 0.99}

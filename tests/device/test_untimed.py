@@ -76,10 +76,10 @@ def test_a_dry_run_on_meta_leaves_a_cpu_job_a_cpu_job(recorded):
 
 
 def test_no_output_gives_a_figure_that_depends_on_the_device(tmp_path):
-    trainers = [Loading([60] * 100, rank=(rank, 2), epochs=2).build(100 * (rank + 1)) for rank in range(2)]
-    for trainer in trainers:
-        trainer.writer.note(facts.DeviceInfo("mps", is_timed=False))
-    run = unstall.load(save(tmp_path / "run", *trainers))
+    ranks = [Loading([60] * 100, rank=(index, 2), epochs=2).build(100 * (index + 1)) for index in range(2)]
+    for rank in ranks:
+        rank.writer.note(facts.DeviceInfo("mps", is_timed=False))
+    run = unstall.load(save(tmp_path / "run", *ranks))
     report, prediction, comparison = run.report(), run.whatif("num_workers=8"), unstall.compare(run, run)
     assert set(values_of(report.to_dict(), DEPENDS_ON_THE_DEVICE)) == {None}
     assert (report.wait_ms, report.lines, report.minor) == (None, {}, [])

@@ -3,7 +3,7 @@ import random
 
 import pytest
 from support.cli import as_json, assert_one_sentence, unstall
-from support.jobs import Loading, add_monitor, robbed
+from support.jobs import Loading, add_monitor, with_cpu_steal
 from support.recordings import job_of, save
 
 from unstall.results.compare import compare
@@ -30,18 +30,18 @@ def test_runs_of_different_lengths_and_batch_sizes_compare_per_sample():
 
 def test_a_batch_taken_just_before_the_loop_is_left_counts_for_nothing():
     def left_early(steps):
-        trainer = Loading([1] * steps, workers=0).build()
-        epoch = trainer.iterate(workers=0)
-        trainer.add(tables.BATCHES, in_process=True, generation=epoch, start=trainer.now, end=trainer.now, samples=8)
-        trainer.pull(epoch, 0.01)
-        return job_of(trainer)
+        rank = Loading([1] * steps, workers=0).build()
+        epoch = rank.iterate(workers=0)
+        rank.add(tables.BATCHES, in_process=True, generation=epoch, start=rank.now, end=rank.now, samples=8)
+        rank.next_batch(epoch, 0.01)
+        return job_of(rank)
 
     assert compare([left_early(10)], [left_early(200)]).speedup == pytest.approx(1, abs=0.02)
 
 
 def test_one_hiccup_is_not_a_regression_but_a_steady_slowdown_is():
-    def hiccup(trainer):
-        trainer.spend(150 if 1500 < trainer.now < 1511 else 0)
+    def hiccup(rank):
+        rank.spend(150 if 1500 < rank.now < 1511 else 0)
 
     assert compare([job()], [job(after_step=hiccup)]).verdict == "inconclusive"
     slower = compare([job()], [job(step_ms=11.5)])
@@ -50,7 +50,7 @@ def test_one_hiccup_is_not_a_regression_but_a_steady_slowdown_is():
 
 def test_removing_saves_that_fell_in_only_some_blocks_is_clearly_faster():
     steps = itertools.count(1)
-    saving = job(batches=32, after_step=lambda trainer: trainer.spend(30 * (next(steps) % 5 == 0)))
+    saving = job(batches=32, after_step=lambda rank: rank.spend(30 * (next(steps) % 5 == 0)))
     assert compare([saving], [job(batches=32)]).low > 1.2
 
 
@@ -68,22 +68,24 @@ def test_runs_that_scatter_widen_the_interval_and_more_of_them_narrow_it():
 
 def test_a_slowdown_that_the_machines_host_explains_is_no_regression():
     slow = Loading([1] * 100, 11.5)
-    result = compare([job()], [job_of(robbed(slow.build(), 0.15))])
+    result = compare([job()], [job_of(with_cpu_steal(slow.build(), 0.15))])
     assert (result.verdict, result.after.disturbed_share) == ("inconclusive", pytest.approx(0.15))
     # It excuses only the side that it struck, and not what both sides met.
-    assert compare([job_of(robbed(Loading([1] * 100).build(), 0.15))], [job_of(slow.build())]).verdict == "slower"
-    both = [[job_of(robbed(each.build(), 0.06))] for each in (Loading([1] * 100), slow)]
+    assert (
+        compare([job_of(with_cpu_steal(Loading([1] * 100).build(), 0.15))], [job_of(slow.build())]).verdict == "slower"
+    )
+    both = [[job_of(with_cpu_steal(each.build(), 0.06))] for each in (Loading([1] * 100), slow)]
     assert compare(*both).verdict == "slower"
 
 
 @pytest.mark.parametrize(("busy_cores", "verdict"), [(2, "inconclusive"), (0, "slower")])
 def test_waiting_for_a_core_is_excused_only_if_other_programs_had_it(busy_cores, verdict):
-    trainer = Loading([1] * 100, 11.5).build()
-    monitor = add_monitor(trainer, cores=2)
+    rank = Loading([1] * 100, 11.5).build()
+    monitor = add_monitor(rank, cores=2)
     for time in (1100, 2100):
         monitor.add(tables.HOST, time=time, busy=busy_cores * time)
-        trainer.add(tables.USAGE, time=time, run_queue=0.15 * time)
-    assert compare([job()], [job_of(trainer)]).verdict == verdict
+        rank.add(tables.USAGE, time=time, run_queue=0.15 * time)
+    assert compare([job()], [job_of(rank)]).verdict == verdict
 
 
 def test_the_command_gates_and_takes_folders_of_runs(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.jobs import INIT_LINE, READ_LINE, Loading, add_monitor
-from support.recordings import Trainer, at, job_of, report_of
+from support.recordings import Rank, at, job_of, report_of
 
 from unstall.report.report import report_text
 from unstall.results.report import make_report
@@ -43,7 +43,7 @@ def test_a_wait_for_io_says_what_more_workers_give():
 
 
 def test_two_faults_are_both_found_in_order():
-    loading = Loading([1] * 20, epochs=5, boot_ms=300, after_step=lambda trainer: trainer.spend(20, line=7))
+    loading = Loading([1] * 20, epochs=5, boot_ms=300, after_step=lambda rank: rank.spend(20, line=7))
     report = report_of(loading.build())
     assert causes(report) == [("loop_code", 7), ("worker_startup", INIT_LINE)]
     assert [found.lost_s for found in report.findings] == pytest.approx([2, 1.2], rel=0.03)
@@ -75,16 +75,16 @@ def test_a_start_that_is_paid_once_is_a_note_and_no_finding():
 
 
 def test_the_threshold_divides_findings_from_minor_ones():
-    job = job_of(Loading([1] * 200, after_step=lambda trainer: trainer.spend(0.6, line=7)).build())
+    job = job_of(Loading([1] * 200, after_step=lambda rank: rank.spend(0.6, line=7)).build())
     assert [len(each) for each in (make_report(job).findings, make_report(job).minor)] == [0, 1]
     assert causes(make_report(job, threshold=0.05)) == [("loop_code", 7)]
 
 
 @pytest.mark.parametrize(("python", "shown"), [(sys.executable, ""), ("/other/python", "-- /other/python ")])
 def test_a_fix_says_what_it_changes_and_how_to_try_it(python, shown):
-    trainer = Loading([1] * 20, epochs=5, boot_ms=500, settings={"is_inspected": True}).build()
-    add_monitor(trainer).writer.note(facts.Launch([python, "my train.py"], ["num_workers=2"]))
-    text = report_text(report_of(trainer), in_full=False)
+    rank = Loading([1] * 20, epochs=5, boot_ms=500, settings={"is_inspected": True}).build()
+    add_monitor(rank).writer.note(facts.Launch([python, "my train.py"], ["num_workers=2"]))
+    text = report_text(report_of(rank), in_full=False)
     assert "seeded only once" in text
     assert f"unstall run --set num_workers=2 --set persistent_workers=True {shown}'my train.py'" in text
 
@@ -96,31 +96,31 @@ def test_an_unsharded_stream_is_never_offered_a_second_worker():
 
 
 def test_a_quota_is_named():
-    trainer = Loading([60] * 50, on_cpu=True, batch={"cpu": 30, "run_queue": 30}).build()
-    monitor = add_monitor(trainer, quota=1.0)
-    for time in (0, trainer.now):
+    rank = Loading([60] * 50, on_cpu=True, batch={"cpu": 30, "run_queue": 30}).build()
+    monitor = add_monitor(rank, quota=1.0)
+    for time in (0, rank.now):
         monitor.add(tables.HOST, time=time, throttled=time, shm_free=1 << 30)
-    found = report_of(trainer).findings[0]
+    found = report_of(rank).findings[0]
     assert found.cause == "cpu_contention"
     assert "quota of 1.00 cores" in found.evidence[1]
 
 
 def test_growing_loop_code_says_so():
-    loading = Loading([1] * 80, after_step=lambda trainer: trainer.spend((trainer.now - 1000) / 50, line=7))
+    loading = Loading([1] * 80, after_step=lambda rank: rank.spend((rank.now - 1000) / 50, line=7))
     assert "It grows" in report_of(loading.build()).findings[0].evidence[-1]
 
 
 def test_only_compiles_after_a_failed_guard_are_recompiles():
-    trainer = Trainer()
+    rank = Rank()
     for number in range(20):
         if number in (5, 9):
-            trainer.writer.note(notes.Recompile(at(trainer.now + 1), "forward", "x size mismatch at index 0"))
-        trainer.begin_step()
-        with trainer.inside(Activity.COMPILED):
-            trainer.do(Activity.COMPILE, 1000 if number in (0, 5, 9, 15) else 0, line=9)
-            trainer.spend(10)
-        trainer.do(Activity.BACKWARD, 10)
-    (found,) = report_of(trainer).findings
+            rank.writer.note(notes.Recompile(at(rank.now + 1), "forward", "x size mismatch at index 0"))
+        rank.begin_step()
+        with rank.inside(Activity.COMPILED):
+            rank.do(Activity.COMPILE, 1000 if number in (0, 5, 9, 15) else 0, line=9)
+            rank.spend(10)
+        rank.do(Activity.BACKWARD, 10)
+    (found,) = report_of(rank).findings
     assert (found.cause, found.where.line, found.lost_s) == ("recompile", 9, pytest.approx(2))
     assert "size mismatch" in found.evidence[1]
 

@@ -7,8 +7,8 @@ from unstall.store import tables
 STREAM = {"iterable": True}
 
 
-def hazards(*trainers):
-    return [hazard.cause for hazard in report_of(*trainers).hazards]
+def hazards(*ranks):
+    return [hazard.cause for hazard in report_of(*ranks).hazards]
 
 
 @pytest.mark.parametrize(
@@ -42,12 +42,12 @@ def test_ranks_that_draw_the_same_indices(offset, expected):
     ],
 )
 def test_memory_that_grows_steadily(megabytes, is_growing):
-    trainer = Loading([1] * 100, step_ms=1000).build()
-    monitor = add_monitor(trainer)
+    rank = Loading([1] * 100, step_ms=1000).build()
+    monitor = add_monitor(rank)
     for second in range(101):
         monitor.add(tables.PROCESSES, time=second * 1000, pid=101, private=int(megabytes(second) * 1e6), anonymous=-1)
         monitor.add(tables.HOST, time=second * 1000, memory_free=36 * 10**9, shm_free=1 << 30)
-    found = report_of(trainer).hazards
+    found = report_of(rank).hazards
     assert len(found) == is_growing
     for hazard in found:
         assert hazard.evidence == [
@@ -58,9 +58,9 @@ def test_memory_that_grows_steadily(megabytes, is_growing):
 
 @pytest.mark.parametrize(("free", "nbytes", "expected"), [(2e6, 128, True), (60e6, 16e6, True), (60e6, 1e6, False)])
 def test_shared_memory_near_its_limit(free, nbytes, expected):
-    trainer = Loading([1] * 20, batch={"nbytes": int(nbytes)}).build()
-    add_monitor(trainer, shm_size=64_000_000).add(tables.HOST, time=1100, shm_free=int(free))
-    assert hazards(trainer) == ["shm_pressure"] * expected
+    rank = Loading([1] * 20, batch={"nbytes": int(nbytes)}).build()
+    add_monitor(rank, shm_size=64_000_000).add(tables.HOST, time=1100, shm_free=int(free))
+    assert hazards(rank) == ["shm_pressure"] * expected
 
 
 @pytest.mark.parametrize(("tokens", "expected"), [(400, ["padding_waste"]), (950, [])])

@@ -12,7 +12,7 @@ from unstall.settings import parse_settings
 from unstall.simulation.model import Replay
 from unstall.store import notes
 
-IN_THE_TRAINER = {"batch_ms": [30] * 20, "workers": 0, "epochs": 3}
+NO_WORKERS = {"batch_ms": [30] * 20, "workers": 0, "epochs": 3}
 RESTARTING = {"batch_ms": [1] * 20, "epochs": 5, "boot_ms": 500}
 OUTLIERS = [3000 if number % 100 == 50 else 1 for number in range(400)]
 
@@ -24,10 +24,10 @@ def job_with(loading, **facts):
 @pytest.mark.parametrize(
     ("loading", "cause", "setting", "fact", "edit"),
     [
-        (IN_THE_TRAINER, "no_workers", "num_workers=2", "own_generator", "Seed that generator"),
-        (IN_THE_TRAINER, "no_workers", "num_workers=1", "own_state", "Derive that state"),
-        (IN_THE_TRAINER, "no_workers", "num_workers=1", "uses_device", "Make batches on the CPU"),
-        (IN_THE_TRAINER, "no_workers", "num_workers=1", "changed_in_steps", "shared memory"),
+        (NO_WORKERS, "no_workers", "num_workers=2", "own_generator", "Seed that generator"),
+        (NO_WORKERS, "no_workers", "num_workers=1", "own_state", "Derive that state"),
+        (NO_WORKERS, "no_workers", "num_workers=1", "uses_device", "Make batches on the CPU"),
+        (NO_WORKERS, "no_workers", "num_workers=1", "changed_in_steps", "shared memory"),
         (RESTARTING, "worker_startup", "persistent_workers=True", "changed_in_epochs", "shared memory"),
     ],
 )
@@ -45,7 +45,7 @@ def test_the_cause_is_still_found_and_its_fix_is_the_edit(loading, cause, settin
 
 
 def test_a_dataset_that_changes_between_epochs_gets_workers_that_start_anew():
-    (setting,) = make_report(job_with(IN_THE_TRAINER, changed_in_epochs="Rows.epoch")).findings[0].settings
+    (setting,) = make_report(job_with(NO_WORKERS, changed_in_epochs="Rows.epoch")).findings[0].settings
     assert setting.startswith("num_workers=")
 
 
@@ -86,9 +86,9 @@ def test_tune_tries_only_what_is_safe():
 
 @pytest.mark.parametrize(("groups", "ranks"), [([0, 1], []), ([0, 1, 0, 1], [[0, 2]]), ([0, 0], [[0, 1]])])
 def test_data_is_compared_within_a_data_parallel_group(groups, ranks):
-    trainers = []
+    built = []
     for rank, group in enumerate(groups):
         loading = Loading([1] * 20, rank=(rank, len(groups)), fingerprint=lambda worker, seq: 100 * worker + seq + 1)
-        trainers.append(loading.build(100 * (rank + 1)))
-        trainers[-1].writer.note(notes.DataParallelGroup(group))
-    assert [hazard.ranks for hazard in report_of(*trainers).hazards] == ranks
+        built.append(loading.build(100 * (rank + 1)))
+        built[-1].writer.note(notes.DataParallelGroup(group))
+    assert [hazard.ranks for hazard in report_of(*built).hazards] == ranks

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 from support.cli import unstall as command
-from support.recordings import Trainer, job_of, save
+from support.recordings import Rank, job_of, save
 
 import unstall
 from unstall.results.compare import compare
@@ -19,43 +19,43 @@ def ranks_of(
 ):
     """A sample takes `ms` and an update 2 ms. The job evaluates and saves four times."""
 
-    def take(trainer, epoch):
+    def take(rank, epoch):
         if source == "loader":
             row = {"samples": batch, "tokens": batch * length, "seq": next(seqs[epoch])}
-            trainer.add(tables.BATCHES, in_process=True, generation=epoch, start=trainer.now, end=trainer.now, **row)
-            trainer.pull(epoch)
+            rank.add(tables.BATCHES, in_process=True, generation=epoch, start=rank.now, end=rank.now, **row)
+            rank.next_batch(epoch)
 
-    def iterate(trainer, loader):
-        epoch = trainer.iterate(loader) if source == "loader" else None
+    def iterate(rank, loader):
+        epoch = rank.iterate(loader) if source == "loader" else None
         seqs[epoch] = itertools.count()
         return epoch
 
-    trainers = [Trainer(100 + rank) for rank in range(ranks)]
-    for rank, trainer in enumerate(trainers):
+    built = [Rank(100 + index) for index in range(ranks)]
+    for index, rank in enumerate(built):
         seqs, steps = {}, samples // batch // ranks
-        trainer.writer.note(facts.Placement(rank, ranks))
-        trainer.loader("Train", 0)
-        trainer.loader("Test", 1)
-        epoch = iterate(trainer, 0)
+        rank.writer.note(facts.Placement(index, ranks))
+        rank.loader("Train", 0)
+        rank.loader("Test", 1)
+        epoch = iterate(rank, 0)
         for step in range(1, steps + 1):
-            take(trainer, epoch)
-            trainer.begin_step()
+            take(rank, epoch)
+            rank.begin_step()
             if source == "tensors":
-                trainer.add(tables.INPUTS, time=trainer.now, rows=batch, elements=batch * length)
-            trainer.do(Activity.FORWARD, batch * ms / 2 + warmup_ms * (step == 1))
-            trainer.do(Activity.BACKWARD, batch * ms / 2)
+                rank.add(tables.INPUTS, time=rank.now, rows=batch, elements=batch * length)
+            rank.do(Activity.FORWARD, batch * ms / 2 + warmup_ms * (step == 1))
+            rank.do(Activity.BACKWARD, batch * ms / 2)
             if step % accumulate == 0:
-                trainer.do(Activity.UPDATE, 2)
+                rank.do(Activity.UPDATE, 2)
             if step % (steps // 4) == 0:
-                trainer.do(Activity.CHECKPOINT, save_ms)
-                testing = iterate(trainer, 1) if evaluate else None
+                rank.do(Activity.CHECKPOINT, save_ms)
+                testing = iterate(rank, 1) if evaluate else None
                 for _ in range(evaluate):
-                    take(trainer, testing)
-                    trainer.begin_step(evaluating=True)
-                    trainer.do(Activity.FORWARD, 1)
+                    take(rank, testing)
+                    rank.begin_step(evaluating=True)
+                    rank.do(Activity.FORWARD, 1)
                 if evaluate and source == "loader":
-                    trainer.pull(testing, outcome=Outcome.END)
-    return trainers
+                    rank.next_batch(testing, outcome=Outcome.END)
+    return built
 
 
 def compared(before, after, **both):
@@ -105,8 +105,8 @@ def test_work_that_cannot_be_matched_gets_no_verdict(before, after, why):
 
 def test_the_parts_of_one_model_share_their_samples():
     parts = ranks_of(samples=3200, ranks=2, ms=1.5)
-    for number, trainer in enumerate(parts):
-        trainer.writer.note(notes.DataParallelGroup(number))
+    for number, rank in enumerate(parts):
+        rank.writer.note(notes.DataParallelGroup(number))
     result = compare([job_of(*ranks_of())], [job_of(*parts)])
     assert (result.verdict, result.after.work) == ("slower", 1600)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 from support.cli import as_json, assert_one_sentence, unstall
-from support.jobs import Loading, robbed
-from support.recordings import Trainer, job_of, save
+from support.jobs import Loading, with_cpu_steal
+from support.recordings import Rank, job_of, save
 
 from unstall.results.prediction import Change, predict
 from unstall.results.report import make_report
@@ -55,7 +55,7 @@ def test_out_of_order_delivery_hides_outliers_and_says_what_it_changes():
 
 
 def test_time_that_a_virtual_machines_host_took_is_named_and_widens_the_range():
-    job, quiet = job_of(robbed(SLOW_READS.build(), 0.2)), whatif(SLOW_READS, "num_workers=4")
+    job, quiet = job_of(with_cpu_steal(SLOW_READS.build(), 0.2)), whatif(SLOW_READS, "num_workers=4")
     prediction = predict(job, Change(parse_settings(["num_workers=4"])))
     assert prediction.high / prediction.low > 1.3 * quiet.high / quiet.low
     assert any("host took 20%" in note for note in prediction.notes)
@@ -66,7 +66,7 @@ def test_without_workers_large_batches_are_not_unmapped_and_the_largest_still_ne
     def predicted_step_ms(nbytes, unmapping_ms):
         batch = {"nbytes": nbytes, "collate": 40, "first": 0}
         loading = Loading([40] * 50, 5, on_cpu=True, batch=batch, settings={"default_collate": True})
-        return whatif(replace(loading, after_pull_ms=unmapping_ms), "num_workers=0").predicted_loop_s / 50 * 1000
+        return whatif(replace(loading, after_next_ms=unmapping_ms), "num_workers=0").predicted_loop_s / 50 * 1000
 
     assert predicted_step_ms(8 << 20, 10) == pytest.approx(predicted_step_ms(8 << 20, 0), rel=0.05)
     assert predicted_step_ms(8 << 20, 0) < 15 < 30 < predicted_step_ms(64 << 20, 0)
@@ -92,19 +92,19 @@ def test_a_faster_device_meets_the_loader_and_free_loading_is_the_ceiling():
 
 
 def test_a_wait_behind_queued_work_gives_nothing_when_removed():
-    trainer = Trainer()
-    trainer.loader()
-    trainer.writer.note(facts.DeviceInfo("simulated"))
-    epoch, done = trainer.iterate(), 0
+    rank = Rank()
+    rank.loader()
+    rank.writer.note(facts.DeviceInfo("simulated"))
+    epoch, done = rank.iterate(), 0
     for seq in range(50):
-        trainer.add(tables.BATCHES, in_process=True, generation=epoch, seq=seq, start=trainer.now, end=trainer.now + 5)
-        trainer.pull(epoch, 5)
-        trainer.do(Activity.SYNC, max(0, done - trainer.now))
-        trainer.begin_step()
-        done = trainer.now + 20
-        trainer.do(Activity.FORWARD, 1)
-        trainer.add(tables.DEVICE_PROGRESS, queued=trainer.now, done=done)
-    job = job_of(trainer)
+        rank.add(tables.BATCHES, in_process=True, generation=epoch, seq=seq, start=rank.now, end=rank.now + 5)
+        rank.next_batch(epoch, 5)
+        rank.do(Activity.SYNC, max(0, done - rank.now))
+        rank.begin_step()
+        done = rank.now + 20
+        rank.do(Activity.FORWARD, 1)
+        rank.add(tables.DEVICE_PROGRESS, queued=rank.now, done=done)
+    job = job_of(rank)
     assert predict(job, Change(free_loading=True)).speedup == pytest.approx(1, abs=0.02)
     assert predict(job, Change(device_speed=10)).speedup == pytest.approx(20 / 6, rel=0.05)
 

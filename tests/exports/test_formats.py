@@ -16,7 +16,7 @@ import pyarrow.parquet
 import pytest
 from exports.browser import TIMEOUT_MS
 from exports.sample_runs import HOSTILE, SLOW_BATCH, SPELLED_OUT, command, long_run, with_everything
-from support.recordings import Trainer, save
+from support.recordings import Rank, save
 
 import unstall
 from unstall.report.exports import FORMATS, table_files, trace
@@ -93,7 +93,7 @@ def test_a_range_of_steps_keeps_their_batches(run, tmp_path, steps, numbers):
 
 
 def test_a_rank_that_never_reached_the_range_has_no_steps_in_it(tmp_path):
-    run = unstall.load(save(tmp_path / "run", *(long_run(5 + rank, 0, rank=(rank, 2)) for rank in (0, 1))))
+    run = unstall.load(save(tmp_path / "run", *(long_run(5 + rank, 0, placement=(rank, 2)) for rank in (0, 1))))
     tracks = slices_by_track(exported(run, "trace", tmp_path / "trace.json", steps="6-")["traceEvents"])
     assert [key for key in tracks if key[1] == "steps"] == [("rank 1 trainer", "steps")]
 
@@ -181,9 +181,9 @@ def test_csv_has_the_same_rows_and_no_cell_is_a_formula(run, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "graph"])
 def test_a_run_of_one_step_and_no_loader_exports(tmp_path, monkeypatch, capsys, name):
-    trainer, out = Trainer(), tmp_path / f"out.{name}"
-    trainer.step()
-    done = command(monkeypatch, capsys, "export", save(tmp_path / "run", trainer), "--format", name, "--out", out)
+    rank, out = Rank(), tmp_path / f"out.{name}"
+    rank.step()
+    done = command(monkeypatch, capsys, "export", save(tmp_path / "run", rank), "--format", name, "--out", out)
     assert done == (0, "", f"unstall: wrote {out}\n")
     assert out.stat().st_size > 100
 

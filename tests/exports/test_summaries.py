@@ -13,7 +13,7 @@ from exports.sample_runs import HOSTILE, SPELLED_OUT, command, one_slow_batch, w
 from markdown_it import MarkdownIt
 from support.cli import unstall as run_unstall
 from support.jobs import Loading
-from support.recordings import Trainer, report_of, save
+from support.recordings import Rank, report_of, save
 
 from unstall import metrics
 from unstall.report.json import to_dict
@@ -83,10 +83,10 @@ def test_the_published_schema_is_current():
 def test_reports_fit_the_schema_and_a_wrong_one_does_not():
     schema = json.loads(report_schema())
     jsonschema.Draft202012Validator.check_schema(schema)
-    validator, bare = jsonschema.Draft202012Validator(schema), Trainer()
+    validator, bare = jsonschema.Draft202012Validator(schema), Rank()
     bare.step()
-    for trainer in (bare, one_slow_batch(workers=0).build(), with_everything()):
-        document = to_dict(report_of(trainer))
+    for rank in (bare, one_slow_batch(workers=0).build(), with_everything()):
+        document = to_dict(report_of(rank))
         validator.validate(document)
         assert list(document) == schema["required"]
     document["findings"][0]["where"]["line"] = "20"

@@ -19,9 +19,9 @@ from unstall.report.html.tune import tuning_page
 DRAWN = "html[data-drawn]"
 
 
-def page_of(folder, *trainers, **options):
+def page_of(folder, *ranks, **options):
     path = folder / "mon résumé.html"
-    unstall.load(save(folder / "run", *trainers)).report().save_html(path, **options)
+    unstall.load(save(folder / "run", *ranks)).report().save_html(path, **options)
     return path
 
 
@@ -159,7 +159,7 @@ def test_users_text_stays_text(browser, tmp_path):
 
 
 def test_a_report_displays_itself_in_a_notebook_with_its_ranks(browser, tmp_path):
-    ranks = [long_run(30, slow_step=10 * (rank == 2), rank=(rank, 4)) for rank in range(4)]
+    ranks = [long_run(30, slow_step=10 * (rank == 2), placement=(rank, 4)) for rank in range(4)]
     notebook = tmp_path / "notebook.html"
     cell = unstall.load(save(tmp_path / "run", *ranks)).report()._repr_html_()
     notebook.write_text(f'<meta charset="utf-8"><h1>Notebook</h1>{cell}', encoding="utf-8")

@@ -14,7 +14,7 @@ from exports.sample_runs import command, long_run, one_slow_batch, with_everythi
 from support.cli import TIMEOUT_S
 from support.cli import unstall as run_unstall
 from support.jobs import Loading, add_monitor
-from support.recordings import Trainer, job_of, report_of, save
+from support.recordings import Rank, job_of, report_of, save
 
 import unstall
 from unstall.analysis.loop.slices import extremes_in_slices, lost_in_slices
@@ -30,8 +30,8 @@ from unstall.timeline.codes import Activity, Category
 LARGEST_PAGE = 10_000_000
 
 
-def page_of(*trainers, **options):
-    job = job_of(*trainers)
+def page_of(*ranks, **options):
+    job = job_of(*ranks)
     return run_page(job, make_report(job), **options)
 
 
@@ -49,7 +49,7 @@ def test_a_million_steps_fit_and_keep_their_one_spike():
 
 
 def test_1024_ranks_fit_and_the_one_that_waits_is_not_lost_among_them():
-    page = page_of(*(long_run(200, 100 * (rank == 777), workers=1, rank=(rank, 1024)) for rank in range(1024)))
+    page = page_of(*(long_run(200, 100 * (rank == 777), workers=1, placement=(rank, 1024)) for rank in range(1024)))
     print(f"{len(page.encode()):,} bytes")
     assert len(page.encode()) <= LARGEST_PAGE
     heat = figures_in(page)["ranks-0"]["data"][0]
@@ -58,14 +58,14 @@ def test_1024_ranks_fit_and_the_one_that_waits_is_not_lost_among_them():
 
 
 def test_slices_share_out_lost_time_exactly():
-    trainer = Trainer()
-    trainer.step()
-    trainer.do(Activity.CHECKPOINT, 100)
-    trainer.step()
-    rank = job_of(trainer).lead
-    lost = lost_in_slices(rank.spans, rank.spans.start[0] + np.array([-1, 0, 0.02, 0.05, 0.115, 1]))
+    rank = Rank()
+    rank.step()
+    rank.do(Activity.CHECKPOINT, 100)
+    rank.step()
+    index = job_of(rank).lead
+    lost = lost_in_slices(index.spans, index.spans.start[0] + np.array([-1, 0, 0.02, 0.05, 0.115, 1]))
     assert lost[:, Category.checkpoint] == pytest.approx([0, 0.01, 0.03, 0.06, 0], abs=1e-6)
-    assert lost.sum(axis=0) == pytest.approx(rank.lost, abs=1e-6)
+    assert lost.sum(axis=0) == pytest.approx(index.lost, abs=1e-6)
 
 
 def test_a_reduced_curve_keeps_its_peaks_and_troughs():
@@ -77,8 +77,8 @@ def test_a_reduced_curve_keeps_its_peaks_and_troughs():
 
 
 def test_the_graph_adds_up_to_the_headline():
-    trainer = with_everything()
-    job = job_of(trainer)
+    rank = with_everything()
+    job = job_of(rank)
     areas = {
         each.get("name"): each for each in figures_in(run_page(job, make_report(job)))["utilisation-0"]["data"][:5]
     }
@@ -92,22 +92,22 @@ def test_the_graph_adds_up_to_the_headline():
 @pytest.mark.parametrize(("in_group", "starts"), [(False, [0, 0.5]), (True, [0, 0])])
 def test_hosts_share_one_axis_by_their_wall_clocks_or_better_by_their_steps(tmp_path, in_group, starts):
     def folder_of(number, clock_ms):
-        trainer = Trainer(100 + number, started_ms=clock_ms, host=f"host{number}")
-        trainer.writer.note(facts.Placement(number, 2, in_group=in_group))
-        trainer.now += 500 * number
-        with trainer.inside(Activity.BACKWARD):
-            trainer.add(tables.STEPS, time=trainer.now + clock_ms)
-            trainer.spend(100)
-        return save(tmp_path / str(number), trainer)
+        rank = Rank(100 + number, started_ms=clock_ms, host=f"host{number}")
+        rank.writer.note(facts.Placement(number, 2, in_group=in_group))
+        rank.now += 500 * number
+        with rank.inside(Activity.BACKWARD):
+            rank.add(tables.STEPS, time=rank.now + clock_ms)
+            rank.spend(100)
+        return save(tmp_path / str(number), rank)
 
     unstall.load(folder_of(0, 0), folder_of(1, 9e6)).export("csv", tmp_path / "steps.csv")
     assert np.genfromtxt(tmp_path / "steps.csv", delimiter=",", names=True)["start_s"] == pytest.approx(starts)
 
 
 def test_a_run_with_next_to_nothing_leaves_sections_out():
-    trainer = Trainer()
-    trainer.step()
-    page = page_of(trainer)
+    rank = Rank()
+    rank.step()
+    page = page_of(rank)
     assert set(figures_in(page)) == {"utilisation-0", "distributions-0"}
     assert "No finding" in page
     assert "a day" not in page.partition("<script type")[0]
@@ -123,19 +123,19 @@ def test_the_worker_curve_rises_until_loading_keeps_up():
 
 
 def test_a_gpu_gets_its_curves_and_a_lane():
-    trainer = Trainer()
-    trainer.writer.note(facts.DeviceInfo("cuda", 0, "H100", "b", 10**9))
-    monitor = add_monitor(trainer)
+    rank = Rank()
+    rank.writer.note(facts.DeviceInfo("cuda", 0, "H100", "b", 10**9))
+    monitor = add_monitor(rank)
     for number, name in enumerate(["GPU-a", "GPU-b"]):
         monitor.writer.note(facts.Gpu(number, name, "H100"))
     for step in range(10):
         for gpu in (0, 1):
-            monitor.add(tables.GPUS, time=trainer.now + 1, gpu=gpu, utilization=step if gpu else 99, memory=5)
-        trainer.add(tables.MEMORY, time=trainer.now + 1, in_use=100 + step, reserved=200)
-        trainer.step()
-        trainer.add(tables.DEVICE_PROGRESS, queued=trainer.now, done=trainer.now + 5)
-        trainer.spend(20)
-    figures = figures_in(page_of(trainer))
+            monitor.add(tables.GPUS, time=rank.now + 1, gpu=gpu, utilization=step if gpu else 99, memory=5)
+        rank.add(tables.MEMORY, time=rank.now + 1, in_use=100 + step, reserved=200)
+        rank.step()
+        rank.add(tables.DEVICE_PROGRESS, queued=rank.now, done=rank.now + 5)
+        rank.spend(20)
+    figures = figures_in(page_of(rank))
     assert figures["machine-0"]["data"][0]["y"] == list(range(10))
     assert [(each["name"], max(each["y"])) for each in figures["machine-1"]["data"]] == [
         ("in use", 109),
@@ -206,8 +206,8 @@ def test_a_loader_profile_has_a_page(tmp_path, monkeypatch, capsys):
 
 
 def test_a_hang_comes_first():
-    trainer = Loading([1] * 20, workers=0).build()
-    job = job_of(trainer)
+    rank = Loading([1] * 20, workers=0).build()
+    job = job_of(rank)
     report = dataclasses.replace(make_report(job), hang=Hang(75, "A <worker> is silent.", "Look.", [0], []))
     assert re.search(r'id="hang".*for 75.0 s.*A &lt;worker&gt; is silent.*id="verdict"', run_page(job, report), re.S)
 

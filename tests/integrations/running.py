@@ -61,7 +61,7 @@ def report_of(folder):
 
 def launchers():
     """Of each rank."""
-    return [trainer.process.environment.launcher for trainer in analyse(open_run(Path("run"))).ranks]
+    return [rank.process.environment.launcher for rank in analyse(open_run(Path("run"))).ranks]
 
 
 def loaders_of(report, rank=0):

@@ -19,11 +19,11 @@ def build(library, facts, rank=None, **settings):
     return Loading([1] * 8, rank=rank, settings=settings).build(100 + 100 * (rank[0] if rank else 0))
 
 
-def fix_for(cause, trainer, function="_each_sample_id", settings=()):
+def fix_for(cause, rank, function="_each_sample_id", settings=()):
     profile = Profile()
     profile.add((Line("/site-packages/streaming/base/dataset.py", 1, function),), 0, 1)
     fix = Fix("plain; or: unstall.pipeline.DecodeCache(dataset)", Gain(2, 2, 2), list(settings))
-    return reworded(Claim(cause, "", 1, profile, [], fix, "Rows", 0), job_of(trainer).lead).fix
+    return reworded(Claim(cause, "", 1, profile, [], fix, "Rows", 0), job_of(rank).lead).fix
 
 
 @pytest.mark.parametrize(
@@ -56,12 +56,12 @@ def test_a_cache_that_evicts_is_mentioned_when_later_epochs_wait_for_shards():
 
 
 def test_shards_on_a_fuse_mount_become_the_remote():
-    trainer = build("streaming", STREAMING)
-    for worker in trainer.others:
+    rank = build("streaming", STREAMING)
+    for worker in rank.others:
         worker.writer.note(facts.Blocker("fuse", "/mnt/bucket"))
         for ms in range(100):
-            worker.add(tables.BLOCKED_ON, time=trainer.now - ms, blocker=0)
-    assert "under /mnt/bucket as `remote`" in fix_for("sample_io", trainer, "get_item").text
+            worker.add(tables.BLOCKED_ON, time=rank.now - ms, blocker=0)
+    assert "under /mnt/bucket as `remote`" in fix_for("sample_io", rank, "get_item").text
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import io
 
 import numpy as np
 import pytest
-from support.recordings import Trainer, job_of
+from support.recordings import Rank, job_of
 
 from unstall.analysis.loaders.summary import summarise_loader
 from unstall.analysis.loaders.tags import MAX_TAGS_FITTED, tag_costs
@@ -110,17 +110,17 @@ def test_a_tag_for_every_file_does_not_swamp_the_fit(random):
 
 
 def test_a_recorded_loaders_summary_has_its_tags():
-    trainer = Trainer()
-    trainer.loader()
-    trainer.writer.note(notes.Name(1, "[red]flac"))
-    epoch = trainer.iterate()
+    rank = Rank()
+    rank.loader()
+    rank.writer.note(notes.Name(1, "[red]flac"))
+    epoch = rank.iterate()
     for seq in range(30):
-        key, start = {"in_process": True, "generation": epoch, "seq": seq}, trainer.now
-        trainer.pull(epoch, 2 + 6 * (seq % 3))
-        trainer.add(tables.BATCHES, start=start, end=trainer.now, samples=8, **key)
-        trainer.add(tables.TAGS, name=1, count=seq % 3, **key)
-        trainer.step()
-    (analysed,) = job_of(trainer).ranks
+        key, start = {"in_process": True, "generation": epoch, "seq": seq}, rank.now
+        rank.next_batch(epoch, 2 + 6 * (seq % 3))
+        rank.add(tables.BATCHES, start=start, end=rank.now, samples=8, **key)
+        rank.add(tables.TAGS, name=1, count=seq % 3, **key)
+        rank.step()
+    (analysed,) = job_of(rank).ranks
     show(text := io.StringIO(), loader_details(summarise_loader(analysed.loaders[0], 0), False))
     assert "[red]flac 20 30 11.0 ms 11.0 ms 8.00 ms 14.0 ms 6.00 ms" in " ".join(text.getvalue().split())
 

@@ -97,7 +97,7 @@ def floats_from_pageable_memory(options):
 
 
 @on_gpu("no_workers", whatif=["num_workers=2", "num_workers=8"])
-def decoding_in_the_trainer(options):
+def decoding_in_the_main_process(options):
     train(options.loader(photos(60), batch_size=BATCH, num_workers=8 * options.fixed, pin_memory=True))
 
 

@@ -18,7 +18,7 @@ from unstall.pipeline import Prefetch
 
 
 @scenario("no_workers", whatif=["num_workers=1", "num_workers=4"])
-def blocking_reads_in_the_trainer(options):
+def blocking_reads_in_the_main_process(options):
     def read(_):
         threading.Event().wait(0.006)  # planted
 
@@ -26,7 +26,7 @@ def blocking_reads_in_the_trainer(options):
 
 
 @scenario("no_workers", whatif=["num_workers=1", "num_workers=2"], needs_quiet_cores=True)
-def stream_parsed_in_the_trainer(options):
+def stream_parsed_in_the_main_process(options):
     def read(worker, workers):
         for _ in range(worker, 320, workers):
             sum(counting(4))  # planted

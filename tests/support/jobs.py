@@ -1,9 +1,9 @@
-"""Whole jobs built by hand: a trainer, a loader whose batches take given times, and a machine with cores to spare."""
+"""Whole jobs built by hand: a rank, a loader whose batches take given times, and a machine with cores to spare."""
 
 import itertools
 from dataclasses import dataclass, field
 
-from support.recordings import Process, Trainer
+from support.recordings import Process, Rank
 from unstall.store import notes, tables
 from unstall.timeline import facts
 from unstall.timeline.codes import Outcome, Stage, ThreadState
@@ -26,59 +26,59 @@ class Loading:
     settings: dict = field(default_factory=dict)
     batch: dict = field(default_factory=dict)  # further columns of each batch
     fingerprint: object = None  # from the worker and its batch's number
-    after_pull_ms: float = 0.0
-    after_step: object = None  # called with the trainer
+    after_next_ms: float = 0.0
+    after_step: object = None  # called with the rank
 
     def build(self, pid=100, host="host"):
-        trainer = Trainer(pid, host=host)
-        trainer.loader(
+        rank = Rank(pid, host=host)
+        rank.loader(
             num_workers=self.workers,
             prefetch_factor=self.prefetch if self.workers else None,
             **{"persistent_workers": self.persistent, "start_method": "fork", **self.settings},
         )
-        trainer.writer.note(notes.Affinity(list(range(self.cores))))
+        rank.writer.note(notes.Affinity(list(range(self.cores))))
         if self.rank:
-            trainer.writer.note(facts.Placement(*self.rank))
+            rank.writer.note(facts.Placement(*self.rank))
         pids, workers = itertools.count(pid + 1), []
         for number in range(self.epochs):
             generation = number if self.persistent else 0
             if not generation:
-                workers = [Process(next(pids), trainer.now + 0.001, host) for _ in range(self.workers)]
-                trainer.others += workers
-            self._epoch(trainer, workers, generation)
-        return trainer
+                workers = [Process(next(pids), rank.now + 0.001, host) for _ in range(self.workers)]
+                rank.others += workers
+            self._epoch(rank, workers, generation)
+        return rank
 
-    def _epoch(self, trainer, workers, generation):
-        epoch = trainer.iterate(workers=len(workers), generation=generation, stack=trainer.stack(2))
-        dealt = [trainer.now] * (len(workers) * self.prefetch)
-        free_at = [self._start(trainer, epoch, index, worker, generation) for index, worker in enumerate(workers)]
+    def _epoch(self, rank, workers, generation):
+        epoch = rank.iterate(workers=len(workers), generation=generation, stack=rank.stack(2))
+        dispatched = [rank.now] * (len(workers) * self.prefetch)
+        free_at = [self._start(rank, epoch, index, worker, generation) for index, worker in enumerate(workers)]
         for number, ms in enumerate(self.batch_ms):
             if workers:
                 index, seq = number % len(workers), number // len(workers)
-                start = max(dealt[number], free_at[index])
-                free_at[index] = self._make(workers[index], start, ms, index, generation=generation, seq=seq)
-                trainer.pull(epoch, max(0.01, free_at[index] - trainer.now), worker=index)
-                dealt.append(trainer.now)
+                start = max(dispatched[number], free_at[index])
+                free_at[index] = self._fetch(workers[index], start, ms, index, generation=generation, seq=seq)
+                rank.next_batch(epoch, max(0.01, free_at[index] - rank.now), worker=index)
+                dispatched.append(rank.now)
             else:
-                self._make(trainer, trainer.now, ms, 0, in_process=True, generation=epoch, seq=number)
-                trainer.pull(epoch, ms, cpu=ms * self.on_cpu)
-            if self.after_pull_ms:
-                trainer.spend(self.after_pull_ms)
-            trainer.step(self.step_ms)
+                self._fetch(rank, rank.now, ms, 0, in_process=True, generation=epoch, seq=number)
+                rank.next_batch(epoch, ms, cpu=ms * self.on_cpu)
+            if self.after_next_ms:
+                rank.spend(self.after_next_ms)
+            rank.step(self.step_ms)
             if self.after_step:
-                self.after_step(trainer)
-        trainer.pull(epoch, outcome=Outcome.END)
+                self.after_step(rank)
+        rank.next_batch(epoch, outcome=Outcome.END)
 
-    def _start(self, trainer, epoch, index, worker, generation):
-        ready = trainer.now + (0 if generation else self.boot_ms)
+    def _start(self, rank, epoch, index, worker, generation):
+        ready = rank.now + (0 if generation else self.boot_ms)
         if not generation:
             worker.writer.note(notes.Worker())
-            worker.sample(trainer.now, ready, INIT_LINE, stage=Stage.START)
-        trainer.add(tables.EPOCH_WORKERS, epoch=epoch, index=index, pid=worker.pid)
+            worker.sample(rank.now, ready, INIT_LINE, stage=Stage.START)
+        rank.add(tables.EPOCH_WORKERS, epoch=epoch, index=index, pid=worker.pid)
         worker.add(tables.FETCHERS, generation=generation, start=ready, end=ready)
         return ready
 
-    def _make(self, process, start, ms, worker, **row):
+    def _fetch(self, process, start, ms, worker, **row):
         state = ThreadState.ON_CPU if self.on_cpu else ThreadState.BLOCKED
         process.sample(start, start + ms, READ_LINE, state, Stage.FETCH)
         row["fingerprint"] = self.fingerprint(worker, row["seq"]) if self.fingerprint and row["seq"] < 16 else 0
@@ -87,17 +87,17 @@ class Loading:
         return start + ms
 
 
-def add_monitor(trainer, cores=64, shm_size=1 << 30, quota=None):
+def add_monitor(rank, cores=64, shm_size=1 << 30, quota=None):
     monitor = Process(1)
     monitor.writer.note(facts.Machine(cores, list(range(cores)), quota, 1 << 36, shm_size, 17e-9, 1e-9))
-    trainer.others.append(monitor)
+    rank.others.append(monitor)
     return monitor
 
 
-def robbed(trainer, share):
+def with_cpu_steal(rank, share):
     """On a virtual machine whose host takes this share of a core."""
-    monitor = add_monitor(trainer)
-    for time in (0, trainer.now):
+    monitor = add_monitor(rank)
+    for time in (0, rank.now):
         monitor.add(tables.HOST, time=time, shm_free=1 << 30)
         monitor.add(tables.STOLEN, time=time, stolen=share * time)
-    return trainer
+    return rank

@@ -64,7 +64,7 @@ class Process:
         return fmt.file_header(self.writer.origin) + self.writer.drain(last=self.ended)
 
 
-class Trainer(Process):
+class Rank(Process):
     def __init__(self, pid=100, **options):
         super().__init__(pid, **options)
         self.now = 1000.0
@@ -112,7 +112,7 @@ class Trainer(Process):
         return epoch
 
     @contextlib.contextmanager
-    def pulling(self, epoch, worker=UNKNOWN, outcome=Outcome.BATCH, **row):
+    def in_next(self, epoch, worker=UNKNOWN, outcome=Outcome.BATCH, **row):
         """Yields the row, so that it can be completed."""
         start = self.now
         row.update(worker=worker, outcome=outcome)
@@ -121,29 +121,29 @@ class Trainer(Process):
         seq = self._seq[epoch, row["worker"]] = self._seq.get((epoch, row["worker"]), -1) + 1
         self.add(tables.NEXT_CALLS, epoch=epoch, start=start, end=self.now, seq=seq, **row)
 
-    def pull(self, epoch, ms=0.01, line=None, **row):
-        with self.pulling(epoch, **row):
+    def next_batch(self, epoch, ms=0.01, line=None, **row):
+        with self.in_next(epoch, **row):
             self.spend(ms, line, stage=Stage.FETCH)
 
     def loader(self, name="Rows", number=0, **settings):
         self.writer.note(facts.LoaderSettings(number, name, stack=self.stack(1), batch_size=8, **settings))
 
 
-def recording(*trainers):
-    processes = [process for trainer in trainers for process in (trainer, *trainer.others)]
+def recording(*ranks):
+    processes = [process for rank in ranks for process in (rank, *rank.others)]
     return Recording(Path("run"), [parse(process.data(), str(process.pid)) for process in processes])
 
 
-def save(folder, *trainers):
+def save(folder, *ranks):
     folder.mkdir(parents=True)
-    for process in (process for trainer in trainers for process in (trainer, *trainer.others)):
+    for process in (process for rank in ranks for process in (rank, *rank.others)):
         (folder / f"{process.host}-{process.pid}-0{fmt.SUFFIX}").write_bytes(process.data())
     return folder
 
 
-def job_of(*trainers):
-    return analyse(source_of(recording(*trainers)))
+def job_of(*ranks):
+    return analyse(source_of(recording(*ranks)))
 
 
-def report_of(*trainers):
-    return make_report(job_of(*trainers))
+def report_of(*ranks):
+    return make_report(job_of(*ranks))

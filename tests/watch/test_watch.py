@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from support.cli import TIMEOUT_S, UNSTALL, wait_until
 from support.jobs import Loading
-from support.recordings import Process, Trainer, at, save
+from support.recordings import Process, Rank, at, save
 
 from unstall.analysis.job import analyse
 from unstall.analysis.recent import steps_so_far
@@ -33,17 +33,17 @@ class Running:
     """A job with one long epoch, which writes only when told to."""
 
     def __init__(self, folder):
-        self.folder, self.trainer, self.now = folder, Trainer(), 0.0
-        self.trainer.writer.path = str(folder / "host-100-0.rec")
-        self.trainer.loader()
-        self.epoch = self.trainer.iterate()
+        self.folder, self.rank, self.now = folder, Rank(), 0.0
+        self.rank.writer.path = str(folder / "host-100-0.rec")
+        self.rank.loader()
+        self.epoch = self.rank.iterate()
 
     def train(self, steps, wait_ms=0.01, logging_ms=0):
         for _ in range(steps):
-            self.trainer.pull(self.epoch, wait_ms)
-            self.trainer.step(10)
-            self.trainer.spend(logging_ms, line=40)
-        self.trainer.writer.flush()
+            self.rank.next_batch(self.epoch, wait_ms)
+            self.rank.step(10)
+            self.rank.spend(logging_ms, line=40)
+        self.rank.writer.flush()
 
     def sleep(self, seconds):
         self.now += seconds
@@ -105,7 +105,7 @@ def test_plain_lines_from_before_the_first_step_to_the_end(job):
             lambda: job.train(100, logging_ms=10),
             lambda: job.train(100, logging_ms=10),
             lambda: job.train(300),
-            lambda: job.trainer.writer.flush(last=True),
+            lambda: job.rank.writer.flush(last=True),
         ]
     )
     out = io.StringIO()
@@ -122,9 +122,9 @@ def test_plain_lines_from_before_the_first_step_to_the_end(job):
 def test_a_hang_and_a_kill_are_told_apart(job):
     watched = job.watched(every_s=30)
     job.train(50)
-    with job.trainer.inside(Activity.NEXT):
-        job.trainer.add(tables.USAGE, time=job.trainer.now + 45_000)
-        job.trainer.writer.flush()
+    with job.rank.inside(Activity.NEXT):
+        job.rank.add(tables.USAGE, time=job.rank.now + 45_000)
+        job.rank.writer.flush()
     assert status_line(next(watched)).endswith("No step for 45.0 s; running")
     assert "nothing written for 30.0 s" in status_line(next(watched))
 
@@ -135,7 +135,7 @@ def test_it_goes_on_until_the_launcher_has_ended(job):
     launcher.writer.note(facts.Launch(["sh", "two-trainings.sh"]))
     launcher.writer.flush()
     job.train(10)
-    job.trainer.writer.flush(last=True)
+    job.rank.writer.flush(last=True)
     watched = job.watched()
     assert not next(watched).has_ended
     launcher.writer.note(notes.Exit(0, at(5000)))
@@ -145,8 +145,8 @@ def test_it_goes_on_until_the_launcher_has_ended(job):
 
 def test_a_window_that_holds_no_step_says_so(job):
     job.train(10)
-    job.trainer.do(Activity.CHECKPOINT, 5000)
-    job.trainer.writer.flush(last=True)
+    job.rank.do(Activity.CHECKPOINT, 5000)
+    job.rank.writer.flush(last=True)
     assert [status_line(each) for each in job.watched()] == [
         f"{job.folder}: no step in the last 2.00 s (see --window); ended"
     ]
@@ -154,7 +154,7 @@ def test_a_window_that_holds_no_step_says_so(job):
 
 def test_damage_is_named_and_what_came_before_it_is_shown(job):
     job.train(10)
-    with open(job.trainer.writer.path, "ab") as file:
+    with open(job.rank.writer.path, "ab") as file:
         file.write(b"\xff" * 100)
     line = status_line(next(job.watched()))
     assert line.startswith("step 10;")

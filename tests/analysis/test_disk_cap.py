@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.recordings import ORIGIN, Process, Trainer, job_of
+from support.recordings import ORIGIN, Process, Rank, job_of
 
 from unstall.analysis.summary import summarise
 from unstall.store import format as fmt
@@ -19,7 +19,7 @@ STEP = st.fixed_dictionaries(
 )
 
 
-class Flushing(Trainer):
+class Flushing(Rank):
     written = fmt.file_header(ORIGIN)
 
     def flush(self):
@@ -30,40 +30,40 @@ class Flushing(Trainer):
 
 
 def trained(steps, has_device, thin_at=None):
-    trainer = Flushing()
-    trainer.loader()
+    rank = Flushing()
+    rank.loader()
     if has_device:
-        trainer.writer.note(facts.DeviceInfo("simulated"))
-    epoch = trainer.iterate()
+        rank.writer.note(facts.DeviceInfo("simulated"))
+    epoch = rank.iterate()
     for number, step in enumerate(steps):
-        trainer.pull(epoch, step["pull"])
-        trainer.spend(1)
-        trainer.begin_step(step["evaluates"])
-        with trainer.inside(Activity.FORWARD):
-            trainer.spend(step["model"])
+        rank.next_batch(epoch, step["pull"])
+        rank.spend(1)
+        rank.begin_step(step["evaluates"])
+        with rank.inside(Activity.FORWARD):
+            rank.spend(step["model"])
             if step["collects"]:
-                trainer.collect(3)
-                trainer.spend(1)
-        trainer.spend(step["glue"])
-        trainer.do(Activity.LOSS, 1)
+                rank.collect(3)
+                rank.spend(1)
+        rank.spend(step["glue"])
+        rank.do(Activity.LOSS, 1)
         if not step["evaluates"]:
-            trainer.spend(step["glue"])
-            trainer.do(Activity.BACKWARD, step["model"])
-            trainer.do(Activity.UPDATE, 1)
+            rank.spend(step["glue"])
+            rank.do(Activity.BACKWARD, step["model"])
+            rank.do(Activity.UPDATE, 1)
         if has_device:
             backlog = step["model"] / 2 if number not in (0, len(steps) - 1) else 0
-            trainer.add(tables.DEVICE_PROGRESS, queued=trainer.now, done=trainer.now + backlog)
+            rank.add(tables.DEVICE_PROGRESS, queued=rank.now, done=rank.now + backlog)
         if step["flushes"] or number == thin_at:
-            trainer.flush()
+            rank.flush()
         if number == thin_at:
-            trainer.writer.start_thinning()
-        trainer.spend(step["logging"])
+            rank.writer.start_thinning()
+        rank.spend(step["logging"])
         if step["saves"]:
-            trainer.do(Activity.CHECKPOINT, 5)
+            rank.do(Activity.CHECKPOINT, 5)
         if step["ends_epoch"]:
-            trainer.pull(epoch, 2, outcome=Outcome.END)
-            epoch = trainer.iterate(ms=3)
-    return summarise(job_of(trainer))
+            rank.next_batch(epoch, 2, outcome=Outcome.END)
+            epoch = rank.iterate(ms=3)
+    return summarise(job_of(rank))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
