@@ -4,6 +4,7 @@ import collections
 import gc
 import itertools
 import sys
+import threading
 import time
 import weakref
 
@@ -99,13 +100,13 @@ def test_steps_leave_the_same_record_whether_or_not_they_are_checked(recorded, m
         with recorded() as run:
             a_varied_loop()
             totals = unstall.snapshot()
-        log, report, ledger = run.log, run.summary, run.summary.ledger
+        log, report, host_time = run.log, run.summary, run.summary.ledger
         assert (report.train_steps, report.eval_steps, report.pulls, report.updates) == (200, 60, 260, 160)
         measured = totals.loader_s, totals.backward_s, totals.optimizer_s
-        in_ledger = ledger["input"] + ledger["epoch_boundary"], ledger["backward"], ledger["optimizer"]
-        assert measured == pytest.approx(in_ledger, abs=ledger["gc"] + 2e-3)
-        marks, pulls = log.marks(run.rank.thread), log.rows(NEXT_CALLS)
-        columns = marks.activity, marks.begins, pulls.seq, pulls.outcome, log.rows(STEPS).evaluating
+        reported = host_time["input"] + host_time["epoch_boundary"], host_time["backward"], host_time["optimizer"]
+        assert measured == pytest.approx(reported, abs=host_time["gc"] + 2e-3)
+        marks, nexts = log.marks(threading.get_native_id()), log.rows(NEXT_CALLS)
+        columns = marks.activity, marks.begins, nexts.seq, nexts.outcome, log.rows(STEPS).evaluating
         return [column.tolist() for column in columns]
 
     monkeypatch.setattr(memory, "INTERVAL_NS", 10**12)
