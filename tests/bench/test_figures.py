@@ -1,5 +1,3 @@
-import io
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,9 @@ from unstall.experiments.bench.modes import Pipeline
 from unstall.experiments.bench.results import BenchResult, Data, Mode, Request, Timing
 from unstall.experiments.bench.task import time_epochs
 from unstall.experiments.harness.loop import Clock
-from unstall.report.bench import bench_document, print_bench
+from unstall.report.documents.bench import bench_document
+from unstall.report.json import bench_json
+from unstall.report.renderers.terminal import to_text
 
 
 class FakeTime:
@@ -87,9 +87,8 @@ def test_the_least_change_that_keeps_up_is_recommended_at_each_step_time():
         ("prefetch2", True),
         ("lazy", True),
     ]
-    document = bench_document(result)
+    document = bench_json(result)
     assert [each["keeps_up_from_ms"] for each in document["modes"]] == [20, 100, 20, 20, 20]
     assert document["modes"][1]["slowdown"] == pytest.approx(2.4)
     assert (document["budget"]["decode_ms"], document["budget"]["decoders_needed"]) == pytest.approx((10, 2))
-    print_bench(result, text := io.StringIO())
-    assert "prefetch2 100% 97% 50% down to 20 ms" in " ".join(text.getvalue().split())
+    assert "prefetch2 100% 97% 50% down to 20 ms" in " ".join(to_text(bench_document(result)).split())

@@ -1,4 +1,3 @@
-import io
 import itertools
 import json
 import sys
@@ -17,7 +16,8 @@ from unstall.experiments.bench.source import Source
 from unstall.experiments.bench.task import measure_modes
 from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.harness.target import Target
-from unstall.report.bench import print_bench
+from unstall.report.documents.bench import bench_document
+from unstall.report.renderers.terminal import to_text
 
 
 @pytest.fixture
@@ -31,8 +31,7 @@ def bench(monkeypatch):
 
         monkeypatch.setattr(driver, "run_task", run_task)
         run.result = driver.run_bench(Target(), Request((0.1,), 1, 1, modes=tuple(modes.split()), **settings))
-        print_bench(run.result, text := io.StringIO())
-        run.text = " ".join(text.getvalue().split())
+        run.text = " ".join(to_text(bench_document(run.result)).split())
         return {mode.name: mode for mode in run.result.modes}
 
     monkeypatch.setattr(resources, "release_memory", lambda: None)

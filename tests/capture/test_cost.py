@@ -23,7 +23,8 @@ from unstall.capture.loaders import calls, detail
 from unstall.capture.loaders.detail import Detail
 from unstall.capture.sampling import sampler
 from unstall.capture.state import journal, track
-from unstall.report.report import report_text
+from unstall.report.documents.run import run_document
+from unstall.report.renderers.terminal import to_text
 from unstall.store import writer
 from unstall.store.tables import BATCHES, HOOK_TIMES, NEXT_CALLS, STEPS
 from unstall.store.writer import Writer
@@ -230,4 +231,4 @@ def test_the_report_states_its_own_cost():
         rank.add(HOOK_TIMES, time=rank.now, took=took)
     report = report_of(rank)
     assert (report.own_cost.step_us, report.own_cost.loop_share) == pytest.approx((200, 0.02))
-    assert "200 µs a step, 2.0% of the loop" in report_text(report, in_full=True)
+    assert "200 µs a step, 2.0% of the loop" in to_text(run_document(report))

@@ -12,8 +12,6 @@ from support.jobs import Loading
 from support.recordings import save
 
 import unstall
-from unstall.report.compare import comparison_text
-from unstall.report.console import show
 from unstall.report.live import show_lines, show_once, views
 from unstall.sources.recorded.live import LiveRun
 from unstall.timeline import facts
@@ -90,7 +88,7 @@ def test_no_output_gives_a_figure_that_depends_on_the_device(tmp_path):
     view, screen, lines, compared = next(views(LiveRun(run.path, 60), 1)), *(io.StringIO() for _ in range(3))
     show_once(view, screen)
     show_lines([view], lines)
-    show(compared, comparison_text(comparison))
+    print(comparison, file=compared)
     page = re.sub(r"(?s)<(script|style).*?</\1>|<[^>]+>", "", report.to_html(gpu_hour_cost=2))
     texts = [
         str(report),

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from support.jobs import INIT_LINE, READ_LINE, Loading, add_monitor
 from support.recordings import Rank, at, job_of, report_of
 
-from unstall.report.report import report_text
+from unstall.report.documents.run import run_document
+from unstall.report.renderers.terminal import to_text
 from unstall.results.report import make_report
 from unstall.store import notes, tables
 from unstall.timeline import facts
@@ -84,7 +85,7 @@ def test_the_threshold_divides_findings_from_minor_ones():
 def test_a_fix_says_what_it_changes_and_how_to_try_it(python, shown):
     rank = Loading([1] * 20, epochs=5, boot_ms=500, settings={"is_inspected": True}).build()
     add_monitor(rank).writer.note(facts.Launch([python, "my train.py"], ["num_workers=2"]))
-    text = report_text(report_of(rank), in_full=False)
+    text = to_text(run_document(report_of(rank), in_full=False))
     assert "seeded only once" in text
     assert f"unstall run --set num_workers=2 --set persistent_workers=True {shown}'my train.py'" in text
 

@@ -5,7 +5,7 @@ from support.jobs import Loading
 from support.recordings import job_of, report_of
 
 from unstall.experiments.tune.shortlist import Shortlist
-from unstall.report.html.charts.workers import worker_curve
+from unstall.report.charts.workers import worker_curve
 from unstall.results.prediction import Change, predict
 from unstall.results.report import make_report
 from unstall.settings import parse_settings

@@ -16,8 +16,9 @@ from support.jobs import Loading
 from support.recordings import Rank, report_of, save
 
 from unstall import metrics
+from unstall.report.documents.run import run_document
 from unstall.report.json import to_dict
-from unstall.report.markdown import escaped, report_markdown
+from unstall.report.renderers.markdown import escaped, to_markdown
 from unstall.report.schema import report_schema
 
 PUBLISHED = Path(__file__).parents[2] / "docs" / "report.schema.json"
@@ -63,7 +64,7 @@ def test_markdown_fits_in_a_comment():
     ranks = [Loading([1] * 2, epochs=10, rank=(rank, 16)).build(100 + 50 * rank) for rank in range(16)]
     for rank in ranks:
         rank.loader("Rows" * 1000)
-    text = report_markdown(report_of(*ranks))
+    text = to_markdown(run_document(report_of(*ranks)))
     assert 30_000 < len(text) <= 65_536
     assert text.endswith("The rest is in `unstall report`.\n\n</details>\n")
 

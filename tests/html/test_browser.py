@@ -13,8 +13,9 @@ from unstall.analysis.statistics import distribution
 from unstall.experiments.bench.advice import advise
 from unstall.experiments.bench.results import BenchResult, Data, Mode, Request, Timing
 from unstall.experiments.tune.results import Trial, conclude
-from unstall.report.html.bench import bench_page
-from unstall.report.html.tune import tuning_page
+from unstall.report.documents.bench import bench_document
+from unstall.report.documents.tune import tuning_document
+from unstall.report.renderers.page import to_page
 
 DRAWN = "html[data-drawn]"
 
@@ -55,8 +56,8 @@ def test_the_first_screen_is_the_verdict(page):
     first = page.locator(".finding").first
     assert page.inner_text("h1") == "Waiting 60% of the time"
     assert all(part in first.inner_text() for part in ("Rows.py:20", "Fix: ", "predicted", " a day"))
-    assert all(label in page.inner_text("#ledger") for label in ("model", "input", "checkpoint", "$2.00 an hour"))
-    for box in (first.bounding_box(), page.locator("#ledger .share").last.bounding_box()):
+    assert all(label in page.inner_text("#summary") for label in ("model", "input", "checkpoint", "$2.00 an hour"))
+    for box in (first.bounding_box(), page.locator("#summary .share").last.bounding_box()):
         assert box["y"] + box["height"] < LAPTOP["height"]
     assert page.evaluate("document.documentElement.scrollWidth") <= LAPTOP["width"]
 
@@ -95,7 +96,7 @@ def test_a_spike_leads_to_its_timeline_which_names_the_batch(page):
     page.mouse.click(*position)
     shown = page.locator("#stalls figure:visible", has_text=f"batch {SLOW_BATCH + 1} in epoch 1 of Rows, from worker 1")
     shown.locator(".annotation-arrow-g").wait_for(state="attached")
-    assert shown.locator("g.ytick").all_text_contents() == ["trainer", "worker 0", "worker 1"]
+    assert shown.locator("g.ytick").all_text_contents() == ["training process", "worker 0", "worker 1"]
 
 
 @pytest.mark.parametrize("figure", ["utilisation-0", "stalls-0"])
@@ -179,15 +180,15 @@ def test_a_comparison_has_a_page(browser, tmp_path, monkeypatch, capsys):
     with opened(browser, tmp_path / "page.html") as page:
         page.wait_for_selector(DRAWN)
         assert page.inner_text("h1").startswith("Faster: 1.")
-        assert page.locator("#ledgers g.ytick").all_text_contents() == ["before", "after"]
-        assert "gone" in page.inner_text("#details")
+        assert page.locator("#time g.ytick").all_text_contents() == ["before", "after"]
+        assert "gone" in page.inner_text("#findings")
 
 
 def test_a_tuning_has_a_page(browser, tmp_path):
     trials = [
         Trial({"num_workers": count}, ms * 1.1 if count else None, ms, 100, []) for count, ms in ((0, 40), (4, 10))
     ]
-    (tmp_path / "page.html").write_text(tuning_page(conclude(HOSTILE, 10, trials, [])), encoding="utf-8")
+    (tmp_path / "page.html").write_text(to_page(tuning_document(conclude(HOSTILE, 10, trials, []))), encoding="utf-8")
     with opened(browser, tmp_path / "page.html") as page:
         page.wait_for_selector(DRAWN)
         assert page.inner_text("h1") == f"Measured 4.00x for the {SPELLED_OUT} loader with:"
@@ -204,7 +205,7 @@ def test_a_bench_has_a_page(browser, tmp_path):
     steps, data = (5, 20), Data(HOSTILE, True, 10, 80, False, 10, 10**6, True, 1.0)
     modes = [mode("lazy", 0.3, 0.6), mode("prefetch2", 0.95, 1), Mode("ray", "skipped", HOSTILE)]
     result = BenchResult(Request(steps), data, 2, modes, advise(data, modes, steps))
-    (tmp_path / "page.html").write_text(bench_page(result), encoding="utf-8")
+    (tmp_path / "page.html").write_text(to_page(bench_document(result)), encoding="utf-8")
     with opened(browser, tmp_path / "page.html") as page:
         page.wait_for_selector(DRAWN)
         assert page.inner_text("h1") == "Use prefetch2: 95% utilisation with a 5 ms step"

@@ -1,6 +1,7 @@
 """What goes into a run's page, read without a browser."""
 
 import dataclasses
+import html
 import json
 import os
 import pickle
@@ -17,10 +18,13 @@ from support.jobs import Loading, add_monitor
 from support.recordings import Rank, job_of, report_of, save
 
 import unstall
+from unstall.analysis.job import Job
 from unstall.analysis.loop.slices import extremes_in_slices, lost_in_slices
-from unstall.report.blocks import Grid, blocks_of
-from unstall.report.details import details
-from unstall.report.html.run import run_page
+from unstall.report.document import Table
+from unstall.report.documents.run import illustrated_run, run_document
+from unstall.report.renderers.markdown import to_markdown
+from unstall.report.renderers.page import to_page
+from unstall.report.renderers.terminal import to_text
 from unstall.results.hang import Hang
 from unstall.results.report import make_report
 from unstall.store import tables
@@ -32,7 +36,7 @@ LARGEST_PAGE = 10_000_000
 
 def page_of(*ranks, **options):
     job = job_of(*ranks)
-    return run_page(job, make_report(job), **options)
+    return to_page(illustrated_run(job, make_report(job), **options))
 
 
 def figures_in(page):
@@ -80,7 +84,8 @@ def test_the_graph_adds_up_to_the_headline():
     rank = with_everything()
     job = job_of(rank)
     areas = {
-        each.get("name"): each for each in figures_in(run_page(job, make_report(job)))["utilisation-0"]["data"][:5]
+        each.get("name"): each
+        for each in figures_in(to_page(illustrated_run(job, make_report(job))))["utilisation-0"]["data"][:5]
     }
     widths = np.diff(areas["model"]["x"])
     assert widths @ areas["model"]["y"][:-1] / widths.sum() == pytest.approx(
@@ -142,16 +147,48 @@ def test_a_gpu_gets_its_curves_and_a_lane():
         ("reserved", 200),
         ("whole GPU", 5),
     ]
-    assert figures["stalls-0"]["layout"]["yaxis"]["ticktext"] == ["device", "trainer"]
+    assert figures["stalls-0"]["layout"]["yaxis"]["ticktext"] == ["device", "training process"]
 
 
-def test_every_table_of_the_terminal_report_is_on_the_page():
-    blocks = blocks_of(details(report_of(with_everything())))
-    page = page_of(with_everything())
-    assert {"Ledger (cpu)", "Steps", "Hottest lines", "Host host"} <= {block.title for block in blocks}
-    rows = [row for block in blocks for part in block.parts if isinstance(part, Grid) for row in part.rows]
-    assert ["checkpoint", "240 ms"] in [row[:2] for row in rows]
+def test_every_output_has_every_table_and_finding():
+    document = run_document(report_of(with_everything()))
+    assert {"Host time (cpu)", "Steps", "Hottest lines", "Host host"} <= {each.title for each in document.details}
+    rows = [row for each in document.details for part in each.parts if isinstance(part, Table) for row in part.rows]
+    page, text, markdown = to_page(document), to_text(document, width=1000), to_markdown(document).replace("\\", "")
     assert page.count("<tr><td") == len(rows)
+    for output in (html.unescape(page), text, markdown):
+        assert all(word in output for row in rows for cell in row for word in str(cell).split())
+        assert all(each.title in output and each.loss in output for each in document.verdict)
+
+
+def test_a_cell_has_its_value_whatever_unit_it_is_shown_in():
+    page = page_of(with_everything())
+    assert re.search(r'>checkpoint</td><td class="figure" data-value="0.24">240 ms<', page)
+
+
+def test_step_times_are_the_same_under_the_histogram_and_in_the_table_and_say_whose_they_are():
+    page = page_of(*(long_run(30, slow_step=10 * rank, placement=(rank, 2)) for rank in range(2)))
+    in_table = re.search(r">step \(rank 0\)<.*>([^<]+)</td></tr>", page)[1]
+    assert re.search(r"Step time, rank 0</h3>\s*<figcaption>[^<]*longest ([^<]+)\.<", page)[1] == in_table
+    assert "lost in a step (ranks 0-1)" in page
+
+
+def test_a_page_goes_through_all_ranks_twice_at_most(monkeypatch):
+    job = job_of(*(long_run(30, slow_step=10, placement=(rank, 4)) for rank in range(4)))
+    report, passes, real = make_report(job), [], Job.map
+    monkeypatch.setattr(Job, "map", lambda *arguments: passes.append(1) or real(*arguments))
+    assert "ranks-0" in figures_in(to_page(illustrated_run(job, report)))
+    assert len(passes) <= 2
+
+
+def test_a_comparison_and_a_prediction_show_themselves_as_text_and_in_a_notebook(tmp_path):
+    before, after = (save(tmp_path / str(ms), Loading([ms] * 100, workers=0).build()) for ms in (12, 1))
+    results = {"Faster: ": unstall.compare(before, after), "With ": unstall.load(before).whatif("num_workers=2")}
+    for opening, result in results.items():
+        assert str(pickle.loads(pickle.dumps(result))).startswith(opening)
+        cell = result._repr_html_()
+        assert f">{opening}" in html.unescape(cell)
+        assert len(cell) < 100_000
 
 
 def test_the_cost_counts_every_rank(tmp_path, monkeypatch, capsys):
@@ -202,14 +239,16 @@ def test_a_loader_profile_has_a_page(tmp_path, monkeypatch, capsys):
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     labels = [figure["layout"]["yaxis"]["ticktext"] for figure in figures_in(page).values()]
     assert {"p99", "data.py:6", "&lt;flac&gt;"} <= {label for each in labels for label in each}
-    assert "Fix: " in page.partition('class="sections"')[0]
+    assert "<b>Fix:</b>" in page.partition('class="sections"')[0]
 
 
 def test_a_hang_comes_first():
     rank = Loading([1] * 20, workers=0).build()
     job = job_of(rank)
     report = dataclasses.replace(make_report(job), hang=Hang(75, "A <worker> is silent.", "Look.", [0], []))
-    assert re.search(r'id="hang".*for 75.0 s.*A &lt;worker&gt; is silent.*id="verdict"', run_page(job, report), re.S)
+    assert re.search(
+        r'id="hang".*for 75.0 s.*A &lt;worker&gt; is silent.*id="verdict"', to_page(run_document(report)), re.S
+    )
 
 
 def test_a_pickled_report_still_has_its_page(tmp_path):
@@ -245,7 +284,7 @@ def test_odd_sources_and_paths_read_right_on_a_machine_with_neither_them_nor_tor
     done = run_unstall("run", "--out", tmp_path / "à part", "--", sys.executable, "en route.py", cwd=project)
     assert done.returncode == 0, done.stderr
     assert f"Full report: {tmp_path}/à part/report.html" in done.stderr
-    assert "<h1>Waiting" in (tmp_path / "à part" / "report.html").read_text(encoding="utf-8")
+    assert ">Waiting <em" in (tmp_path / "à part" / "report.html").read_text(encoding="utf-8")
     project.rename(tmp_path / "gone")
     moved = (tmp_path / "à part").rename(tmp_path / "copié ici")
     words = [sys.executable, "-c", WITHOUT_TORCH, "report", moved, "--json", "--html", "là.html"]

@@ -48,7 +48,7 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel):
     tracked = call("git", "ls-files", "unstall", cwd=ROOT / "src").stdout.split()
     assert names == set(tracked)
     assert "unstall/capture/boot/sitecustomize.py" in names
-    assert any(name.startswith("unstall/report/html/") and not name.endswith(".py") for name in names)
+    assert any(name.startswith("unstall/report/renderers/") and not name.endswith(".py") for name in names)
 
 
 def test_installed_alone_it_records_a_script_of_another_environment(work, wheel, with_torch):

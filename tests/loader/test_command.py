@@ -15,8 +15,8 @@ from unstall.experiments.harness.target import Target
 from unstall.experiments.loader.driver import profile_loader
 from unstall.experiments.loader.messages import LoopBatch, Request
 from unstall.experiments.loader.profile import _times
-from unstall.report.loader_profile import print_profile
-from unstall.report.progress import progress_bar
+from unstall.report.documents.loader import profile_document
+from unstall.report.renderers.terminal import progress_bar, to_text
 
 CHAIN = """
     import random, sys, time
@@ -124,8 +124,7 @@ FACTORIES = """
 
 
 def text_of(profile):
-    print_profile(profile, text := io.StringIO())
-    return " ".join(text.getvalue().split())
+    return " ".join(to_text(profile_document(profile)).split())
 
 
 @pytest.fixture

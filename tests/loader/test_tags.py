@@ -7,8 +7,8 @@ from support.recordings import Rank, job_of
 from unstall.analysis.loaders.summary import summarise_loader
 from unstall.analysis.loaders.tags import MAX_TAGS_FITTED, tag_costs
 from unstall.analysis.statistics import outlier_threshold
-from unstall.report.console import show
-from unstall.report.loader_details import loader_details
+from unstall.report.renderers.terminal import show
+from unstall.report.sections.loaders import loader_section
 from unstall.store import notes, tables
 from unstall.timeline.loading import Batches
 
@@ -121,7 +121,7 @@ def test_a_recorded_loaders_summary_has_its_tags():
         rank.add(tables.TAGS, name=1, count=seq % 3, **key)
         rank.step()
     (analysed,) = job_of(rank).ranks
-    show(text := io.StringIO(), loader_details(summarise_loader(analysed.loaders[0], 0), False))
+    show(text := io.StringIO(), loader_section(summarise_loader(analysed.loaders[0], 0), False))
     assert "[red]flac 20 30 11.0 ms 11.0 ms 8.00 ms 14.0 ms 6.00 ms" in " ".join(text.getvalue().split())
 
 

@@ -1,15 +1,18 @@
 """No made-up credential gets from a job into its run or into any output, and printed commands are safe to paste."""
 
+import dataclasses
 import gzip
 import json
 import shlex
-import types
 
 import pytest
 from support.cli import unstall, write_script
+from support.jobs import Loading
+from support.recordings import report_of
 
 from unstall.api.runs import Run
-from unstall.report.findings import trial_command, trial_hint
+from unstall.report.documents.run import run_document
+from unstall.report.renderers.terminal import to_text
 from unstall.store import format as fmt
 from unstall.store import notes
 from unstall.store.reader import parse
@@ -99,18 +102,20 @@ def test_what_an_older_release_stored_is_masked_on_reading():
     assert log.last(facts.Problem).message == "OSError: https://***@store.invalid"
 
 
-FINDING = types.SimpleNamespace(settings=["num_workers=2"])
+def verdict_on(command):
+    report = report_of(Loading([30] * 100, workers=0).build())
+    findings = [dataclasses.replace(report.findings[0], settings=["num_workers=2"])]
+    return to_text(run_document(dataclasses.replace(report, command=command, findings=findings), in_full=False))
 
 
 def test_a_printed_command_has_the_arguments_that_were_given():
     command = ["torchrun", "train.py", "--eos_token", "</s>", "--max_tokens", "512"]
-    report = types.SimpleNamespace(command=command, overrides=[])
-    assert shlex.split(trial_command(FINDING, report)) == ["unstall", "run", "--set", "num_workers=2", "--", *command]
-    assert trial_hint(FINDING, report) is None
+    printed = verdict_on(command).partition("Try it with no edit: ")[2].splitlines()[0]
+    assert shlex.split(printed) == ["unstall", "run", "--set", "num_workers=2", "--", *command]
 
 
 @pytest.mark.parametrize("word", ["***", "https://***@git.invalid"])
 def test_no_command_is_printed_with_a_masked_value(word):
-    report = types.SimpleNamespace(command=["torchrun", "train.py", word], overrides=[])
-    assert trial_command(FINDING, report) is None
-    assert "--set num_workers=2" in trial_hint(FINDING, report)
+    text = verdict_on(["torchrun", "train.py", word])
+    assert "torchrun" not in text
+    assert "record again with --set num_workers=2" in text

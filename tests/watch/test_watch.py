@@ -10,7 +10,6 @@ import threading
 import pytest
 from exports.sample_runs import HOSTILE, command, long_run, with_everything
 from rich.cells import cell_len
-from rich.console import Console
 from support.cli import TIMEOUT_S, UNSTALL, wait_until
 from support.jobs import Loading
 from support.recordings import Process, Rank, at, save
@@ -18,8 +17,9 @@ from support.recordings import Process, Rank, at, save
 from unstall.analysis.job import analyse
 from unstall.analysis.recent import steps_so_far
 from unstall.api.metrics import Meter
+from unstall.report.documents.watch import status_line, watch_document
 from unstall.report.live import show_lines, views
-from unstall.report.watch import screen, status_line
+from unstall.report.renderers.terminal import to_text
 from unstall.results.report import make_report
 from unstall.sources.recorded.live import LiveRun
 from unstall.sources.recorded.run import open_run, source_of
@@ -58,10 +58,7 @@ def job(tmp_path):
 
 
 def text_of(view, height=24):
-    console = Console(file=io.StringIO(), width=80)
-    for part in screen(view, ascii_only=False, height=height):
-        console.print(part)
-    return console.file.getvalue()
+    return to_text(watch_document(view, height), width=80)
 
 
 def test_each_byte_is_read_once_wherever_a_write_is_cut(tmp_path, monkeypatch):

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
 from unstall.analysis.job import Job, analyse
 from unstall.errors import UnstallError
+from unstall.report.document import Document
+from unstall.report.documents.compare import comparison_document
+from unstall.report.documents.run import illustrated_run, run_document
+from unstall.report.documents.whatif import prediction_document
 from unstall.report.exports import check_format, write_export
 from unstall.report.files import write_text
 from unstall.report.json import to_dict
-from unstall.report.markdown import report_markdown
 from unstall.report.metrics import PREFIX, flat_metrics
-from unstall.report.report import report_text
+from unstall.report.renderers.markdown import to_markdown
+from unstall.report.renderers.terminal import to_text
 from unstall.results import compare as comparing
-from unstall.results import report as diagnosis
-from unstall.results.prediction import Change, Prediction, predict
+from unstall.results import prediction as predicting
+from unstall.results import report as reporting
 from unstall.settings import parse_settings
 from unstall.sources.recorded.run import open_run
 from unstall.store import folders
@@ -25,7 +30,7 @@ from unstall.store import folders
 _JOB, _FOLDERS = "_job", "_folders"
 
 
-class Report(diagnosis.Report):
+class Report(reporting.Report):
     """Its attributes are the keys of `unstall report --json`. Printing it gives the whole text."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -37,31 +42,53 @@ class Report(diagnosis.Report):
 
     def to_markdown(self, *, gpu_hour_cost: float | None = None) -> str:
         """A summary for an issue or a pull request."""
-        return report_markdown(self, gpu_hour_cost)
+        return to_markdown(run_document(self, gpu_hour_cost))
 
     def to_html(self, *, gpu_hour_cost: float | None = None) -> str:
         """The report page, complete in itself. With a price in dollars, it says what the waiting costs."""
-        from unstall.report.html.run import run_page
+        from unstall.report.renderers.page import to_page
 
-        return run_page(vars(self).get(_JOB) or _job(*vars(self)[_FOLDERS]), self, gpu_hour_cost)
+        return to_page(self._illustrated(gpu_hour_cost))
 
     def save_html(self, path: str | os.PathLike[str], *, gpu_hour_cost: float | None = None) -> None:
         write_text(Path(path), self.to_html(gpu_hour_cost=gpu_hour_cost))
 
-    def _repr_html_(self) -> str:
-        from unstall.report.html.page import in_a_frame
+    def _illustrated(self, gpu_hour_cost: float | None = None) -> Document:
+        return illustrated_run(vars(self).get(_JOB) or _job(*vars(self)[_FOLDERS]), self, gpu_hour_cost)
 
-        return in_a_frame(self.to_html())
+    def _repr_html_(self) -> str:
+        return _in_notebook(self._illustrated(), height=760)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy reads the run again if it is asked for its page."""
         return {name: value for name, value in vars(self).items() if name != _JOB}
 
     def __str__(self) -> str:
-        return report_text(self, in_full=True)
+        return to_text(run_document(self))
 
     def __repr__(self) -> str:
-        return report_text(self, in_full=False)
+        return to_text(run_document(self, in_full=False))
+
+
+class Comparison(comparing.Comparison):
+    """Its attributes are the keys of `unstall compare --json`."""
+
+    def _repr_html_(self) -> str:
+        # Charts would add 5 MB to the notebook, and the tables hold all that they show.
+        return _in_notebook(dataclasses.replace(comparison_document(self), charts=list), height=640)
+
+    def __repr__(self) -> str:
+        return to_text(comparison_document(self))
+
+
+class Prediction(predicting.Prediction):
+    """Its attributes are the keys of `unstall whatif --json`."""
+
+    def _repr_html_(self) -> str:
+        return _in_notebook(prediction_document(self), height=300)
+
+    def __repr__(self) -> str:
+        return to_text(prediction_document(self))
 
 
 class Run:
@@ -74,12 +101,12 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({', '.join(repr(str(folder)) for folder in self._folders)})"
 
-    def report(self, threshold: float = diagnosis.FINDING_SHARE) -> Report:
+    def report(self, threshold: float = reporting.FINDING_SHARE) -> Report:
         """`threshold` is the share of the loop that a cause must lose to be a finding."""
         if not 0 < threshold <= 1:
             raise UnstallError(f"The threshold is a share of the loop above 0% and up to 100%, not {threshold:.0%}.")
         job = _job(*self._folders)
-        report = Report(**vars(diagnosis.make_report(job, threshold)))
+        report = Report(**vars(reporting.make_report(job, threshold)))
         vars(report).update({_JOB: job, _FOLDERS: self._folders})
         return report
 
@@ -90,8 +117,8 @@ class Run:
         for name, value in (("number of cores", cores), ("device's speed", device_speed)):
             if value is not None and not 1e-3 <= value <= 1e6:
                 raise UnstallError(f"The {name} must be a number from 0.001 to a million, not {value}.")
-        change = Change(parse_settings(settings), cores, device_speed, free_loading)
-        return predict(_job(*self._folders), change)
+        change = predicting.Change(parse_settings(settings), cores, device_speed, free_loading)
+        return Prediction(**vars(predicting.predict(_job(*self._folders), change)))
 
     def export(self, format: str, out: str | os.PathLike[str], *, steps: str | None = None) -> list[Path]:
         """Write another tool's format, as `unstall export` does, and give the files. `steps` is such as "100-200"."""
@@ -107,9 +134,9 @@ def load(path: str | os.PathLike[str] | None = None, *of_other_hosts: str | os.P
     return Run(*paths)
 
 
-def compare(before: Run | str | os.PathLike[str], after: Run | str | os.PathLike[str]) -> comparing.Comparison:
+def compare(before: Run | str | os.PathLike[str], after: Run | str | os.PathLike[str]) -> Comparison:
     """Each side is a run, a run's folder, or a folder of runs."""
-    return comparing.compare(_jobs_of(before), _jobs_of(after))
+    return Comparison(**vars(comparing.compare(_jobs_of(before), _jobs_of(after))))
 
 
 def _jobs_of(side: Run | str | os.PathLike[str]) -> list[Job]:
@@ -118,6 +145,12 @@ def _jobs_of(side: Run | str | os.PathLike[str]) -> list[Job]:
     folder = Path(side)
     inside = [] if folders.is_run(folder) else sorted(filter(folders.is_run, folder.glob("*/")))
     return [_job(run) for run in inside or [folder]]
+
+
+def _in_notebook(document: Document, height: int) -> str:
+    from unstall.report.renderers.page import to_notebook
+
+    return to_notebook(document, height)
 
 
 def _job(*paths: Path) -> Job:

@@ -51,9 +51,9 @@ def bench(
     from unstall.experiments.bench.driver import run_bench
     from unstall.experiments.bench.results import AudioSettings, Request
     from unstall.experiments.harness.target import parse_target
-    from unstall.report.bench import bench_document, print_bench
-    from unstall.report.console import make_console, plain
-    from unstall.report.json import to_json
+    from unstall.report.documents.bench import bench_document
+    from unstall.report.json import bench_json, to_json
+    from unstall.report.renderers.terminal import show, spinner
 
     audio = {"samples": samples, "batch_size": batch_size, "features": features, "frames": frames}
     given = {name: value for name, value in audio.items() if value is not None}
@@ -63,16 +63,14 @@ def bench(
     request = Request(steps, epochs, warmup, batches, tuple(dict.fromkeys(_split(modes))), skip_ray, folder)
     subject = parse_target(target) if target else AudioSettings(**given)
 
-    with make_console(sys.stderr).status("Starting") as status:
-        result = run_bench(subject, request, lambda news: status.update(plain(news)), pick)
+    with spinner(sys.stderr) as on_news:
+        result = run_bench(subject, request, on_news, pick)
     if as_json:
-        print(to_json(bench_document(result)))
+        print(to_json(bench_json(result)))
     else:
-        print_bench(result, sys.stdout)
+        show(sys.stdout, bench_document(result))
     if html:
-        from unstall.report.html.bench import bench_page
-
-        save_page(html, bench_page(result))
+        save_page(html, bench_document(result))
     if not any(mode.timings for mode in result.modes):
         raise typer.Exit(1)
 

@@ -29,25 +29,24 @@ def compare(
       unstall compare --fail-slower-than 10 runs/main runs/branch
     """
     from unstall.api import runs
-    from unstall.report.compare import UNMATCHED, comparison_text
-    from unstall.report.console import show, tell
+    from unstall.report.documents.compare import UNMATCHED, comparison_document
     from unstall.report.json import to_json
-    from unstall.report.markdown import comparison_markdown
+    from unstall.report.renderers.markdown import to_markdown
+    from unstall.report.renderers.terminal import show, tell
 
     if fail_slower_than is not None and not 0 <= fail_slower_than < math.inf:
         raise UnstallError(f"--fail-slower-than takes a percentage of zero or more, not {fail_slower_than}.")
     check_one_format(as_json, as_markdown)
     comparison = runs.compare(before, after)
+    document = comparison_document(comparison)
     if as_json:
         print(to_json(comparison))
     elif as_markdown:
-        sys.stdout.buffer.write(comparison_markdown(comparison).encode())
+        sys.stdout.buffer.write(to_markdown(document).encode())
     else:
-        show(sys.stdout, comparison_text(comparison))
+        show(sys.stdout, document)
     if html:
-        from unstall.report.html.compare import comparison_page
-
-        save_page(html, comparison_page(comparison))
+        save_page(html, document)
     if fail_slower_than is not None and comparison.unmatched:
         tell(f"The gate was not applied, because the work cannot be matched. {UNMATCHED[comparison.unmatched]}")
     if fail_slower_than is not None and comparison.speedup and comparison.is_slower_than(fail_slower_than / 100):

@@ -27,10 +27,10 @@ def demo(
     """
     from unstall.api.runs import compare
     from unstall.experiments.demo.workload import check_requirements, write_project
-    from unstall.report.compare import comparison_text
-    from unstall.report.console import plain, show
-    from unstall.report.report import print_pointer, print_verdict
-    from unstall.report.whatif import prediction_text
+    from unstall.report.documents.compare import comparison_document
+    from unstall.report.documents.run import full_report_pointer, run_document
+    from unstall.report.documents.whatif import prediction_document
+    from unstall.report.renderers.terminal import show
     from unstall.store import folders
 
     check_requirements()
@@ -38,22 +38,22 @@ def demo(
         raise UnstallError(f"{out} is not empty, and the demo writes a train.py of its own: name a new folder.")
     folder = folders.claim(out)
     (folder / folders.CLAIM).unlink()  # it holds runs, and is not one
-    show(sys.stdout, [plain(f"Writing JPEG photos and an ordinary training script to {folder}/")])
+    show(sys.stdout, f"Writing JPEG photos and an ordinary training script to {folder}/")
     script, before, after = write_project(folder), folder / "before", folder / "after"
     run = _record(script, before, [])
     report = run.report()
-    print_verdict(report, sys.stdout)
+    show(sys.stdout, "", run_document(report, in_full=False))
     report.save_html(before / PAGE_NAME)
-    print_pointer(report, sys.stdout, before / PAGE_NAME)
+    show(sys.stdout, "", full_report_pointer(report, before / PAGE_NAME))
     settings = next((found.settings for found in report.findings if found.settings), None)
     if settings is None:
-        show(sys.stdout, ["", plain("No setting of the loader would help on this machine, so the demo ends here.")])
+        show(sys.stdout, "", "No setting of the loader would help on this machine, so the demo ends here.")
         return
     _type("whatif", str(before), *_flags(settings))
-    show(sys.stdout, prediction_text(run.whatif(*settings)))
+    show(sys.stdout, prediction_document(run.whatif(*settings)))
     _record(script, after, settings)
     _type("compare", str(before), str(after))
-    show(sys.stdout, comparison_text(compare(before, after)))
+    show(sys.stdout, comparison_document(compare(before, after)))
 
 
 def _record(script: Path, out: Path, settings: list[str]) -> Run:
@@ -75,6 +75,7 @@ def _flags(settings: list[str]) -> list[str]:
 
 
 def _type(*words: str) -> None:
-    from unstall.report.console import show, unbroken
+    from unstall.report.document import Code, Tone
+    from unstall.report.renderers.terminal import show
 
-    show(sys.stdout, ["", unbroken(f"$ unstall {shlex.join(words)}", "bold blue")])
+    show(sys.stdout, "", Code(f"$ unstall {shlex.join(words)}", Tone.STRONG))

@@ -27,7 +27,7 @@ def export(
       unstall export --format csv --out tables
     """
     from unstall.api.runs import load
-    from unstall.report.console import tell
+    from unstall.report.renderers.terminal import tell
 
     for path in load(*run or ()).export(name, out, steps=steps):
         tell(f"wrote {path}")

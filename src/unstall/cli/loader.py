@@ -44,9 +44,9 @@ def loader(
     from unstall.experiments.harness.target import parse_target
     from unstall.experiments.loader.driver import profile_loader
     from unstall.experiments.loader.messages import Request
+    from unstall.report.documents.loader import profile_document
     from unstall.report.json import to_json
-    from unstall.report.loader_profile import print_profile
-    from unstall.report.progress import progress_bar
+    from unstall.report.renderers.terminal import progress_bar, show
     from unstall.settings import parse_settings
 
     subject, request = parse_target(target), Request(batches, warmup, step_ms, seed, describe)
@@ -58,10 +58,8 @@ def loader(
     if as_json:
         print(to_json(profile))
     else:
-        print_profile(profile, sys.stdout)
+        show(sys.stdout, profile_document(profile))
     if html:
-        from unstall.report.html.loader import loader_page
-
-        save_page(html, loader_page(profile))
+        save_page(html, profile_document(profile))
     if profile.error is not None:
         raise typer.Exit(1)

@@ -10,7 +10,7 @@ import typer
 
 from unstall.cli.help import Command
 from unstall.errors import UnstallError
-from unstall.report.console import tell
+from unstall.report.renderers.terminal import tell
 
 # Each is the function of that name in the module of that name.
 COMMANDS = ("run", "report", "whatif", "tune", "compare", "loader", "bench", "watch", "export", "demo")

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unstall.cli.options import check_positive
 from unstall.errors import UnstallError
-from unstall.report.console import tell
 from unstall.report.files import check_writable, write_text
+from unstall.report.renderers.terminal import tell
+
+if TYPE_CHECKING:
+    from unstall.report.document import Document
 
 PAGE_NAME = "report.html"  # in a run's folder
 
@@ -41,6 +44,8 @@ def check_one_format(as_json: bool, as_markdown: bool) -> None:
         raise UnstallError("--json and --markdown both take standard output: choose one.")
 
 
-def save_page(path: Path, page: str) -> None:
-    write_text(path, page)
+def save_page(path: Path, document: Document) -> None:
+    from unstall.report.renderers.page import to_page
+
+    write_text(path, to_page(document))
     tell(f"wrote {path}")

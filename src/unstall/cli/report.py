@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unstall.cli.options import AsJson, RunFolders
-from unstall.cli.pages import AsMarkdown, GpuHourCost, HtmlFile, check_one_format, save_page
+from unstall.cli.pages import AsMarkdown, GpuHourCost, HtmlFile, check_one_format
 
 
 def report(
@@ -26,8 +26,9 @@ def report(
       unstall report --json > report.json
     """
     from unstall.api.runs import load
+    from unstall.report.documents.run import run_document
     from unstall.report.json import to_json
-    from unstall.report.report import print_report
+    from unstall.report.renderers.terminal import show, tell
     from unstall.report.schema import report_schema
 
     if schema:
@@ -40,6 +41,7 @@ def report(
     elif as_markdown:
         sys.stdout.buffer.write(result.to_markdown(gpu_hour_cost=gpu_hour_cost).encode())
     else:
-        print_report(result, sys.stdout, in_full=True, gpu_hour_cost=gpu_hour_cost)
+        show(sys.stdout, run_document(result, gpu_hour_cost))
     if html:
-        save_page(html, result.to_html(gpu_hour_cost=gpu_hour_cost))
+        result.save_html(html, gpu_hour_cost=gpu_hour_cost)
+        tell(f"wrote {html}")

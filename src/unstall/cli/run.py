@@ -75,8 +75,8 @@ def run(
     from unstall.experiments.launcher.command import check_command, script_command
     from unstall.experiments.launcher.job import JobSpec, run_job, run_unrecorded
     from unstall.experiments.launcher.signals import exit_like
-    from unstall.report.console import tell
     from unstall.report.files import check_writable
+    from unstall.report.renderers.terminal import tell
     from unstall.settings import parse_settings
     from unstall.store import folders
 
@@ -129,14 +129,21 @@ def run(
 
 def _print_hang(folder: Path) -> bool:
     from unstall.analysis.job import analyse
-    from unstall.report.console import plain, show
-    from unstall.report.hang import hang_text
+    from unstall.report.document import Paragraph, Tone
+    from unstall.report.renderers.terminal import show
+    from unstall.report.sections.failures import hang_section
     from unstall.results.hang import find_hang
     from unstall.sources.recorded.run import open_run
 
     with contextlib.suppress(UnstallError, OSError):
         if hang := find_hang(analyse(open_run(folder))):
-            show(sys.stderr, ["", *hang_text(hang), "", plain("unstall says this once, and the job goes on.", "dim")])
+            show(
+                sys.stderr,
+                "",
+                hang_section(hang),
+                "",
+                Paragraph("unstall says this once, and the job goes on.", Tone.DIM),
+            )
             return True
     return False
 
@@ -155,10 +162,11 @@ def _speaks_for_the_job(folder: Path) -> bool:
 
 def _print_verdict(folder: Path, page: Path | None, gpu_hour_cost: float | None) -> None:
     from unstall.api.runs import Run
-    from unstall.report.report import print_pointer, print_verdict
+    from unstall.report.documents.run import full_report_pointer, run_document
+    from unstall.report.renderers.terminal import show
 
     report = Run(folder).report()
-    print_verdict(report, sys.stderr, gpu_hour_cost)
+    show(sys.stderr, "", run_document(report, gpu_hour_cost, in_full=False))
     if page:
         report.save_html(page, gpu_hour_cost=gpu_hour_cost)
-    print_pointer(report, sys.stderr, page)
+    show(sys.stderr, "", full_report_pointer(report, page))

@@ -34,10 +34,9 @@ def tune(
     from unstall.experiments.harness.step import REAL_STEPS, Step, check_step_ms
     from unstall.experiments.tune import driver
     from unstall.experiments.tune.results import Request
-    from unstall.report.console import show, tell
+    from unstall.report.documents.tune import tuning_document
     from unstall.report.json import to_json
-    from unstall.report.progress import progress_bar
-    from unstall.report.tune import tuning_text
+    from unstall.report.renderers.terminal import progress_bar, show, tell
     from unstall.wording import duration
 
     if earlier is not None and step_ms is not None:
@@ -58,8 +57,6 @@ def tune(
     if as_json:
         print(to_json(tuning))
     else:
-        show(sys.stdout, tuning_text(tuning))
+        show(sys.stdout, tuning_document(tuning))
     if html:
-        from unstall.report.html.tune import tuning_page
-
-        save_page(html, tuning_page(tuning))
+        save_page(html, tuning_document(tuning))

@@ -24,9 +24,9 @@ def whatif(
       unstall whatif --device-speed 2
     """
     from unstall.api.runs import load
-    from unstall.report.console import show
+    from unstall.report.documents.whatif import prediction_document
     from unstall.report.json import to_json
-    from unstall.report.whatif import prediction_text
+    from unstall.report.renderers.terminal import show
 
     prediction = load(*run or ()).whatif(
         *settings or (), cores=cores, device_speed=device_speed, free_loading=free_loading
@@ -34,4 +34,4 @@ def whatif(
     if as_json:
         print(to_json(prediction))
     else:
-        show(sys.stdout, prediction_text(prediction))
+        show(sys.stdout, prediction_document(prediction))

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
-from rich.console import Group
-from rich.live import Live
-
 from unstall.analysis.job import NothingRecorded, analyse
-from unstall.report.console import make_console, show, unbroken
-from unstall.report.watch import View, finding_line, screen, status_line
+from unstall.report.document import Code
+from unstall.report.documents.watch import View, finding_line, status_line, watch_document
+from unstall.report.renderers.terminal import show, show_in_place
 from unstall.results.report import make_report
 from unstall.sources.recorded.live import LiveRun
 from unstall.wording import duration
@@ -56,14 +55,11 @@ def views(
 
 
 def show_once(view: View, file: IO[str]) -> None:
-    show(file, screen(view, make_console(file).options.ascii_only))
+    show(file, watch_document(view))
 
 
 def show_live(series: Iterable[View], file: IO[str]) -> None:
-    console = make_console(file)
-    with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
-        for view in series:
-            live.update(Group(*screen(view, console.options.ascii_only, console.height)), refresh=True)
+    show_in_place(file, (functools.partial(watch_document, view) for view in series))
 
 
 def show_lines(series: Iterable[View], file: IO[str]) -> None:
@@ -76,4 +72,4 @@ def show_lines(series: Iterable[View], file: IO[str]) -> None:
             lines += [finding_line(view.report)] * (found != said)
             said = found
         stamp = time.strftime("%H:%M:%S")
-        show(file, [unbroken(f"{stamp} {' '.join(line.splitlines())}") for line in lines])
+        show(file, *(Code(f"{stamp} {' '.join(line.splitlines())}") for line in lines))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from unstall.analysis.summary import Summary
-from unstall.report.shares import rates_of
+from unstall.report.sections.shares import rates_of
 
 PREFIX = "unstall/"
 

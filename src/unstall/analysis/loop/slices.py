@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ FEWEST_STEPS_TO_ALIGN = 20
 
 
 def lost_in_slices(spans: Spans, edges: Array) -> Array:
-    """Seconds lost between each two edges, by bucket. Queued work covers a wait's start, so its loss is at its end."""
+    """Seconds lost between each two edges, by category. A wait's loss is at its end: queued work covers its start."""
     begun = np.searchsorted(spans.start, edges)
     by_edge = np.repeat(np.arange(len(edges)) * len(Category), np.diff(begun, prepend=0))
     cells = np.bincount(by_edge + spans.category[: begun[-1]], spans.lost[: begun[-1]], len(edges) * len(Category))
@@ -29,11 +30,23 @@ def lost_in_slices(spans: Spans, edges: Array) -> Array:
     return np.diff(so_far, axis=0).clip(min=0)
 
 
-def lost_by_rank(job: Job, clock: JobClock, edges: Array) -> tuple[Array, Array]:
-    """For each rank and slice of the job's clock: the seconds lost by category, and those that lie in its loop."""
-    lost = job.map(lambda rank: lost_in_slices(rank.spans, edges + clock.zero(rank)).astype(np.float32))
-    in_loop = [np.diff((edges + clock.zero(rank)).clip(rank.start, rank.end)) for rank in job.ranks]
-    return np.array(lost), np.array(in_loop)
+class LostByRank(NamedTuple):
+    edges: Array  # of the slices, on the job's clock
+    lost: Array  # seconds, by rank, slice and category
+    in_loop: Array  # the seconds of each slice that lie in each rank's loop
+
+
+def lost_by_rank(job: Job, clock: JobClock, *slicings: Array) -> list[LostByRank]:
+    """For each array of edges. They are taken together, so that a large job's ranks are read once for them all."""
+
+    def of_rank(rank: Rank) -> list[Array]:
+        return [lost_in_slices(rank.spans, edges + clock.zero(rank)).astype(np.float32) for edges in slicings]
+
+    def in_loop(edges: Array) -> Array:
+        return np.array([np.diff((edges + clock.zero(rank)).clip(rank.start, rank.end)) for rank in job.ranks])
+
+    by_slicing = zip(*job.map(of_rank), strict=True)
+    return [LostByRank(edges, np.array(lost), in_loop(edges)) for edges, lost in zip(slicings, by_slicing, strict=True)]
 
 
 def turn_ends(rank: Rank) -> Array:

@@ -15,14 +15,14 @@ from unstall.analysis.ranks.clock import JobClock
 from unstall.timeline.codes import LOADER_CATEGORIES, Category
 from unstall.timeline.table import Integers
 
-# A bucket's own worst wait is shown only if it is this share of the worst of all.
+# A category's own worst wait is shown only if it is this share of the worst of all.
 _NOTABLE_SHARE = 0.1
 _SMALLEST_SHARE = 0.02  # and no wait shorter than this is
 
 
 @dataclass(frozen=True, eq=False)
 class Stall:
-    """Its instants are on the trainer's clock."""
+    """Its instants are on the rank's clock."""
 
     rank: Rank
     start: float

@@ -14,7 +14,7 @@ import numpy as np
 from unstall.analysis.flat_tables import FlatTable
 from unstall.analysis.job import Job
 from unstall.analysis.step_range import StepRange
-from unstall.report.console import plain
+from unstall.report.document import printable
 from unstall.report.exports.table_files import write_tables
 from unstall.timeline.table import Array
 
@@ -46,4 +46,4 @@ def _cells(column: Array) -> Iterable[object]:
 @functools.lru_cache(maxsize=64)
 def _as_text(text: str) -> str:
     """A spreadsheet runs a cell that looks like a formula, unless an apostrophe comes first."""
-    return "'" * text.lstrip().startswith(_FORMULA_SIGNS) + plain(text).plain
+    return "'" * text.lstrip().startswith(_FORMULA_SIGNS) + printable(text)

@@ -8,7 +8,7 @@ from pathlib import Path
 from unstall.analysis.job import Job
 from unstall.analysis.layers.graph import GraphNode, layer_graph
 from unstall.errors import UnstallError
-from unstall.report.console import plain
+from unstall.report.document import printable
 from unstall.report.files import write_text
 
 
@@ -21,7 +21,7 @@ def write(job: Job, out: Path) -> list[Path]:
         )
     lines = [_node(number, node) for number, node in enumerate(nodes)]
     lines += [f"\t{_id(source)} -- {_id(number)}" for number, node in enumerate(nodes) for source in node.inputs]
-    write_text(out, plain("\n".join(lines)).plain)  # its readers take no blank line
+    write_text(out, printable("\n".join(lines)))  # its readers take no blank line
     return [out]
 
 

@@ -1,4 +1,4 @@
-"""Stacks for speedscope: lost time first, then all that each trainer and its workers did."""
+"""Stacks for speedscope: lost time first, then all that each training process and its workers did."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from unstall.analysis.job import Job
 from unstall.analysis.rank import Rank
 from unstall.analysis.stacks.lines import lost_stacks
 from unstall.report.files import write_text
-from unstall.report.lines import place_of
-from unstall.report.shares import category_label
+from unstall.report.labels import category_label, place_of
 from unstall.timeline.arrays import stretches
 from unstall.timeline.model import MAIN
 from unstall.timeline.stacks import Line, Stack

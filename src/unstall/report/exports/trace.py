@@ -85,7 +85,7 @@ class _RankTracks:
                 self._roles[process] = f"{loader.name} worker {index}"
 
     def events(self) -> Iterator[Event]:
-        yield from self._trainer()
+        yield from self._training_process()
         for span in layer_spans(self.rank, self.start, self.end):
             yield self._track(MAIN, "layers").slice(span.name, span.phase, span.start, span.end, type=span.type)
         for loader in self.rank.loaders:
@@ -103,7 +103,7 @@ class _RankTracks:
     def _overlapping(self, rows: R) -> R:
         return rows[(rows.end > self.start) & (rows.start < self.end)]
 
-    def _trainer(self) -> Iterator[Event]:
+    def _training_process(self) -> Iterator[Event]:
         rank, rows = self.rank, self.steps.rows(self.rank)
         track, steps = self._track(MAIN, "steps"), rank.steps[rows.start : rows.stop]
         for row, (start, end, is_eval, lost) in zip(rows, _rows(steps, "start", "end", "is_eval", "lost"), strict=True):

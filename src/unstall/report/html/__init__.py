@@ -1,1 +1,0 @@
-"""Self-contained HTML pages. Python decides all that is shown; the script only draws it."""

@@ -1,0 +1,1 @@
+"""Each draws any document, and sees to it that text from the job stays text."""
