@@ -67,7 +67,7 @@ class Report(reporting.Report):
         return to_text(run_document(self))
 
     def __repr__(self) -> str:
-        return to_text(run_document(self, in_full=False))
+        return to_text(dataclasses.replace(run_document(self, in_full=False), details=()))
 
 
 class Comparison(comparing.Comparison):
