@@ -19,8 +19,8 @@ class Memory(NamedTuple):
 class Accelerator(Protocol):
     """A kind of device. Each is made from `(recorder, guard, torch)`, and is listed in hooks/profiling/device.py."""
 
-    def hook(self) -> None:
-        """Hook its copies and waits, if the job has begun to use it. This is called again and again."""
+    def hook(self) -> bool:
+        """Say whether this process uses it. The first time that it does, hook its copies and waits."""
 
     def is_capturing(self) -> bool:
         """Whether a graph is being captured, which any event or wait of ours would break."""

@@ -30,19 +30,21 @@ class CudaHooks:
         self._captures: set[int] = set()
         self._is_stream_capturing: Callable[[], bool] = bool
 
-    def hook(self) -> None:
-        if not self._is_hooked and self._torch.cuda.is_initialized():
+    def hook(self) -> bool:
+        if not self._torch.cuda.is_initialized():  # also in a forked child, which must not call CUDA
+            return False
+        if not self._is_hooked:
             self._is_hooked, self._is_stream_capturing = True, self._torch.cuda.is_current_stream_capturing
             self._hook_graphs(self._guard)
             guard = self._recorder.guard("transfers")
             guard.guarded(self._hook_transfers)(guard)
+        return True
 
     def find(self, model: Any) -> Device | None:
         track = self._recorder.track()
         if SEARCH_EVERY <= track.steps.so_far < track.searched_at + SEARCH_EVERY:
             return None
-        self.hook()
-        if not self._is_hooked or self.is_capturing():
+        if not self.hook() or self.is_capturing():
             return None
         track.searched_at = track.steps.so_far
         index = index_in_use(self._torch.cuda, model)  # it may be initialised only to pin memory

@@ -16,8 +16,8 @@ class SimulatedHooks:
         self._device: Any = None
         recorder.when_imported("unstall.capture.devices.simulated", guard, self._hook_module)
 
-    def hook(self) -> None:
-        """Its import has done that."""
+    def hook(self) -> bool:
+        return self._device is not None  # its import has put the hooks in
 
     def is_capturing(self) -> bool:
         return False

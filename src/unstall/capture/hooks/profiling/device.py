@@ -36,8 +36,7 @@ class _Finder:
             accelerator.hook()
 
     def is_capturing(self) -> bool:
-        self.hook()
-        return any(accelerator.is_capturing() for accelerator in self._accelerators)
+        return any(accelerator.hook() and accelerator.is_capturing() for accelerator in self._accelerators)
 
     def find(self, track: Track, model: Any) -> None:
         if track.device is not None:
