@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.recordings import ORIGIN, Process, Rank, job_of
 
-from unstall.analysis.summary import summarise
+from unstall.results.report import make_report
 from unstall.store import format as fmt
 from unstall.store import tables
 from unstall.store.reader import parse
@@ -63,7 +63,7 @@ def trained(steps, has_device, thin_at=None):
         if step["ends_epoch"]:
             rank.next_batch(epoch, 2, outcome=Outcome.END)
             epoch = rank.iterate(ms=3)
-    return summarise(job_of(rank))
+    return make_report(job_of(rank))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

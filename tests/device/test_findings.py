@@ -79,7 +79,7 @@ def test_the_same_wait_after_a_sync_is_the_syncs():
     (finding,) = report.findings
     assert (finding.cause, finding.where.line) == ("host_sync", SYNC_LINE)
     assert finding.lost_s == pytest.approx(0.495, abs=0.001)
-    assert finding.low < finding.speedup < finding.high == pytest.approx(1.25, abs=0.01)
+    assert finding.low < finding.speedup == finding.high == pytest.approx(1.25, abs=0.01)
     assert f"train.py:{SECOND_SYNC_LINE}" in finding.evidence[-1]
     site = report.devices[0].syncs.sites[0]
     assert (site.count, site.host_s, site.idle_s) == pytest.approx((STEPS, 1.9, 0.495), abs=0.02)

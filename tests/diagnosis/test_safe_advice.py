@@ -4,9 +4,10 @@ import pytest
 from support.jobs import Loading
 from support.recordings import job_of, report_of
 
+from unstall.diagnosis.whatif import Change
 from unstall.experiments.tune.shortlist import Shortlist
 from unstall.report.charts.workers import worker_curve
-from unstall.results.prediction import Change, predict
+from unstall.results.prediction import predict
 from unstall.results.report import make_report
 from unstall.settings import parse_settings
 from unstall.simulation.model import Replay

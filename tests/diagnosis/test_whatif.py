@@ -7,7 +7,8 @@ from support.cli import as_json, assert_one_sentence, unstall
 from support.jobs import Loading, with_cpu_steal
 from support.recordings import Rank, job_of, save
 
-from unstall.results.prediction import Change, predict
+from unstall.diagnosis.whatif import Change
+from unstall.results.prediction import predict
 from unstall.results.report import make_report
 from unstall.settings import parse_settings
 from unstall.simulation import script

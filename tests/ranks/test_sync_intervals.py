@@ -3,7 +3,8 @@
 import pytest
 from support.recordings import Rank, job_of, report_of
 
-from unstall.results.prediction import Change, predict
+from unstall.diagnosis.whatif import Change
+from unstall.results.prediction import predict
 from unstall.timeline import facts
 from unstall.timeline.codes import Activity
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.caveats import caveats, is_complete
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
 from unstall.analysis.devices.operators import TraceSummary, summarise_traces
 from unstall.analysis.devices.summary import DeviceSummary, summarise_device
@@ -67,7 +66,6 @@ class Summary:
     spans: list[SpanSummary]
     counts: dict[str, float]
     own_cost: OwnCost
-    notes: list[str]
 
     @property
     def lost_s(self) -> float | None:
@@ -90,7 +88,7 @@ def summarise(job: Job) -> Summary:
         exit_code=ending.code if ending else None,
         failure=find_failure(job),
         ended_programs=ended_programs(job),
-        complete=is_complete(job),
+        complete=_is_complete(job),
         device=lead.device,
         ranks=len(ranks),
         steps=steps,
@@ -124,7 +122,15 @@ def summarise(job: Job) -> Summary:
         spans=summarise_spans(job.processes),
         counts=summarise_counts(job.processes),
         own_cost=own_cost(job, lead),
-        notes=caveats(job),
+    )
+
+
+def _is_complete(job: Job) -> bool:
+    """Whether every rank's recording is there from its first record to its last."""
+    return (
+        len(job.ranks) == job.ranks[0].world_size
+        and not job.damage
+        and all(rank.process.ended and not rank.process.dropped_records for rank in job.ranks)
     )
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from unstall.analysis.job import Job, analyse
+from unstall.diagnosis.thresholds import FINDING_SHARE
+from unstall.diagnosis.whatif import Change
 from unstall.errors import UnstallError
 from unstall.report.document import Document
 from unstall.report.documents.compare import comparison_document
@@ -101,7 +103,7 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({', '.join(repr(str(folder)) for folder in self._folders)})"
 
-    def report(self, threshold: float = reporting.FINDING_SHARE) -> Report:
+    def report(self, threshold: float = FINDING_SHARE) -> Report:
         """`threshold` is the share of the loop that a cause must lose to be a finding."""
         if not 0 < threshold <= 1:
             raise UnstallError(f"The threshold is a share of the loop above 0% and up to 100%, not {threshold:.0%}.")
@@ -117,7 +119,7 @@ class Run:
         for name, value in (("number of cores", cores), ("device's speed", device_speed)):
             if value is not None and not 1e-3 <= value <= 1e6:
                 raise UnstallError(f"The {name} must be a number from 0.001 to a million, not {value}.")
-        change = predicting.Change(parse_settings(settings), cores, device_speed, free_loading)
+        change = Change(parse_settings(settings), cores, device_speed, free_loading)
         return Prediction(**vars(predicting.predict(_job(*self._folders), change)))
 
     def export(self, format: str, out: str | os.PathLike[str], *, steps: str | None = None) -> list[Path]:

@@ -1,1 +1,1 @@
-"""Why a run waited, and what a change would give."""
+"""Why a job waits, and what to change. It gives figures and messages, and no sentence."""

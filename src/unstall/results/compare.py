@@ -12,21 +12,15 @@ from unstall.analysis.host.usage import cores_used
 from unstall.analysis.job import Job
 from unstall.analysis.ranks.configuration import Difference, configuration_of, differences
 from unstall.analysis.ranks.failure import Failure
-from unstall.diagnosis.disturbance import disturbed_share
-from unstall.diagnosis.matching import Match, Run, match, steady_speedup
-from unstall.diagnosis.noise import margin_of_difference, margin_of_ratio
+from unstall.diagnosis import thresholds
+from unstall.diagnosis.comparison.disturbance import disturbed_share
+from unstall.diagnosis.comparison.matching import Match, Run, match, steady_speedup
+from unstall.diagnosis.comparison.noise import margin_of_difference, margin_of_ratio
 from unstall.errors import UnstallError
 from unstall.results.findings import Finding
 from unstall.results.report import Report, make_report
 from unstall.timeline.codes import MODEL_CATEGORIES, Category
 from unstall.timeline.table import Array
-
-# How much runs of one script are assumed to differ: when they only wait, and more when they keep a core busy.
-_NOISE_ASLEEP, _NOISE_ON_CPU = 0.015, 0.045
-_NOISE_OF_A_DISTURBANCE = 0.25
-_NOISE_OF_A_WAIT = 0.10
-# An interval inside this much either way means that nothing changed.
-SAME_WITHIN = 0.06
 
 
 class Unmatched(str, enum.Enum):
@@ -95,7 +89,11 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
     busy = np.mean([min(1, cores_used(job.lead)) for job in before + after])
     old_side, new_side = _side(old_runs, old, matched.before, unit), _side(new_runs, new, matched.after, unit)
     steadily_disturbed = min(old_side.disturbed_share, new_side.disturbed_share)
-    noise = _NOISE_ASLEEP + _NOISE_ON_CPU * float(busy) ** 2 + _NOISE_OF_A_DISTURBANCE * steadily_disturbed
+    noise = (
+        thresholds.NOISE_ASLEEP
+        + thresholds.NOISE_ON_CPU * float(busy) ** 2
+        + thresholds.NOISE_OF_A_DISTURBANCE * steadily_disturbed
+    )
     spread = 1 + margin_of_ratio(matched.before.sum(axis=2), matched.after.sum(axis=2), noise)
     # The side that was disturbed more may have been faster by that much.
     low = matched.speedup / spread * _undisturbed(old_side.disturbed_share - steadily_disturbed)
@@ -123,7 +121,7 @@ def compare(before: list[Job], after: list[Job]) -> Comparison:
             category.name: _change(
                 matched.before[..., category],
                 matched.after[..., category],
-                noise if category in MODEL_CATEGORIES else _NOISE_OF_A_WAIT,
+                noise if category in MODEL_CATEGORIES else thresholds.NOISE_OF_A_WAIT,
             )
             for category in Category
         },
@@ -154,7 +152,7 @@ def _contradicts(verdict: str, speedup: float) -> bool:
 def _verdict(low: float, high: float) -> str:
     if low > 1 or high < 1:
         return "faster" if low > 1 else "slower"
-    return "same" if low > 1 / (1 + SAME_WITHIN) and high < 1 + SAME_WITHIN else "inconclusive"
+    return "same" if low > 1 / (1 + thresholds.SAME_WITHIN) and high < 1 + thresholds.SAME_WITHIN else "inconclusive"
 
 
 def _undisturbed(disturbed_share: float) -> float:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from unstall.diagnosis.attribution import Attribution
+from unstall.diagnosis.hazards.hazard import FoundHazard
+from unstall.results.wording import say, say_each
 from unstall.timeline.stacks import Line
 
 
@@ -23,6 +26,28 @@ class Finding:
     speedup: float | None
     low: float | None
     high: float | None
+    is_upper_bound: bool = False  # the speed-up is the most that the fix could give, and `low` is 1
+
+    @classmethod
+    def of(cls, found: Attribution) -> Finding:
+        hottest, fix, gain = found.profile.hottest(), found.fix, found.fix.gain
+        return cls(
+            cause=found.cause,
+            title=say(found.title),
+            lost_s=found.lost_s,
+            where=hottest[0].where if hottest else None,
+            stack=hottest[0].stack if hottest else [],
+            loader=found.loader,
+            ranks=list(found.ranks),
+            evidence=say_each(found.evidence),
+            fix=say(fix.advice, fix.frameworks),
+            settings=[] if fix.switches or fix.variables else list(map(str, fix.settings)),  # if `--set` does it all
+            side_effects=say_each(fix.side_effects),
+            speedup=gain.speedup if gain else None,
+            low=gain.low if gain else None,
+            high=gain.high if gain else None,
+            is_upper_bound=gain is not None and gain.is_upper_bound,
+        )
 
 
 @dataclass(frozen=True)
@@ -33,3 +58,9 @@ class Hazard:
     fix: str
     loader: str | None = None
     ranks: list[int] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, found: FoundHazard) -> Hazard:
+        return cls(
+            found.cause, say(found.title), say_each(found.evidence), say(found.fix), found.loader, list(found.ranks)
+        )

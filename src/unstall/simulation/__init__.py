@@ -1,1 +1,1 @@
-"""Plays a recording again under other settings, as a simulation of its trainer, workers and cores."""
+"""Plays a recording again under other settings, as a simulation of its loop, workers and cores."""

@@ -48,7 +48,7 @@ class Costs:
     threads: float  # that work while a batch is on CPU
     share_without_pool: float  # of a batch's time that might be left with one thread; 1 if there is no pool
     is_uneven: bool  # some workers of an iterable dataset run out long before others
-    lanes: float | None  # as in storage.Crowding
+    lanes: float | None  # how many readers the storage serves at full speed
     sampler_on_cpu: bool
     lifecycle: Lifecycle
     handoff: Handoff
@@ -149,7 +149,7 @@ def _recorded_setup(loader: Loader) -> Setup:
 
 
 def _split(loader: Loader, sharing: float) -> tuple[FetchCosts, Array, float]:
-    """Each fetch's _PARTS and tail, without waits for a core and pauses of the trainer; and its threads."""
+    """Each fetch's _PARTS and tail, without waits for a core and pauses of the loop; and its threads."""
     rows, next_calls = loader.batches, loader.next_calls
     wall = rows.end - rows.start
     paused = sum_by(next_calls.batch, next_calls.paused, len(rows)) * rows.in_process
@@ -162,7 +162,7 @@ def _split(loader: Loader, sharing: float) -> tuple[FetchCosts, Array, float]:
         waiting_for_pool = np.minimum(rows.helper_cpu, blocked)
         all_threads = float((cpu + rows.helper_cpu).sum())
         cpu, blocked = cpu + waiting_for_pool, blocked - waiting_for_pool
-        # In the trainer's process the other threads may as well be the model's.
+        # In the training process the other threads may as well be the model's.
         threads = max(1.0, all_threads / float(cpu.sum())) if len(loader.workers) else 1.0
     alone = ratio(cpu + blocked, wall)
     collate_cpu = np.minimum(rows.collate * alone, cpu)

@@ -28,8 +28,8 @@ Process = Iterator[Need]
 class Engine:
     def __init__(self, cores: Cores) -> None:
         self.now = 0.0
-        self.sleep, self.trainer_cpu, self.worker_cpu = Resource(), Resource(), Resource()
-        self._resources = [self.sleep, self.trainer_cpu, self.worker_cpu]
+        self.sleep, self.main_cpu, self.worker_cpu = Resource(), Resource(), Resource()
+        self._resources = [self.sleep, self.main_cpu, self.worker_cpu]
         self._stores: dict[float, Resource] = {}
         self._cores = cores
         self._order = itertools.count()
@@ -81,8 +81,8 @@ class Engine:
         self._runnable.append(process)
 
     def _share_cores(self) -> None:
-        cores, workers, rank = self._cores, self.worker_cpu, self.trainer_cpu
+        cores, workers, main = self._cores, self.worker_cpu, self.main_cpu
         runnable = min(workers.load, cores.for_workers) if cores.for_workers < cores.count else workers.load
-        everyone = runnable + rank.load + cores.neighbours
-        rank.rate = cores.count / everyone if everyone > cores.count else 1.0
-        workers.rate = rank.rate * runnable / workers.load if workers.load else 1.0
+        everyone = runnable + main.load + cores.neighbours
+        main.rate = cores.count / everyone if everyone > cores.count else 1.0
+        workers.rate = main.rate * runnable / workers.load if workers.load else 1.0

@@ -1,8 +1,9 @@
-"""What it costs to hand a batch from a worker to the trainer."""
+"""What it costs to hand a batch from a worker to the training process."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,8 @@ _RECEIVE_S, _RECEIVE_TENSOR_S = 0.0008, 0.0004
 # malloc mostly reuses private memory, but always gets fresh pages from the system for a block past its threshold.
 _MAPPING_SHARE, _REUSED_SHARE, _FRESH_SHARE = 0.14, 0.15, 0.7
 _MALLOC_THRESHOLD_BYTES = 32 << 20
-LARGE_BATCH_BYTES = 1 << 20
+_LARGE_BATCH_BYTES = 1 << 20
+_FEW_TENSORS = 2  # inputs and targets
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,41 @@ class Handoff:
     private_copy: float = 0.0  # what `sharing` becomes without workers
 
 
+class ExpectedParts(NamedTuple):
+    """The seconds that sending and receiving one batch should take on this machine."""
+
+    fixed: float  # for a few small tensors
+    more_tensors: float
+    copying: float
+
+
+def expected_parts(tensors: float, nbytes: float, machine: facts.Machine | None) -> ExpectedParts:
+    pace = pace_of(machine)
+    a_tensor = (_SEND_TENSOR_S + _RECEIVE_TENSOR_S) * pace
+    return ExpectedParts(
+        (_SEND_S + _RECEIVE_S) * pace + _FEW_TENSORS * a_tensor,
+        max(0, tensors - _FEW_TENSORS) * a_tensor,
+        _sharing_s(nbytes, machine) * (1 + _MAPPING_SHARE),
+    )
+
+
+def _sharing_s(nbytes: float, machine: facts.Machine | None) -> float:
+    return nbytes * ((machine and machine.shared_byte_s) or _SHARED_BYTE_S)
+
+
 def handoff_of(loader: Loader, machine: facts.Machine | None, queueing: float, after_batches: Array) -> Handoff:
-    """`queueing` is the trainer's wait for a core for each second of CPU; `after_pulls`, the loop code after each."""
+    """`queueing` is the loop's wait for a core for each second of CPU, and `after_batches` its code after each."""
     fetched, next_calls, pace = loader.fetched, loader.delivered, pace_of(machine)
     nbytes, tensors = (known_or(mean(counts.astype(float)), 0) for counts in (fetched.nbytes, fetched.tensors))
     private_share = _FRESH_SHARE if nbytes >= _MALLOC_THRESHOLD_BYTES * max(1, tensors) else _REUSED_SHARE
     if not len(loader.workers):
-        sharing = nbytes * ((machine and machine.shared_byte_s) or _SHARED_BYTE_S)
+        sharing = _sharing_s(nbytes, machine)
         send = (_SEND_S + _SEND_TENSOR_S * tensors) * pace + sharing * (1 - private_share)
         receive = (_RECEIVE_S + _RECEIVE_TENSOR_S * tensors) * pace + sharing * _MAPPING_SHARE
         return Handoff(send, 0, receive * 0.6, receive * 0.4)
     # In a worker, the default collation writes straight into shared memory.
     collate = known_or(mean(fetched.collate * fetched.cpu / (fetched.end - fetched.start).clip(min=1e-9)), 0)
-    sharing = collate if loader.settings.default_collate and nbytes >= LARGE_BATCH_BYTES else 0
+    sharing = collate if loader.settings.default_collate and nbytes >= _LARGE_BATCH_BYTES else 0
     cpu = _usual((next_calls.cpu - next_calls.sampler - next_calls.paused).clip(min=0))
     blocked = _usual(_after_sending(loader)) - cpu * (1 + queueing)
     unmapping = float(after_batches.clip(max=sharing / 2).mean())

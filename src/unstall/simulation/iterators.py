@@ -1,4 +1,4 @@
-"""A DataLoader's iterator, simulated: torch's way of dealing out indices and taking batches back."""
+"""A DataLoader's iterator, simulated: torch's way of dispatching indices and taking batches back."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ from unstall.simulation.scenario import Setup
 
 
 class InProcess:
-    """Each method is a piece of the trainer's process."""
+    """Each method is a piece of the training process."""
 
     def __init__(self, engine: Engine, costs: Costs, setup: Setup, plan: Plan) -> None:
         self._engine, self._costs, self._setup, self._plan = engine, costs, setup, plan
         self._sampler = itertools.cycle(plan.sampler or [0.0])
         self._tasks = iter(plan.tasks) if plan.runs_out else itertools.cycle(plan.tasks)
 
-    def open(self, _trainer: Process) -> Process:
+    def open(self, _main: Process) -> Process:
         if self._plan.is_opened_here:
             cpu, blocked = self._before_first_batch()
             yield self._sampling(self._plan.shuffling)
-            yield self._engine.trainer_cpu, cpu, 1
+            yield self._engine.main_cpu, cpu, 1
             yield self._engine.sleep, blocked, 0
 
     def next(self) -> Process:
         cpu, blocked = next(self._tasks)
         yield self._sampling(next(self._sampler))
-        yield self._engine.trainer_cpu, cpu, 1
+        yield self._engine.main_cpu, cpu, 1
         yield self._engine.sleep, blocked, 0
 
     def end(self) -> Process:
@@ -40,7 +40,7 @@ class InProcess:
         yield from ()
 
     def _sampling(self, seconds: float) -> Need:
-        return (self._engine.trainer_cpu if self._costs.sampler_on_cpu else self._engine.sleep), seconds, 1
+        return (self._engine.main_cpu if self._costs.sampler_on_cpu else self._engine.sleep), seconds, 1
 
     def _before_first_batch(self) -> Task:
         once = self._setup.start * self._plan.has_new_workers
@@ -64,8 +64,8 @@ class WithWorkers(InProcess):
         self._workers = [_Worker(stream) for stream in self._streams()]
         self._turn = deque(self._workers)
         self._arrivals: deque[_Worker] = deque()
-        self._trainer: Process = iter(())
-        self._trainer_waits = False
+        self._main: Process = iter(())
+        self._main_waits = False
         self._running = 0
         self._is_closed = False
 
@@ -74,14 +74,14 @@ class WithWorkers(InProcess):
         if not self._is_iterable:
             return [self._tasks] * count
         shards: list[list[Task]] = [[] for _ in range(count)]
-        for task, maker in zip(plan.tasks, plan.makers or itertools.count(), strict=False):
-            shards[maker % count].append(task)
+        for task, owner in zip(plan.tasks, plan.owners or itertools.count(), strict=False):
+            shards[owner % count].append(task)
         if plan.runs_out:
             return [iter(shard) for shard in shards]
-        return [itertools.cycle(shard if plan.makers else shard or plan.tasks) for shard in shards]
+        return [itertools.cycle(shard if plan.owners else shard or plan.tasks) for shard in shards]
 
-    def open(self, rank: Process) -> Process:
-        self._trainer = rank
+    def open(self, main: Process) -> Process:
+        self._main = main
         lifecycle, plan, engine = self._costs.lifecycle, self._plan, self._engine
         starting = self._setup.start * plan.is_opened_here
         for worker in self._workers:
@@ -93,15 +93,15 @@ class WithWorkers(InProcess):
             yield engine.sleep, lifecycle.resume * starting * (not plan.has_new_workers), 0
             yield self._sampling(plan.shuffling)
         for worker in self._workers * self._setup.prefetch:
-            yield from self._deal(worker)
+            yield from self._dispatch(worker)
 
     def next(self) -> Process:
         worker = yield from self._next_delivery()
         handoff, share = self._costs.handoff, self._setup.handoff
-        yield self._engine.trainer_cpu, handoff.receive_cpu * share, 1
+        yield self._engine.main_cpu, handoff.receive_cpu * share, 1
         yield self._engine.sleep, handoff.receive_blocked * share, 0
         if worker is not None:
-            yield from self._deal(worker)
+            yield from self._dispatch(worker)
 
     def end(self) -> Process:
         if self._is_iterable and not self._is_closed:
@@ -117,7 +117,7 @@ class WithWorkers(InProcess):
         while self._running:
             yield from self._wait()
 
-    def _deal(self, worker: _Worker) -> Process:
+    def _dispatch(self, worker: _Worker) -> Process:
         task = next(worker.stream, None)
         if task is not None:
             yield self._sampling(next(self._sampler))
@@ -126,7 +126,7 @@ class WithWorkers(InProcess):
             self._rouse(worker)
 
     def _next_delivery(self) -> Generator[Need, None, _Worker | None]:
-        """Returns the worker whose batch the trainer takes, or None if all have ended."""
+        """Returns the worker whose batch the loop takes, or None if all have ended."""
         while self._turn:
             while not (self._turn[0].done if self._setup.in_order else self._arrivals):
                 yield from self._wait()
@@ -138,7 +138,7 @@ class WithWorkers(InProcess):
         return None
 
     def _wait(self) -> Process:
-        self._trainer_waits = True
+        self._main_waits = True
         yield None
 
     def _rouse(self, worker: _Worker) -> None:
@@ -146,10 +146,10 @@ class WithWorkers(InProcess):
             worker.is_idle = False
             self._engine.wake(worker.process)
 
-    def _tell_trainer(self) -> None:
-        if self._trainer_waits:
-            self._trainer_waits = False
-            self._engine.wake(self._trainer)
+    def _tell_main(self) -> None:
+        if self._main_waits:
+            self._main_waits = False
+            self._engine.wake(self._main)
 
     def _work(self, worker: _Worker) -> Process:
         engine, lifecycle, setup, plan = self._engine, self._costs.lifecycle, self._setup, self._plan
@@ -174,9 +174,9 @@ class WithWorkers(InProcess):
             worker.done.append(not has_ended)
             if not setup.in_order:
                 self._arrivals.append(worker)
-            self._tell_trainer()
+            self._tell_main()
         if not setup.keeps_workers:
             yield engine.worker_cpu, lifecycle.exit_cpu * setup.start, 1
             yield engine.sleep, lifecycle.linger * setup.tail, 0
         self._running -= 1
-        self._tell_trainer()
+        self._tell_main()

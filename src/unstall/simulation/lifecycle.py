@@ -27,7 +27,7 @@ _LAUNCHES_AN_EXIT = 3
 class Lifecycle:
     """Seconds for one worker; but `resume` and `linger` are for a whole epoch."""
 
-    launch: float  # in the trainer
+    launch: float  # in the training process
     boot_cpu: float
     boot_blocked: float
     resume: float
@@ -66,8 +66,8 @@ def _exit(
     busy_until = max_by(batches.epoch, batches.end, len(epochs))[teardowns.epoch]
     start = np.fmax(teardowns.start, busy_until)
     seconds = (teardowns.end - start).clip(min=0)
-    intervals = np.maximum(epochs.workers[teardowns.epoch] / cores, 1)
-    slow = intervals * max(_LONGEST_EXIT_S, _LAUNCHES_AN_EXIT * launch)
+    turns = np.maximum(epochs.workers[teardowns.epoch] / cores, 1)
+    slow = turns * max(_LONGEST_EXIT_S, _LAUNCHES_AN_EXIT * launch)
     lingering = np.zeros(len(seconds))
     if (seconds > slow).any():
         # What follows a worker's last record is Python's own shutdown, which is long in a spawned one.
@@ -75,4 +75,4 @@ def _exit(
         last_heard = np.array([processes[number].last_heard for number in workers.process])
         lingering = np.nan_to_num(max_by(workers.epoch, last_heard, len(epochs))[teardowns.epoch] - start)
         lingering = np.where(lingering > slow, np.minimum(lingering, seconds), 0)
-    return float(((seconds - lingering) / intervals).mean()), float(lingering.mean())
+    return float(((seconds - lingering) / turns).mean()), float(lingering.mean())

@@ -36,7 +36,7 @@ class Replay:
         self.rank = rank
         self.processors = processors_of(rank)
         launcher = rank.launcher
-        machine = launcher.machine if launcher else None
+        self.machine = machine = launcher.machine if launcher else None
         startup_s = rank.start - launcher.started if launcher and launcher.launch else _IMPORTS_S
         self.costs: list[Costs] = [
             costs_of(
@@ -78,9 +78,9 @@ class Replay:
         use = self.processors.use
         outside = self.own_s - self.rank.in_loaders_s
         loaders = [loader for loader in self.rank.loaders if not loader.is_inner]
-        in_pulls = sum(float(np.nansum(loader.next_calls.cpu)) for loader in loaders)
+        in_next = sum(float(np.nansum(loader.next_calls.cpu)) for loader in loaders)
         in_iter = sum(float((loader.epochs.end - loader.epochs.start).sum()) for loader in loaders)
-        cpu = min(max(0.0, use.cpu - in_pulls - in_iter / 2), outside)
+        cpu = min(max(0.0, use.cpu - in_next - in_iter / 2), outside)
         if outside <= 0 or cpu <= 0:
             return HostWork(0.0, 1.0, 1.0)
         asleep = max(0.0, 1 - cpu * (1 + use.queueing) / outside)

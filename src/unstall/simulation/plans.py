@@ -1,4 +1,4 @@
-"""What one iterator has to make, under some setup."""
+"""What one iterator has to fetch, under some setup."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Task = tuple[float, float]  # seconds on CPU, and blocked
 @dataclass(frozen=True)
 class Plan:
     tasks: list[Task]  # in the order in which they are handed out
-    makers: list[int] | None  # the worker that has each task's shard; None if any worker can make any
+    owners: list[int] | None  # the worker that has each task's shard; None if any worker can fetch any
     sampler: list[float]  # for each task
     shuffling: float  # the sampler's work before its first index
     head: Task
@@ -81,16 +81,16 @@ def _head(costs: Costs, setup: Setup, epoch: int) -> Task:
 
 
 def _sampler_costs(
-    costs: Costs, setup: Setup, epoch: int, by_pull: Array, is_opened: bool
+    costs: Costs, setup: Setup, epoch: int, by_call: Array, is_opened: bool
 ) -> tuple[list[float], float]:
-    """A pull pays for an index that is some batches ahead of its own; iter() pays for the first few."""
-    if not len(by_pull):
+    """A next() call pays for an index that is some batches ahead of its own; iter() pays for the first few."""
+    if not len(by_call):
         return [], 0.0
-    ahead = min(len(by_pull), costs.recorded.workers * costs.recorded.prefetch) if is_opened else 0
-    later = by_pull[: len(by_pull) - ahead] if costs.loader.epochs.ran_out[epoch] else by_pull
+    ahead = min(len(by_call), costs.recorded.workers * costs.recorded.prefetch) if is_opened else 0
+    later = by_call[: len(by_call) - ahead] if costs.loader.epochs.ran_out[epoch] else by_call
     typical = float(np.median(later)) if len(later) > 1 else costs.typical_sampler_s * setup.sampler
     shuffling = max(0.0, float(costs.loader.epochs.sampler[epoch]) * setup.sampler - typical * ahead)
     by_index = [typical] * ahead + later.tolist()
-    if setup.one_iterator and not costs.recorded.workers:  # then each first pull held a shuffle
+    if setup.one_iterator and not costs.recorded.workers:  # then each first next() held a shuffle
         by_index = [min(by_index)] + [0.0] * (len(by_index) - 1)
     return by_index, shuffling

@@ -1,4 +1,4 @@
-"""Plays one stretch of the trainer's script."""
+"""Plays one stretch of the loop's script."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from unstall.simulation.script import Call, Stretch, Work
 
 
 class HostWork(NamedTuple):
-    """How the trainer's time outside loaders divides, when it need not wait for a core."""
+    """How the loop's time outside loaders divides, when it need not wait for a core."""
 
     on_cpu: float
     asleep: float
@@ -77,7 +77,7 @@ class Player:
                 self._device_free_at = max(self._device_free_at, engine.now + lead) + device / speed
             # A faster device does not make the host queue its work any faster.
             seconds = other + (useful if device else useful / speed)
-            yield engine.trainer_cpu, seconds * on_cpu, threads
+            yield engine.main_cpu, seconds * on_cpu, threads
             yield engine.sleep, seconds * asleep, 0
             if syncs:
                 yield engine.sleep, self._device_free_at - engine.now, 0

@@ -1,4 +1,4 @@
-"""The trainer's side of a recording as a list of things to do, cut to a size that replays quickly."""
+"""The loop's side of a recording as a list of things to do, cut to a size that replays quickly."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ def _stretch(rank: Rank, calls: LoaderCalls, start: float, lead_in: int, weight:
 
 
 def _work_between(rank: Rank, start: Array, end: Array, paused: Array) -> list[tuple[Work, ...]]:
-    """Each gap between loader calls, cut in two after its last sync. Waiting for peers is left out."""
+    """Each gap between loader calls, cut in two after its last sync. Waiting in collectives is left out."""
     first, last = np.searchsorted(rank.spans.start, [start[0], end[-1]], side="right")
     spans = rank.spans[max(0, first - 1) : last]
     edges = np.append(spans.start, spans.end[-1])
@@ -136,23 +136,25 @@ def _work_between(rank: Rank, start: Array, end: Array, paused: Array) -> list[t
         so_far = np.append(0, np.cumsum((spans.end - spans.start) * share))
         return np.asarray(np.interp(end, edges, so_far) - np.interp(start, edges, so_far))
 
-    def segment_at(time: Array) -> Array:
+    def span_at(time: Array) -> Array:
         return (np.searchsorted(spans.start, time + SAME_INSTANT_S) - 1).clip(min=0)
 
     def device_free_at(time: Array) -> Array:
-        span = segment_at(time)
+        span = span_at(time)
         return time.clip(min=spans.start[span] + spans.backlog[span])
 
     def work(start: Array, end: Array, syncs: Array, extra: Array) -> list[Work]:
         useful = time_in(is_useful, start, end)
         other = time_in(~is_useful & ~is_sync & (spans.category != Category.peers), start, end) + extra
-        begins = take(spans.start, next_where(is_useful)[segment_at(start)], np.inf).clip(start, end)
-        for_peers = time_in(ratio(spans.lost, spans.end - spans.start) * (spans.category == Category.peers), start, end)
-        device = (device_free_at(end) - np.maximum(device_free_at(start), begins) - for_peers).clip(min=0)
+        begins = take(spans.start, next_where(is_useful)[span_at(start)], np.inf).clip(start, end)
+        in_collectives = time_in(
+            ratio(spans.lost, spans.end - spans.start) * (spans.category == Category.peers), start, end
+        )
+        device = (device_free_at(end) - np.maximum(device_free_at(start), begins) - in_collectives).clip(min=0)
         device *= (useful > 0) & (rank.device != "cpu")
         return list(map(Work, *(column.tolist() for column in (useful, other, begins - start, device, syncs))))
 
-    cut = take(spans.end, last_where(is_sync)[segment_at(end - 2 * SAME_INSTANT_S)], -np.inf).clip(start, end)
+    cut = take(spans.end, last_where(is_sync)[span_at(end - 2 * SAME_INSTANT_S)], -np.inf).clip(start, end)
     syncs, never = cut > start, np.zeros(len(cut), dtype=bool)
     pairs = zip(work(start, cut, syncs, never), work(cut, end, never, paused), strict=True)
     return [(head, rest) if head.syncs else (rest,) for head, rest in pairs]

@@ -32,6 +32,8 @@ class Data(enum.Enum):
     SYNCS = enum.auto()  # and copies
     STACKS = enum.auto()  # sampled ones, which also show waits for the GIL
     LOADER_CALLS = enum.auto()
+    MODEL_CALLS = enum.auto()  # forward, backward and the optimizer
+    COLLECTIVES = enum.auto()
     FETCHES = enum.auto()
     COLLECTIONS = enum.auto()
     COMPILES = enum.auto()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from unstall.timeline.table import Codes, Floats, Instants, Integers
 
@@ -24,6 +26,11 @@ Stack = tuple[Line, ...]  # innermost first
 def where(stack: Stack) -> Line | None:
     """The innermost line of the user's own code; with none, the library's."""
     return next((line for line in stack if line.is_users), stack[0] if stack else None)
+
+
+def packages_of(lines: Iterable[Line]) -> set[str]:
+    """The folders that these lines of libraries lie in."""
+    return {part for line in lines if not line.is_users for part in PurePath(line.file).parts}
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,11 +46,3 @@ def summarise_traces(processes: list[Process]) -> TraceSummary | None:
         listed[is_kernel].append(OperatorSummary(name, calls, host, device if has_device else None))
     files = sorted(trace.file for trace in traces)
     return TraceSummary(files, steps, listed[False][:OPERATORS_LISTED], listed[True][:OPERATORS_LISTED])
-
-
-def trace_caveats(process: Process) -> Iterator[str]:
-    asked = process.asked
-    if process.has_own_profiler:
-        yield "The job has a profiler of its own, and two cannot run at once, so --trace gave way to it."
-    elif asked and asked.trace_from and process.ended and not process.traces:
-        yield f"No trace was written: it was to begin at step {asked.trace_from}. Run longer, or lower --trace-wait."

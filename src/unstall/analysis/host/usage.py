@@ -15,7 +15,6 @@ from unstall.timeline.host import CpuTotals, Monitor
 from unstall.timeline.process import Process
 from unstall.timeline.table import Array
 
-NOTICEABLE_STEAL = 0.05
 _LONGEST_EXIT_S = 0.05
 
 

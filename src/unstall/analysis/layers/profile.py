@@ -202,10 +202,3 @@ def _probes(rank: Rank, found: LayerCalls) -> dict[str, ProbeSummary]:
         for name, own in parts.items()
         if len(own)
     }
-
-
-def layer_caveats(rank: Rank) -> Iterator[str]:
-    asked, layers = rank.process.asked, rank.timeline.layers
-    if asked and asked.layers and rank.process.ended and not len(layers.steps):
-        yield "No layer was timed: --layers needs at least two steps that call a module."
-    yield from (f"{option} matched no module that ran." for option in layers.unmatched_options)

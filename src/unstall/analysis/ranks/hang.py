@@ -16,7 +16,7 @@ SILENT_S = 2.5
 
 
 class Doing(str, enum.Enum):
-    """The values are those of `doing` in `report --json`."""
+    """The values are those of `doing` in `report --json`. Logic and sentences go by the names."""
 
     NEXT = "waiting for a batch"
     ITER = "starting a loader"

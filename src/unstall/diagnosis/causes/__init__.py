@@ -1,1 +1,1 @@
-"""One family of causes a file. A cause takes an `Inquiry`, claims lost time from it, and yields `Claim`s."""
+"""One family of causes a file. A cause takes a context and yields attributions; `registry.py` lists them."""

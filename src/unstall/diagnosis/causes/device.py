@@ -7,88 +7,85 @@ from collections.abc import Iterator
 from typing import Any
 
 from unstall.analysis.devices.syncs import BlockingCalls, blocking_calls
-from unstall.analysis.loop.host_time import by_category
-from unstall.diagnosis.effects import obstacle_to
-from unstall.diagnosis.finding import Claim, Fix
-from unstall.diagnosis.inquiry import Inquiry, Taken
-from unstall.timeline.codes import Category
+from unstall.analysis.loop.host_time import by_category, named
+from unstall.analysis.rank import Rank
+from unstall.diagnosis import thresholds
+from unstall.diagnosis.attribution import Attribution, Fix, Gain, Switch
+from unstall.diagnosis.context import RankContext
+from unstall.diagnosis.remainder import Portion
+from unstall.diagnosis.settings import obstacle_to
+from unstall.messages import Message, message
+from unstall.settings import Setting
 from unstall.timeline.device import Copies, Syncs
-from unstall.wording import counted, duration, figure, percent, size
 
-OTHER_SITES_NAMED = 3
-_WAITS = {"input": "the loader", "epoch_boundary": "epoch starts", "other": "loop code", "gc": "garbage collection"}
+_OTHER_SITES_NAMED = 3
+_Account = tuple[Message, list[Message], Fix]  # a title, the evidence and the fix
 
 
-def syncs_and_transfers(inquiry: Inquiry) -> Iterator[Claim]:
+def syncs_and_transfers(context: RankContext) -> Iterator[Attribution]:
     """Together, since both empty the device's queue and so expose the same waits."""
-    if inquiry.rank.device == "cpu":
+    rank = context.rank
+    if rank.device == "cpu":
         return
-    syncs, copies = blocking_calls(inquiry.rank, inquiry.unclaimed)
-    if len(syncs.rows):
-        yield _host_sync(inquiry, syncs, inquiry.claim_in(syncs.spans.span, syncs.spans.during + syncs.spans.after))
-    if len(copies.rows):
-        yield _transfer(inquiry, copies, inquiry.claim_in(copies.spans.span, copies.spans.during + copies.spans.after))
-
-
-def _host_sync(inquiry: Inquiry, syncs: BlockingCalls[Syncs], claimed: Taken) -> Claim:
-    rank, rows, lost = inquiry.rank, syncs.rows, float(claimed.lost.sum())
-    evidence = [
-        f"{counted(len(rows), 'sync')}, {figure(len(rows) / max(1, len(rank.steps)))} a step. The host spends "
-        f"{duration((rows.end - rows.start).sum())} in them, but only the idle time that follows can be won back.",
-        *_what_follows(inquiry, syncs),
+    syncs, copies = blocking_calls(rank, context.remainder.seconds)
+    kinds: list[tuple[str, Any, BlockingCalls[Any]]] = [
+        ("host_sync", _host_sync, syncs),
+        ("transfer", _transfer, copies),
     ]
-    others = [site.where for site in syncs.sites(rank)[1:] if site.where and site.count >= len(rank.steps) / 2]
-    if others:
-        places = ", ".join(f"{os.path.basename(line.file)}:{line.line}" for line in others[:OTHER_SITES_NAMED])
-        evidence.append(f"Other lines sync in most steps too, and would take this one's place: {places}.")
-    fix = Fix(
-        "Keep the value on the device (total += loss.detach()), and read it only every so many steps.",
-        inquiry.gain_from_removing(lost),
-        side_effects=["What is logged or checked then lags by those steps."],
-    )
-    return Claim(
-        "host_sync", "The device runs dry after the host waits for it", lost, syncs.profile(rank), evidence, fix
-    )
+    for cause, describe, calls in kinds:
+        if len(calls.rows):
+            spans = context.remainder.in_spans(calls.spans.span, calls.spans.during + calls.spans.after)
+            title, evidence, fix = describe(rank, calls, context.at_most(spans.total))
+            yield Attribution(cause, title, spans.total, Portion(spans), calls.profile(rank), evidence, fix)
 
 
-def _transfer(inquiry: Inquiry, copies: BlockingCalls[Copies], claimed: Taken) -> Claim:
-    rank, rows, lost = inquiry.rank, copies.rows, float(claimed.lost.sum())
-    weight = copies.idle if copies.idle.any() else rows.end - rows.start
-    is_pageable, is_blocking = (weight[~flag].sum() > weight.sum() / 2 for flag in (rows.pinned, rows.non_blocking))
+def _host_sync(rank: Rank, syncs: BlockingCalls[Syncs], gain: Gain) -> _Account:
+    count, seconds = len(syncs.rows), float(syncs.rows.seconds.sum())
     evidence = [
-        f"{counted(len(rows), 'copy', 'copies')}, {size(rows.nbytes.sum() / max(1, len(rank.steps)))} a step: "
-        f"{percent(rows.pinned.mean())} from pinned memory, {percent(rows.non_blocking.mean())} non-blocking.",
-        *_what_follows(inquiry, copies),
+        message("host_sync.count", syncs=count, a_step=count / max(1, len(rank.steps)), seconds=seconds),
+        *_what_follows(rank, syncs),
     ]
-    changes = []
+    if others := [site.where for site in syncs.sites(rank)[1:] if site.where and site.count >= len(rank.steps) / 2]:
+        places = [f"{os.path.basename(line.file)}:{line.line}" for line in others[:_OTHER_SITES_NAMED]]
+        evidence.append(message("host_sync.other_lines", places=places))
+    return message("host_sync.title"), evidence, Fix(message("host_sync.fix"), gain, [message("host_sync.lags")])
+
+
+def _transfer(rank: Rank, copies: BlockingCalls[Copies], gain: Gain) -> _Account:
+    rows = copies.rows
+    weight = copies.idle if copies.idle.any() else rows.seconds
+    is_pageable, is_blocking = (
+        bool(weight[~flag].sum() > weight.sum() / 2) for flag in (rows.pinned, rows.non_blocking)
+    )
+    count = message(
+        "transfer.count",
+        copies=len(rows),
+        a_step=rows.nbytes.sum() / max(1, len(rank.steps)),
+        pinned=rows.pinned.mean(),
+        non_blocking=rows.non_blocking.mean(),
+    )
     unpinned = [each for each in rank.loaders if each.settings.is_dataloader and not each.settings.pin_memory]
     can_pin = any(obstacle_to(rank, loader, pin_memory=True) is None for loader in unpinned)
-    if is_pageable:
-        changes.append("pin_memory=True" if can_pin else "Copy from pinned memory (tensor.pin_memory())")
-    if is_blocking:
-        changes.append(".to(device, non_blocking=True)")
-    further = (
-        "copy the next batch on a second stream, or send fewer and smaller tensors (uint8, converted on the device)"
-    )
-    # On the model's own stream even the best copy holds up the kernels behind it, so only part of it is won back.
-    during, after = float(copies.spans.during.sum()), float(copies.spans.after.sum())
+    changes = [message("transfer.pin_in_loader" if can_pin else "transfer.pin_by_hand")] * is_pageable
+    changes += [message("transfer.do_not_block")] * is_blocking
     fix = Fix(
-        f"{', and '.join(changes)}; to hide the rest, {further}." if changes else f"{further.capitalize()}.",
-        inquiry.gain_from_removing(lost, 0.8 * after / (during + after) if after else 0),
-        settings=["pin_memory=True"] if is_pageable and can_pin and not is_blocking else [],
-        side_effects=["Pinned memory cannot be swapped out."] if is_pageable else [],
+        message("transfer.change", changes=changes) if changes else message("transfer.overlap"),
+        gain,
+        [message("transfer.no_swap")] * is_pageable,
+        settings=[Setting("pin_memory", True)] * (is_pageable and can_pin),
+        switches=[Switch.NON_BLOCKING_COPIES] * is_blocking,
     )
-    return Claim("transfer", "The device waits for copies from the host", lost, copies.profile(rank), evidence, fix)
+    return message("transfer.title"), [count, *_what_follows(rank, copies)], fix
 
 
-def _what_follows(inquiry: Inquiry, found: BlockingCalls[Any]) -> Iterator[str]:
-    spans = found.spans
-    after = by_category(inquiry.rank.spans.category[spans.span], spans.after)
-    waits = sorted(zip(Category.__members__, after.tolist(), strict=True), key=lambda wait: -wait[1])
-    total = spans.after.sum() + spans.during.sum()
-    named = [f"{_WAITS[name]} ({duration(seconds)})" for name, seconds in waits if seconds > 0.1 * total]
-    if named:
-        yield f"With its queue emptied, the device waits for {' and '.join(named)}, which queued work would hide."
-
-
-CAUSES = (syncs_and_transfers,)
+def _what_follows(rank: Rank, calls: BlockingCalls[Any]) -> Iterator[Message]:
+    spans = calls.spans
+    after = named(by_category(rank.spans.category[spans.span], spans.after))
+    smallest = thresholds.NAMED_WAIT_SHARE * (spans.after.sum() + spans.during.sum())
+    waits = [
+        message("device.wait", category=category, seconds=seconds)
+        for category, seconds in sorted(after.items(), key=lambda wait: -wait[1])
+        if seconds > smallest
+    ]
+    if waits:
+        yield message("device.then_waits", waits=waits)

@@ -1,4 +1,4 @@
-"""Python itself stops the loop: the collector, the GIL, or torch.compile compiling again."""
+"""Python itself stops the loop: the GIL, the collector, or torch.compile compiling again."""
 
 from __future__ import annotations
 
@@ -7,83 +7,79 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from unstall.analysis.loop.host_time import spans_in
 from unstall.analysis.stacks.lines import call_profile, collection_profile, gil_holders
-from unstall.diagnosis.finding import Claim, Fix
-from unstall.diagnosis.inquiry import Inquiry
+from unstall.diagnosis.attribution import Attribution, Fix, Switch
+from unstall.diagnosis.context import RankContext
+from unstall.diagnosis.remainder import Portion
+from unstall.messages import message
 from unstall.timeline.codes import Activity, Category
-from unstall.wording import counted, duration, percent
 
-GUARDS_NAMED = 3
+_GUARDS_NAMED = 3
 
 
-def gil_contention(inquiry: Inquiry) -> Iterator[Claim]:
-    rank = inquiry.rank
-    lost = float(inquiry.claim(rank.spans.gil).lost.sum())
-    yield Claim(
-        "gil_contention",
-        "Another thread of the training process holds the GIL",
-        lost,
-        gil_holders(rank, lost),
-        [f"The training thread was waiting for the GIL {percent(lost / rank.loop_s)} of the time."],
+def gil_contention(context: RankContext) -> Iterator[Attribution]:
+    """Only time in which the thread was sampled waiting for the GIL."""
+    rank = context.rank
+    if waits := context.remainder.up_to(rank.spans.gil):
+        yield Attribution(
+            "gil_contention",
+            message("gil_contention.title"),
+            waits.total,
+            Portion(waits),
+            gil_holders(rank, waits.total),
+            [message("gil_contention.share", share=waits.total / rank.loop_s)],
+            Fix(message("gil_contention.fix"), context.at_most(waits.total)),
+        )
+
+
+def gc(context: RankContext) -> Iterator[Attribution]:
+    rank, rows = context.rank, context.rank.timeline.collections
+    if not (pauses := context.remainder.in_category(Category.gc)):
+        return
+    rows = rows[(rows.end > rank.start) & (rows.start < rank.end)]
+    is_forced = rows.seconds[rows.forced].sum() > rows.seconds.sum() / 2
+    leading = rows.seconds[rows.forced == is_forced]
+    evidence = message(
+        "gc.forced_count" if is_forced else "gc.automatic_count",
+        collections=len(leading),
+        steps=len(rank.steps),
+        longest=float(leading.max()),
+    )
+    yield Attribution(
+        "gc",
+        message("gc.forced_title" if is_forced else "gc.automatic_title"),
+        pauses.total,
+        Portion(pauses),
+        collection_profile(rank, pauses, pauses.lost),
+        [evidence],
         Fix(
-            "Move that thread's work to a process (a DataLoader worker, or multiprocessing), or do it less often.",
-            inquiry.gain_from_removing(lost, 0.7),
+            message("gc.forced_fix" if is_forced else "gc.automatic_fix"),
+            context.at_most(pauses.total),
+            [message("gc.cycles_stay")],
+            switches=[Switch.GC_FREEZE],
         ),
     )
 
 
-def gc(inquiry: Inquiry) -> Iterator[Claim]:
-    rank = inquiry.rank
-    pauses = inquiry.claim_category(Category.gc)
-    if not len(pauses):
-        return
-    lost, rows = float(pauses.lost.sum()), rank.timeline.collections
-    rows = rows[(rows.end > rank.start) & (rows.start < rank.end)]
-    seconds = rows.end - rows.start
-    is_forced = seconds[rows.forced].sum() > seconds.sum() / 2
-    leading = seconds[rows.forced == is_forced]
-    if is_forced:
-        title = "The loop forces garbage collections"
-        fix = "Remove the call, or make it rarer; gc.freeze() after set-up makes each one cheap."
-    else:
-        title = "The garbage collector pauses the loop"
-        fix = "Call gc.freeze() after set-up; or gc.disable(), with gc.collect() every few hundred steps."
-    evidence = [
-        f"{counted(len(leading), 'forced collection' if is_forced else 'automatic collection')} in "
-        f"{counted(len(rank.steps), 'step')}; the longest took {duration(float(leading.max()))}."
-    ]
-    cost = "Reference cycles, and any tensors in them, stay in memory until the next collection."
-    profile = collection_profile(rank, pauses, pauses.lost)
-    yield Claim("gc", title, lost, profile, evidence, Fix(fix, inquiry.gain_from_removing(lost), side_effects=[cost]))
-
-
-def recompile(inquiry: Inquiry) -> Iterator[Claim]:
+def recompile(context: RankContext) -> Iterator[Attribution]:
     """A step in which no guard failed compiles new code: the first step, or the first of an evaluation."""
-    rank, spans = inquiry.rank, inquiry.rank.spans
-    failures = rank.timeline.recompiles
-    is_compile = spans.category == Category.compile
-    if not failures or not is_compile.any():
+    rank, failures = context.rank, context.rank.timeline.recompiles
+    if not failures or not len(spans := spans_in(rank.spans, Category.compile)):
         return
-    step = np.searchsorted(rank.steps.end, spans.start, side="right")
-    with_failure = np.searchsorted(rank.steps.end, [note.time for note in failures])
-    compiles = inquiry.claim(spans.lost * (is_compile & np.isin(step, with_failure) & (step > step[is_compile][0])))
-    lost = float(compiles.lost.sum())
-    guards = Counter(f"{note.function}(): {note.guard}" for note in failures)
-    yield Claim(
+    step = np.searchsorted(rank.steps.end, rank.spans.start[spans], side="right")
+    with_failure = np.searchsorted(rank.steps.end, [each.time for each in failures])
+    compiles = context.remainder.in_spans(spans[np.isin(step, with_failure) & (step > step[0])])
+    guards = Counter((each.function, each.guard) for each in failures).most_common(_GUARDS_NAMED)
+    yield Attribution(
         "recompile",
-        "torch.compile compiles again and again",
-        lost,
+        message("recompile.title"),
+        compiles.total,
+        Portion(compiles),
         call_profile(rank, compiles, compiles.lost, Activity.COMPILE),
         [
-            f"{counted(len(failures), 'recompile')} after the first compile.",
-            *(f"Failed guard in {guard}" for guard, _ in guards.most_common(GUARDS_NAMED)),
+            message("recompile.count", recompiles=len(failures)),
+            *(message("recompile.guard", function=function, guard=guard) for (function, guard), _ in guards),
         ],
-        Fix(
-            "Keep what the guard checks the same: pad to a few shapes or use torch.compile(dynamic=True), "
-            "and pass changing numbers as tensors.",
-            inquiry.gain_from_removing(lost, 0.6),
-        ),
+        Fix(message("recompile.fix"), context.at_most(compiles.total)),
     )
-
-
-CAUSES = (gc, recompile)

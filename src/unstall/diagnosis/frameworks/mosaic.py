@@ -1,78 +1,68 @@
-"""Fixes in the terms of MosaicML Streaming."""
+"""Fixes for MosaicML Streaming."""
 
 from __future__ import annotations
 
 import dataclasses
-from pathlib import PurePath
 
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.loaders.storage import storage_of
 from unstall.analysis.rank import Rank
-from unstall.diagnosis.finding import Claim, Fix
-from unstall.diagnosis.frameworks.rewording import DEEPER, and_also, with_fix
-from unstall.wording import counted, size
+from unstall.diagnosis import thresholds
+from unstall.diagnosis.attribution import Attribution, Fix
+from unstall.messages import message
+from unstall.timeline.stacks import packages_of
 
 _AT_BOUNDARY = ("worker_startup", "epoch_refill", "epoch_tail")
-_SMALLEST_MOUNT_SHARE = 0.25
 
 
-def for_streaming(claim: Claim, loader: Loader, rank: Rank) -> Claim:
-    if claim.cause in ("epoch_refill", "worker_startup"):
-        claim = _for_an_empty_start(claim, loader)
-    elif claim.cause == "epoch_tail" and "__iter__" in _streaming_functions(claim):
-        text = "It waits for its look-ahead thread: upgrade mosaicml-streaming, whose 0.13 ends that with the epoch."
-        claim = with_fix(claim, text)
-    elif claim.cause in ("sample_io", "slow_outliers", "no_workers"):
-        claim = _for_slow_shards(claim, loader, rank)
-    if claim.cause in _AT_BOUNDARY and (count := _interleaved_with(loader, rank)) > 1:
-        advice = f"Also, one StreamingDataset(streams=[...]) in place of the {count} loaders has one start to wait for."
-        claim = and_also(claim, advice)
-    return claim
+def for_streaming(found: Attribution, loader: Loader, rank: Rank) -> Attribution:
+    if found.cause in ("epoch_refill", "worker_startup"):
+        found = _for_an_empty_start(found, loader)
+    elif found.cause == "epoch_tail" and "__iter__" in _streaming_functions(found):
+        found = found.advising(message("streaming.upgrade"))
+    elif found.cause in ("sample_io", "slow_outliers", "no_workers"):
+        found = _for_slow_shards(found, loader, rank)
+    if found.cause in _AT_BOUNDARY and (count := _interleaved_with(loader, rank)) > 1:
+        more = message("streaming.one_dataset", loaders=count)
+        found = found.advising(message("fix.also", first=found.fix.advice, second=more))
+    return found
 
 
-def _for_an_empty_start(claim: Claim, loader: Loader) -> Claim:
+def _for_an_empty_start(found: Attribution, loader: Loader) -> Attribution:
     limit, nbytes = _cache_and_data(loader)
-    longer = "an epoch_size of several passes over the data"
-    if limit >= nbytes or not _is_downloading(claim):
-        if claim.cause == "worker_startup":
-            return claim
-        return with_fix(claim, f"Set {longer}.", side_effects=["What is done once an epoch is then done less often."])
-    text = f"Raise cache_limit above {size(nbytes)}, or leave it out; with no room for that, set {longer}."
-    evidence = (
-        f"Its shards take {size(nbytes)} and cache_limit is {size(limit)}, so each epoch begins by downloading shards "
-        "that were evicted. predownload does not reach into the next epoch."
-    )
-    effect = f"The `local` folder then holds up to {size(nbytes)} on each host."
-    if claim.cause == "worker_startup":
-        text = f"{text} Keep the workers as well: persistent_workers=True"
-        return with_fix(claim, text, evidence, settings=[], side_effects=[effect, *claim.fix.side_effects])
-    return with_fix(claim, text, evidence, side_effects=[effect])
+    if limit >= nbytes or not _is_downloading(found):
+        if found.cause == "worker_startup":
+            return found
+        return found.advising(message("streaming.longer_epochs"), side_effects=[message("streaming.fewer_epochs")])
+    advice, effect = message("streaming.cache_all", nbytes=nbytes), message("streaming.fills_local", nbytes=nbytes)
+    evidence = message("streaming.evicted_by_epoch", nbytes=nbytes, limit=limit)
+    if found.cause == "worker_startup":
+        advice = message("fix.all", parts=[advice, message("streaming.keep_workers")])
+        return found.advising(advice, evidence, settings=[], side_effects=[effect, *found.fix.side_effects])
+    return found.advising(advice, evidence, side_effects=[effect])
 
 
-def _for_slow_shards(claim: Claim, loader: Loader, rank: Rank) -> Claim:
+def _for_slow_shards(found: Attribution, loader: Loader, rank: Rank) -> Attribution:
     for place in storage_of(rank, loader).places:
-        if place.kind in ("fuse", "network") and place.share >= _SMALLEST_MOUNT_SHARE:
-            text = f"Give the path under {place.mount} as `remote`, and a folder on a local disk as `local`."
-            return dataclasses.replace(
-                claim, fix=Fix(text, side_effects=["Each host then keeps a copy of its shards."])
-            )
+        if place.kind in ("fuse", "network") and place.share >= thresholds.SLOW_MOUNT_SHARE:
+            fix = Fix(message("streaming.use_remote", mount=place.mount), side_effects=[message("streaming.copies")])
+            return dataclasses.replace(found, fix=fix)
     ahead = loader.settings.library_facts.get("predownload")
-    if not ahead or not _is_downloading(claim):
-        return claim
+    if not ahead or not _is_downloading(found):
+        return found
     limit, nbytes = _cache_and_data(loader)
-    if limit < nbytes and "prepare_shard" in _streaming_functions(claim):
+    if limit < nbytes and "prepare_shard" in _streaming_functions(found):
         # The fetching thread downloads only a shard that had arrived and is gone again.
-        fix = Fix(f"Raise cache_limit from {size(limit)} (all shards take {size(nbytes)}), or lower predownload.")
-        return dataclasses.replace(
-            claim, evidence=["Shards are evicted before they are read, and fetched again."], fix=fix
-        )
-    advice = f"StreamingDataset(predownload={DEEPER * ahead}) starts each download sooner."
+        fix = Fix(message("streaming.larger_cache", limit=limit, nbytes=nbytes))
+        return dataclasses.replace(found, evidence=[message("streaming.evicted_unread")], fix=fix)
+    advice = message("streaming.predownload", ahead=thresholds.DEEPER_READ_AHEAD * ahead)
     if limit < nbytes and len(loader.epochs) > 1:
-        advice += f" Raise cache_limit with it: above {size(nbytes)}, only the first epoch downloads."
-    evidence = f"It waits for shards to arrive, and each worker downloads {counted(ahead, 'sample')} ahead."
-    if claim.fix.settings:
-        return with_fix(claim, f"{claim.fix.text.partition('; or')[0]}; or: {advice}", evidence)
-    return with_fix(claim, advice, evidence, gain=None, side_effects=[])
+        advice = message("fix.all", parts=[advice, message("streaming.cache_too", nbytes=nbytes)])
+    evidence = message("streaming.waits_for_shards", ahead=ahead)
+    if found.fix.settings:
+        settings = message("fix.settings", settings=found.fix.settings)
+        return found.advising(message("fix.either", first=settings, second=advice), evidence)
+    return found.advising(advice, evidence, gain=None, side_effects=[])
 
 
 def _cache_and_data(loader: Loader) -> tuple[int, int]:
@@ -81,13 +71,13 @@ def _cache_and_data(loader: Loader) -> tuple[int, int]:
     return (facts.get("cache_limit") or 0, facts.get("bytes") or 0) if facts.get("has_remote") else (0, 0)
 
 
-def _streaming_functions(claim: Claim) -> set[str]:
-    stack = [line for hot in claim.profile.hottest()[:1] for line in hot.stack]
-    return {line.function for line in stack if "streaming" in PurePath(line.file).parts and not line.is_users}
+def _streaming_functions(found: Attribution) -> set[str]:
+    stack = [line for hot in found.profile.hottest()[:1] for line in hot.stack]
+    return {line.function for line in stack if "streaming" in packages_of([line])}
 
 
-def _is_downloading(claim: Claim) -> bool:
-    return not _streaming_functions(claim).isdisjoint(("_each_sample_id", "prepare_shard"))
+def _is_downloading(found: Attribution) -> bool:
+    return not _streaming_functions(found).isdisjoint(("_each_sample_id", "prepare_shard"))
 
 
 def _interleaved_with(loader: Loader, rank: Rank) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from unstall.analysis.job import Job
 from unstall.diagnosis.hazards import data, memory, ranks
-from unstall.results.findings import Hazard
+from unstall.diagnosis.hazards.hazard import FoundHazard
 
 _FINDERS = (
     ranks.uneven_ranks,
@@ -16,5 +16,5 @@ _FINDERS = (
 )
 
 
-def find_hazards(job: Job) -> list[Hazard]:
+def find_hazards(job: Job) -> list[FoundHazard]:
     return [hazard for find in _FINDERS for hazard in find(job)]

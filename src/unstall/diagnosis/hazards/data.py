@@ -9,20 +9,19 @@ import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.analysis.loaders.loader import Loader
-from unstall.results.findings import Hazard
-from unstall.wording import counted, percent
+from unstall.diagnosis import thresholds
+from unstall.diagnosis.hazards.hazard import FoundHazard
+from unstall.messages import Message, message
 
-FEWEST_MATCHING_BATCHES = 2
-LARGEST_PADDING_SHARE = 0.3
-_SPLITTERS: dict[tuple[str | None, str], str] = {
-    ("webdataset", "worker"): "Put webdataset.split_by_worker after the list of shards.",
-    ("webdataset", "rank"): "Give each rank its own shards: nodesplitter=webdataset.split_by_node",
-    ("datasets", "rank"): "Give each rank its own share: split_dataset_by_node(dataset, rank, world_size)",
-    ("ray", "rank"): "Pass the dataset to the trainer, and read ray.train.get_dataset_shard() in each rank.",
+_SPLITTERS: dict[tuple[str | None, str], Message] = {
+    ("webdataset", "worker"): message("webdataset.split_by_worker"),
+    ("webdataset", "rank"): message("webdataset.split_by_rank"),
+    ("datasets", "rank"): message("datasets.split_by_rank"),
+    ("ray", "rank"): message("ray.split_by_rank"),
 }
 
 
-def duplicate_data(job: Job) -> Iterator[Hazard]:
+def duplicate_data(job: Job) -> Iterator[FoundHazard]:
     """Each stream's first batches have a fingerprint: of their indices or, with none, of their contents."""
     holders: dict[tuple[str, bool, int, tuple[int, ...]], set[tuple[int, int]]] = defaultdict(set)
     for rank in job.detailed:
@@ -31,7 +30,7 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
             if loader.settings.accelerate == "dispatch" and rank.number:
                 continue  # its workers read ahead, but only rank 0's batches are used
             for worker, prints in _first_fingerprints(loader):
-                if len(set(prints)) >= FEWEST_MATCHING_BATCHES:
+                if len(set(prints)) >= thresholds.FEWEST_MATCHING_BATCHES:
                     # Every rank may well evaluate on all the data.
                     number = rank.number if rank.trains_on(loader) else job.ranks[0].number
                     holders[loader.name, loader.settings.iterable, group, prints].add((number, worker))
@@ -42,21 +41,16 @@ def duplicate_data(job: Job) -> Iterator[Hazard]:
         for who, count in (("rank", len(ranks)), ("worker", len({worker for _, worker in same}) * is_iterable)):
             if count > 1 and (name, who) not in said:
                 said.add((name, who))
-                fix = _SPLITTERS.get((libraries[name], who)) or (
-                    "Give each worker its own share, by torch.utils.data.get_worker_info()."
-                    if who == "worker"
-                    else "Give each rank its own share"
-                    + ("." if is_iterable else ": sampler=DistributedSampler(dataset)")
-                )
-                evidence = [f"{counted(count, who)} began with the same batches, in the same order."]
-                yield Hazard(
-                    "duplicate_data",
-                    f"Every {who} of the {name} loader gives the same data",
-                    evidence,
-                    fix,
-                    name,
-                    ranks,
-                )
+                title = message("duplicate_data.title", who=who, name=name)
+                evidence = message("duplicate_data.count", who=who, count=count)
+                fix = _SPLITTERS.get((libraries[name], who)) or _how_to_split(who, is_iterable)
+                yield FoundHazard("duplicate_data", title, [evidence], fix, name, ranks)
+
+
+def _how_to_split(who: str, is_iterable: bool) -> Message:
+    if who == "worker":
+        return message("duplicate_data.split_by_worker")
+    return message("duplicate_data.split_by_rank" if is_iterable else "duplicate_data.use_sampler")
 
 
 def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]:
@@ -65,13 +59,15 @@ def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]
     streams = {
         worker: fetched.fingerprint[fetched.worker == worker].tolist() for worker in np.unique(fetched.worker).tolist()
     }
-    shortest = min((len(prints) for prints in streams.values() if len(prints) >= FEWEST_MATCHING_BATCHES), default=0)
+    shortest = min(
+        (len(prints) for prints in streams.values() if len(prints) >= thresholds.FEWEST_MATCHING_BATCHES), default=0
+    )
     for worker, prints in streams.items():
         yield worker, tuple(prints[:shortest])
 
 
-def streaming_mistakes(job: Job) -> Iterator[Hazard]:
-    """MosaicML Streaming deals samples out to ranks and workers by itself, in runs of its own batch size."""
+def streaming_mistakes(job: Job) -> Iterator[FoundHazard]:
+    """MosaicML Streaming divides samples among ranks and workers by itself, in runs of its own batch size."""
     rank = job.detailed[0]
     for loader in rank.loaders:
         settings, ranks = loader.settings, rank.world_size
@@ -79,37 +75,29 @@ def streaming_mistakes(job: Job) -> Iterator[Hazard]:
             continue
         own, loaders = settings.library_facts.get("batch_size"), settings.batch_size
         if own and loaders and own != loaders:
-            yield Hazard(
+            yield FoundHazard(
                 "batch_size_mismatch",
-                f"The {loader.name} loader and its dataset have different batch sizes",
+                message("batch_size_mismatch.title", name=loader.name),
                 [
-                    f"The dataset deals samples to workers {own:,} at a time, and the loader batches {loaders:,}.",
-                    "Workers can then end on short batches, and a resumed run repeats or skips samples.",
+                    message("batch_size_mismatch.sizes", dataset=own, loader=loaders),
+                    message("batch_size_mismatch.effect"),
                 ],
-                f"StreamingDataset(batch_size={loaders}): it is the size on one rank, as the DataLoader's is.",
+                message("batch_size_mismatch.fix", loader=loaders),
                 loader.name,
             )
         if settings.accelerate and ranks > 1:
-            yield Hazard(
-                "split_twice",
-                f"Only one sample in {ranks} of the {loader.name} loader is trained on",
-                ["The dataset gives each rank its share, and Accelerate splits that share among the ranks again."],
-                "Leave this loader out of prepare(); with Trainer, return it from get_train_dataloader().",
-                loader.name,
+            title = message("split_twice.title", ranks=ranks, name=loader.name)
+            yield FoundHazard(
+                "split_twice", title, [message("split_twice.how")], message("split_twice.fix"), loader.name
             )
 
 
-def padding_waste(job: Job) -> Iterator[Hazard]:
+def padding_waste(job: Job) -> Iterator[FoundHazard]:
     rank = job.detailed[0]
     for loader in rank.loaders:
         fetched = loader.fetched[loader.fetched.positions > 0]
         share = 1 - fetched.tokens.sum() / fetched.positions.sum() if len(fetched) else 0
-        if share >= LARGEST_PADDING_SHARE and not loader.is_inner:
-            positions, tokens = fetched.positions.mean(), fetched.tokens.mean()
-            yield Hazard(
-                "padding_waste",
-                f"{percent(share)} of the positions in batches of the {loader.name} loader are padding",
-                [f"A batch has {positions:,.0f} positions and {tokens:,.0f} real tokens."],
-                "Pad to each batch's longest sequence, group samples by length, or pack sequences.",
-                loader.name,
-            )
+        if share >= thresholds.PADDING_SHARE and not loader.is_inner:
+            title = message("padding_waste.title", share=share, name=loader.name)
+            evidence = message("padding_waste.count", positions=fetched.positions.mean(), tokens=fetched.tokens.mean())
+            yield FoundHazard("padding_waste", title, [evidence], message("padding_waste.fix"), loader.name)

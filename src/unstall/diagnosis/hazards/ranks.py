@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from unstall.analysis.job import Job
-from unstall.results.findings import Hazard
-from unstall.wording import counted, ranks_named
+from unstall.diagnosis.hazards.hazard import FoundHazard
+from unstall.messages import message
 
 
-def uneven_ranks(job: Job) -> Iterator[Hazard]:
+def uneven_ranks(job: Job) -> Iterator[FoundHazard]:
     """A rank whose loader ran out in an epoch in which another rank got more batches."""
     if not any(rank.placement.in_group for rank in job.ranks):
         return
@@ -31,14 +31,6 @@ def uneven_ranks(job: Job) -> Iterator[Hazard]:
             epoch = int(is_short.any(axis=0).argmax())
             short = [rank for (rank, _), flag in zip(ranks, is_short[:, epoch], strict=True) if flag]
             fewest, most = batches[is_short[:, epoch], epoch].min(), batches[:, epoch].max()
-            yield Hazard(
-                "uneven_ranks",
-                f"Ranks get different numbers of batches from the {name} loader",
-                [
-                    f"In epoch {epoch + 1}, {ranks_named(short)} ran out after {counted(fewest, 'batch', 'batches')}, "
-                    f"while another rank got {most:,} or more."
-                ],
-                "Give every rank the same number (DistributedSampler, or cut to the shortest), or use model.join().",
-                name,
-                short,
-            )
+            evidence = message("uneven_ranks.count", epoch=epoch + 1, ranks=short, fewest=fewest, most=most)
+            title = message("uneven_ranks.title", name=name)
+            yield FoundHazard("uneven_ranks", title, [evidence], message("uneven_ranks.fix"), name, short)

@@ -8,17 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unstall.analysis.caveats import SPENT_PROFILING
 from unstall.analysis.devices.gpus import GpuUse, gpu_use, own_gpu
 from unstall.analysis.job import analyse
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.rank import Rank
 from unstall.analysis.statistics import Distribution, distribution
+from unstall.diagnosis.attribution import Attribution
+from unstall.diagnosis.diagnose import Diagnosis, diagnose
+from unstall.diagnosis.thresholds import FINDING_SHARE
 from unstall.experiments.loader.levels import describe_levels, loaders_between
 from unstall.experiments.loader.messages import LoopBatch, Measurement, Request
 from unstall.experiments.loader.results import LoaderProfile
-from unstall.results.findings import Finding
-from unstall.results.report import FINDING_SHARE, PAID_ONCE, Report, make_report
+from unstall.results.report import report_of
 from unstall.timeline.arrays import known_sum
 from unstall.timeline.model import Part, Source
 from unstall.timeline.table import Array
@@ -26,7 +27,7 @@ from unstall.wording import counted, percent
 
 _NOTABLE_SHARE = 0.1
 _FEW_BATCHES_A_WORKER = 5
-_SAID_OF_WARMUP = (PAID_ONCE, SPENT_PROFILING)
+_SAID_OF_WARMUP = ("paid_once.compile", "paid_once.first_batch", "note.profiling")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def make_profile(target: str, request: Request, seen: Measurement, run: Source) 
     wall_s = times.wall
     levels = describe_levels(rank, loaders, wall_s, [each.indices for each in measured])
     # A slow start must not push what the measured batches lose under the threshold.
-    report = _about_the_loader(make_report(job, FINDING_SHARE * min(1.0, (end - start) / job.loop_s)), request)
+    diagnosis = diagnose(job, FINDING_SHARE * min(1.0, (end - start) / job.loop_s))
+    report = report_of(job, _about_the_loader(diagnosis, request))
     tokens = [each.tokens for each in measured if each.tokens is not None]
     padded = [(each.padding, each.tokens) for each in measured if each.padding is not None and each.tokens is not None]
     padding, positions = sum(pad for pad, _ in padded), sum(map(sum, padded))
@@ -130,15 +132,15 @@ def _times(measured: list[LoopBatch], step_s: float, works_meanwhile: bool) -> _
     return _Times(got - asked - hooks, elapsed - overhead, busy, overhead, is_overhead_removed=True)
 
 
-def _about_the_loader(report: Report, request: Request) -> Report:
+def _about_the_loader(diagnosis: Diagnosis, request: Request) -> Diagnosis:
     """The loop's code is ours, and with no step every loader keeps it waiting."""
 
-    def kept(findings: list[Finding]) -> list[Finding]:
+    def kept(findings: list[Attribution]) -> list[Attribution]:
         return [each for each in findings if request.step_ms and each.cause != "loop_code"]
 
-    notes = [note for note in report.notes if not any(words in note for words in _SAID_OF_WARMUP)]
-    findings, minor = kept(report.findings), kept(report.minor)
-    return replace(report, threshold=FINDING_SHARE, findings=findings, minor=minor, notes=notes)
+    notes = [note for note in diagnosis.notes if note.key not in _SAID_OF_WARMUP]
+    findings, minor = kept(diagnosis.findings), kept(diagnosis.minor)
+    return replace(diagnosis, threshold=FINDING_SHARE, findings=findings, minor=minor, notes=notes)
 
 
 def _gpus(rank: Rank, start: float, end: float) -> list[GpuUse]:

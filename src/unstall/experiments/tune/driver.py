@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from unstall.analysis.caveats import untimed_reason
 from unstall.analysis.job import analyse
 from unstall.capture.options import Options
+from unstall.diagnosis.caveats import untimed_reason
 from unstall.errors import UnstallError
 from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Rules
 from unstall.experiments.harness.target import Target, Task, parse_target, run_task
 from unstall.experiments.launcher.job import temporary_run
 from unstall.experiments.tune.results import Request, Trial, Tuning, conclude
+from unstall.results.wording import say
 from unstall.simulation.model import Replay
 from unstall.sources.recorded.run import open_run
 
@@ -43,7 +44,7 @@ def step_of_run(folder: Path) -> Step:
     if job.ranks[0].world_size > 1:
         raise UnstallError(f"{folder} has several ranks, and {_ONE_RANK_ONLY}")
     if not job.is_timed:
-        raise UnstallError(f"{untimed_reason(job)} Give the step's length with --step-ms.")
+        raise UnstallError(f"{say(untimed_reason(job))} Give the step's length with --step-ms.")
     rank = job.lead
     batches = sum(len(loader.delivered) for loader in rank.loaders if not loader.is_inner)
     seconds = rank.loop_s - sum(loader.lost_s for loader in rank.loaders)

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from unstall.analysis.host.usage import process_use
-from unstall.diagnosis.effects import SETTING_OF, batch_bytes, why_not
+from unstall.diagnosis.gains import most_workers
+from unstall.diagnosis.settings import SETTING_OF, batch_bytes, why_not
 from unstall.experiments.tune.results import NOISE, Settings, cost_of
 from unstall.obstacles import obstacles_to
-from unstall.simulation.gain import most_workers
+from unstall.results.wording import say
 from unstall.simulation.model import Replay
 from unstall.simulation.scenario import Setup
 from unstall.wording import size
@@ -85,7 +86,7 @@ class Shortlist:
         for candidate in candidates:
             if candidate.predicted_ms < fastest * (1 - NOISE):
                 obstacle = found[candidate][0]
-                self.notes.append(f"{why_not(obstacle)} {obstacle.edit}.")
+                self.notes.append(f"{say(why_not(obstacle))} {obstacle.edit}.")
                 break
         return safe
 

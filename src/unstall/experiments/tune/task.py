@@ -17,7 +17,7 @@ from unstall.analysis.job import analyse
 from unstall.capture.install import recording
 from unstall.capture.loaders.overrides import change, why_impossible
 from unstall.capture.options import Options
-from unstall.diagnosis.effects import side_effects
+from unstall.diagnosis.settings import side_effects
 from unstall.errors import UnstallError
 from unstall.experiments.harness.loaders import length_of, seed_generators, seed_loader, stop_iterator
 from unstall.experiments.harness.loop import SimulatedStep, run_epoch
@@ -25,6 +25,7 @@ from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
 from unstall.experiments.tune.results import Request, Settings, Trial, as_code
 from unstall.experiments.tune.shortlist import Shortlist
+from unstall.results.wording import say_each
 from unstall.simulation.model import Replay
 from unstall.sources.recorded.run import open_run
 
@@ -69,7 +70,7 @@ def search(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], No
             notes.append(f"The time budget ended before {as_code(candidate.settings)} was measured.")
             continue
         progress([len(trials), len(candidates) + 1])
-        result, effects = timed(candidate.settings), side_effects(replay.costs[0], candidate.setup)
+        result, effects = timed(candidate.settings), say_each(side_effects(replay.costs[0], candidate.setup))
         trials.append(Trial(candidate.settings, candidate.predicted_ms, result.ms, result.batches, effects))
     return {"loader": taken.name, "step_ms": step.ms, "trials": list(map(dataclasses.asdict, trials)), "notes": notes}
 

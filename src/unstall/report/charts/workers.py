@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from unstall.analysis.job import Job
-from unstall.diagnosis.effects import obstacle_to
+from unstall.diagnosis.gains import most_workers
+from unstall.diagnosis.settings import obstacle_to
+from unstall.diagnosis.thresholds import AS_GOOD
+from unstall.diagnosis.whatif import Change
 from unstall.report.charts.figures import Spec, figure_of, hovering, numbers
 from unstall.report.document import Chart, ChartGroup
-from unstall.results.prediction import Change, predict_with
+from unstall.results.prediction import predict_with
 from unstall.results.report import Report
 from unstall.settings import Setting
-from unstall.simulation.gain import AS_GOOD, most_workers
 from unstall.simulation.model import Replay
 from unstall.wording import counted, figure, speedup
 

@@ -22,6 +22,7 @@ from unstall.timeline.codes import Activity
 from unstall.timeline.device import MemoryReadings
 from unstall.timeline.host import BlockedSamples, CpuTotals, Host, ReadTotals
 from unstall.timeline.layers import LayerProbes, LayerSteps, LayerTimeline, ModuleCalls
+from unstall.timeline.loading import LoaderTimeline
 from unstall.timeline.model import (
     CPU,
     Collections,
@@ -38,6 +39,16 @@ from unstall.timeline.stacks import CallSites, StackSamples
 from unstall.timeline.table import Instants, Intervals, is_sorted
 
 _UNKNOWN_BLOCKER = facts.Blocker("unknown")
+# What is unknown once each hook has failed. Runs of format 1 call the forward hook `modules`.
+_RECORDED_BY = {
+    "loader": Data.LOADER_CALLS,
+    "fetch": Data.FETCHES,
+    "stacks": Data.STACKS,
+    "collector": Data.COLLECTIONS,
+    "compiler": Data.COMPILES,
+    "collectives": Data.COLLECTIVES,
+    **dict.fromkeys(("forward", "modules", "backward", "optimizer"), Data.MODEL_CALLS),
+}
 
 
 def training_threads(log: ProcessLog) -> list[int]:
@@ -65,6 +76,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
     span_names, name_numbers = numbered([each.names() for each in logs], "")
     gaps = np.array([(gap.start, gap.end) for gap in log.notes(notes.Gap)]).reshape(-1, 2) * NANOSECOND
     known_from, steps_before = _what_was_let_go(log, spans)
+    loaders = loaders_of(logs, workers, stacks, stack_numbers)
     return Timeline(
         spans,
         processes=[process_of[each] for each in logs],
@@ -83,7 +95,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
         device_info=info,
         devices=[device_of(log, thread, info, spans, stack_numbers)] if info.is_timed and info.name != CPU.name else [],
         memory=log.rows(tables.MEMORY, thread).typed(MemoryReadings),
-        loaders=loaders_of(logs, workers, stacks, stack_numbers),
+        loaders=loaders,
         layers=_layers(log, thread),
         stacks=stacks,
         samples=with_stacks(rows_of(logs, tables.SAMPLES)).typed(StackSamples),
@@ -95,7 +107,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
         user_spans=user_spans.replace(name=name_numbers(user_spans.name, user_spans.process)).typed(UserSpans),
         span_names=span_names,
         hook_times=log.rows(tables.HOOK_TIMES, thread).typed(HookTimes),
-        unknown=frozenset() if info.is_timed else frozenset({Data.DEVICE_TIME, Data.SYNCS}),
+        unknown=_unknown(log, info, loaders),
         gaps=Intervals(*gaps.T),
         known_from=known_from,
         steps_before=steps_before,
@@ -149,3 +161,12 @@ def _what_was_let_go(log: ProcessLog, spans: HostSpans) -> tuple[float, int]:
     has_model = log.count(tables.STEPS) or log.count(tables.MARKED_STEPS)
     steps = next(filter(None, counts), 0 if has_model else log.forgotten[tables.NEXT_CALLS.kind])
     return float(spans.start[0]) if log.forgotten[MARKS] and len(spans) else -math.inf, steps
+
+
+def _unknown(log: ProcessLog, device: facts.DeviceInfo, loaders: Sequence[LoaderTimeline]) -> frozenset[Data]:
+    unknown = {_RECORDED_BY[each.probe] for each in log.notes(facts.Problem) if each.probe in _RECORDED_BY}
+    if not device.is_timed:
+        unknown |= {Data.DEVICE_TIME, Data.SYNCS}
+    if any(len(each.next_calls) for each in loaders) and not any(len(each.batches) for each in loaders):
+        unknown.add(Data.FETCHES)
+    return frozenset(unknown)

@@ -17,6 +17,6 @@ def _disturbed_share(rank: Rank) -> float:
     host, queued = processors.host, processors.use.run_queue
     if host.foreign_cores < SMALLEST_NEIGHBOUR_CORES:
         return host.stolen_share
-    # A worker's wait for a core matters only as far as the trainer waits for the worker.
+    # A worker's wait for a core matters only as far as the loop waits for the worker.
     queued += sum(loader.lost_s * loader.queued_share for loader in rank.loaders if len(loader.workers))
     return host.stolen_share + queued / rank.loop_s * host.foreign_cores / (host.busy_cores or 1)

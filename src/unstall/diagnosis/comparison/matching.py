@@ -9,13 +9,12 @@ import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.analysis.loop.work import Work, finished_at, work_of
+from unstall.diagnosis import thresholds
 from unstall.timeline.arrays import sum_by
 from unstall.timeline.codes import Category
 from unstall.timeline.table import Array
 
 BLOCKS = 10
-# Amounts of work that are this close count as the same, as with and without an epoch's last, short batch.
-_SAME_AMOUNT = 0.03
 _PLURALS = {"sample": "samples", "token": "tokens", "element": "elements", "step": "steps"}
 
 
@@ -49,7 +48,7 @@ class Run:
 class Match:
     unit: str
     amount: float | None  # the work that is compared, if that is not all of every run
-    before: Array  # seconds a unit, by run, block of work and bucket
+    before: Array  # seconds a unit, by run, block of work and category
     after: Array
 
     @property
@@ -60,7 +59,7 @@ class Match:
 def match(before: list[Run], after: list[Run], unit: str) -> Match:
     """Runs of different lengths are cut to the shortest, so that what is paid once weighs the same in each."""
     amounts = [run.amount(unit) for run in before + after]
-    cut = None if max(amounts) <= (1 + _SAME_AMOUNT) * min(amounts) else min(amounts)
+    cut = None if max(amounts) <= (1 + thresholds.SAME_AMOUNT) * min(amounts) else min(amounts)
     return Match(unit, cut, *(np.array([_blocks(run, unit, cut) for run in side]) for side in (before, after)))
 
 

@@ -1,16 +1,19 @@
-"""What a change of loader settings does besides changing speed."""
+"""A loader's settings as a fix: which they are, whether they are safe, and what else they change."""
 
 from __future__ import annotations
 
+import dataclasses
+
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.rank import Rank
-from unstall.diagnosis.finding import Fix
+from unstall.diagnosis import thresholds
+from unstall.diagnosis.attribution import Fix
+from unstall.messages import Message, message
 from unstall.obstacles import Obstacle, obstacles_to
 from unstall.settings import Setting
 from unstall.simulation.costs import Costs
 from unstall.simulation.scenario import Setup
 from unstall.timeline.arrays import mean
-from unstall.wording import size
 
 SETTING_OF = {
     "workers": "num_workers",
@@ -18,7 +21,6 @@ SETTING_OF = {
     "keeps_workers": "persistent_workers",
     "in_order": "in_order",
 }
-_BYTES_WORTH_SAYING = 1e6
 
 
 def changed_settings(costs: Costs, setup: Setup) -> list[Setting]:
@@ -30,6 +32,11 @@ def changed_settings(costs: Costs, setup: Setup) -> list[Setting]:
     ]
 
 
+def for_loader(rank: Rank, loader: Loader, settings: list[Setting]) -> list[Setting]:
+    """So that they leave the rank's other loaders alone."""
+    return [dataclasses.replace(each, loader=loader.name) for each in settings] if len(rank.loaders) > 1 else settings
+
+
 def obstacle_to(rank: Rank, loader: Loader, **values: int | bool) -> Obstacle | None:
     """As `--set` would decide, so that what is advised can be applied."""
     if not loader.settings.is_dataloader:
@@ -38,37 +45,32 @@ def obstacle_to(rank: Rank, loader: Loader, **values: int | bool) -> Obstacle | 
     return next(iter(obstacles_to(loader.settings, values, ranks=rank.world_size, trains_alone=trains)), None)
 
 
-def obstacle_to_setup(rank: Rank, costs: Costs, setup: Setup) -> Obstacle | None:
-    return obstacle_to(rank, costs.loader, **{each.name: each.value for each in changed_settings(costs, setup)})
-
-
 def edit_first(obstacle: Obstacle) -> Fix:
     """In place of a setting that would change the data."""
-    return Fix(f"{why_not(obstacle)} {obstacle.edit}. Then record again.", obstacle=obstacle)
+    return Fix(message("fix.edit_first", why=why_not(obstacle), obstacle=obstacle), obstacle=obstacle)
 
 
-def why_not(obstacle: Obstacle) -> str:
-    what = "Fetching across epochs" if obstacle.setting == "across_epochs" else f"Changing {obstacle.setting}"
-    return f"{what} is not safe as it is: {obstacle.reason}."
+def why_not(obstacle: Obstacle) -> Message:
+    return message(
+        "unsafe.across_epochs" if obstacle.setting == "across_epochs" else "unsafe.setting", obstacle=obstacle
+    )
 
 
-def side_effects(costs: Costs, setup: Setup) -> list[str]:
+def side_effects(costs: Costs, setup: Setup) -> list[Message]:
     now, settings, effects = costs.recorded, costs.loader.settings, []
-    if setup.workers != now.workers and not settings.iterable:
-        effects.append("The samples and their order stay, but random augmentation draws other numbers.")
-    if setup.workers != now.workers and settings.iterable:
-        effects.append("The samples of an iterable dataset come in another order.")
+    if setup.workers != now.workers:
+        effects.append(message("effect.other_order" if settings.iterable else "effect.other_draws"))
     if setup.keeps_workers and not now.keeps_workers and setup.workers:
-        effects.append("Workers are seeded only once, so random augmentation draws other numbers.")
+        effects.append(message("effect.seeded_once"))
     if effects and settings.is_inspected is None:
-        effects.append("This run does not show whether the dataset allows that: `unstall run --set` checks it.")
+        effects.append(message("effect.uninspected"))
     if now.in_order and not setup.in_order and setup.workers:
-        effects.append("Batches come in the order in which they finish, so two runs no longer match.")
+        effects.append(message("effect.out_of_order"))
     queued = (setup.workers * setup.prefetch - now.workers * now.prefetch) * batch_bytes(costs)
-    costs_in_memory = [f"up to {size(queued)} of batches in /dev/shm"] * (queued >= _BYTES_WORTH_SAYING)
-    costs_in_memory += ["what each worker copies"] * (setup.workers > now.workers)
-    if costs_in_memory:
-        effects.append(f"Memory grows by {', and by '.join(costs_in_memory)}.")
+    memory = [message("effect.queued_batches", nbytes=queued)] * (queued >= thresholds.NOTICEABLE_BYTES)
+    memory += [message("effect.workers_copies")] * (setup.workers > now.workers)
+    if memory:
+        effects.append(message("effect.memory", parts=memory))
     return effects
 
 

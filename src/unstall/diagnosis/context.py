@@ -1,0 +1,141 @@
+"""What a cause is given. It can change none of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
+from unstall.analysis.stacks.lines import wait_profile
+from unstall.analysis.stacks.profile import Profile
+from unstall.diagnosis import thresholds
+from unstall.diagnosis.attribution import Attribution, Fix, Gain
+from unstall.diagnosis.gains import gain_of
+from unstall.diagnosis.remainder import Portion, Remainder, SpanLosses
+from unstall.diagnosis.settings import changed_settings, edit_first, for_loader, obstacle_to, side_effects
+from unstall.messages import Message, message
+from unstall.obstacles import Obstacle
+from unstall.simulation.costs import Costs
+from unstall.simulation.model import Replay, spans_after_batches
+from unstall.simulation.scenario import Scenario, Setup
+from unstall.timeline.codes import LOADER_CATEGORIES, Category
+from unstall.timeline.stacks import where
+from unstall.timeline.table import Array
+
+_MOST_CORRECTION = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class RankContext:
+    rank: Rank
+    remainder: Remainder
+
+    def is_worth_saying(self, seconds: float) -> bool:
+        return seconds >= thresholds.SMALLEST_SHARE * self.rank.loop_s
+
+    def at_most(self, saved_s: float) -> Gain:
+        return Gain.at_most(self.rank.loop_s, saved_s)
+
+
+@dataclass(frozen=True, eq=False)
+class LoaderContext(RankContext):
+    """A loader's cause answers for what its fix would save in the replay, on top of the earlier causes' fixes."""
+
+    replay: Replay
+    number: int  # among the replay's loaders
+    fixed: Scenario  # with the earlier causes' fixes
+    left_s: float  # of this loader's lost time
+
+    @property
+    def costs(self) -> Costs:
+        return self.replay.costs[self.number]
+
+    @property
+    def loader(self) -> Loader:
+        return self.costs.loader
+
+    @property
+    def setup(self) -> Setup:
+        return self.fixed.setups[self.number]
+
+    @property
+    def label(self) -> Message:
+        """Its name, and which it is if several have that name."""
+        loader, name, created_at = self.loader, self.loader.name, where(self.loader.created_at)
+        alike = [each for each in self.rank.loaders if each.name == name and each.settings.id != loader.settings.id]
+        if not alike:
+            return message("loader.only", name=name)
+        trains = self.rank.trains_on(loader)
+        if all(self.rank.trains_on(each) != trains for each in alike):
+            return message("loader.training" if trains else "loader.evaluation", name=name)
+        if created_at:
+            return message("loader.at_line", name=name, line=created_at.line)
+        return message("loader.only", name=name)
+
+    def then(self, **changes: Any) -> Scenario:
+        """These changes after the earlier causes' fixes."""
+        return self.fixed.with_setup(self.number, **changes)
+
+    def alone(self, **changes: Any) -> Scenario:
+        return self.replay.recorded.with_setup(self.number, **changes)
+
+    def saving(self, scenario: Scenario) -> float:
+        """Scaled to what the loader really lost, and never more than is left of that."""
+        play = self.replay.play
+        replayed = max(play(self.replay.recorded).lost[self.number], 1e-9)
+        correction = float(np.clip(self.loader.lost_s / replayed, 1 / _MOST_CORRECTION, _MOST_CORRECTION))
+        return min(max(0.0, (play(self.fixed).seconds - play(scenario).seconds) * correction), self.left_s)
+
+    def freeing(self, most_s: float) -> SpanLosses:
+        """Up to this much of the loop code after each `next()`, which frees the last batch or iterator."""
+        after = np.unique(spans_after_batches(self.rank, self.loader))
+        return self.remainder.in_spans(after[self.rank.spans.category[after] == Category.other], most_s)
+
+    def gain(self, scenario: Scenario, and_saving_s: float = 0) -> Gain | None:
+        gain, loop_s = gain_of(self.replay, scenario), self.rank.loop_s
+        return gain and Gain.from_savings(loop_s, *(saved + and_saving_s for saved in gain.savings(loop_s)))
+
+    def obstacle_to(self, **values: int | bool) -> Obstacle | None:
+        return obstacle_to(self.rank, self.loader, **values)
+
+    def fix_by_settings(self, scenario: Scenario, otherwise: Message | None = None) -> Fix:
+        """Where the settings would change the data, the fix is the edit that makes them safe."""
+        setup = scenario.setups[self.number]
+        settings = changed_settings(self.costs, setup)
+        if obstacle := self.obstacle_to(**{each.name: each.value for each in settings}):
+            return edit_first(obstacle)
+        advice = message("fix.settings", settings=settings)
+        return Fix(
+            message("fix.either", first=advice, second=otherwise) if otherwise else advice,
+            self.gain(scenario),
+            side_effects(self.costs, setup),
+            for_loader(self.rank, self.loader, settings),
+        )
+
+    def waits_in(self, *parts: str, next_calls: Array | bool = True, **options: Any) -> Profile:
+        """The lines behind these parts of the waits in these `next()` calls."""
+        loader = self.loader
+        return Profile(
+            wait_profile(self.rank, loader, part, loader.lost_in(part) * next_calls, **options) for part in parts
+        )
+
+    def attribute(
+        self,
+        cause: str,
+        title: Message,
+        scenario: Scenario,
+        profile: Profile,
+        evidence: Sequence[Message],
+        fix: Fix,
+        *,
+        share: float = 1,
+        freeing: SpanLosses | None = None,
+    ) -> Attribution:
+        """This share of what `scenario` saves, and any time spent freeing."""
+        portion = Portion(freeing or SpanLosses.of(), LOADER_CATEGORIES, scenario)
+        lost, loader = share * self.saving(scenario) + portion.spans.total, self.loader
+        return Attribution(cause, title, lost, portion, profile, evidence, fix, loader.name, loader.settings.id)

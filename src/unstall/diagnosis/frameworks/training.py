@@ -1,0 +1,52 @@
+"""Fixes for Hugging Face Trainer, Accelerate and Lightning."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
+from unstall.diagnosis.attribution import Attribution
+from unstall.diagnosis.causes.fetching import TOO_SLOW_TO_FETCH
+from unstall.messages import message
+from unstall.timeline.stacks import packages_of
+
+_LIGHTNING = {"lightning", "pytorch_lightning"}
+
+
+def for_training_frameworks(found: Attribution, loader: Loader, rank: Rank) -> Attribution:
+    found = _for_accelerate(found, loader, rank)
+    is_about_rebuilding = found.cause == "worker_startup" and loader.settings.is_rebuilt
+    if _is_made_by_trainer(loader):
+        if is_about_rebuilding:
+            return found.advising(message("transformers.keep_loader"))
+        if found.cause == "row_overhead":
+            return found.advising(message("transformers.index_batches"))
+        return found.advising(found.fix.advice, frameworks=[*found.fix.frameworks, "transformers"])
+    if is_about_rebuilding and _LIGHTNING & packages_of(loader.created_at):
+        return found.advising(message("lightning.keep_loader"))
+    return found
+
+
+def for_saving(found: Attribution) -> Attribution:
+    packages = packages_of(line for hot in found.profile.hottest()[:1] for line in hot.stack)
+    if _LIGHTNING & packages:
+        return found.advising(message("lightning.save_less"))
+    return found.advising(message("transformers.save_less")) if "transformers" in packages else found
+
+
+def _is_made_by_trainer(loader: Loader) -> bool:
+    """A subclass that makes its own DataLoader does not read Trainer's arguments."""
+    callers = (PurePath(line.file).parts[-2:] for line in loader.created_at if line.function != "__init__")
+    return next(callers, None) == ("transformers", "trainer.py")
+
+
+def _for_accelerate(found: Attribution, loader: Loader, rank: Rank) -> Attribution:
+    mode, ranks = loader.settings.accelerate, rank.world_size
+    if mode is None or ranks == 1 or found.cause not in TOO_SLOW_TO_FETCH:
+        return found
+    if mode == "shard":
+        advice, evidence = message("accelerate.split_by_hand"), message("accelerate.all_read", ranks=ranks)
+    else:
+        advice, evidence = message("accelerate.no_dispatch"), message("accelerate.one_reads", ranks=ranks)
+    return found.advising(message("fix.also", first=found.fix.advice, second=advice), evidence)

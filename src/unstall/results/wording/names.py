@@ -1,0 +1,95 @@
+"""The words for things that the diagnosis knows by an identifier."""
+
+from unstall.settings import NAMES as SETTINGS
+
+TERMS = {
+    **{name: name for name in SETTINGS},
+    "collate_fn": "collate_fn",
+    "before_settings": "",
+    "after_settings": "",
+    "cache": "unstall.pipeline.DecodeCache(dataset, folder, key=...)",
+    "no_dispatch": "DataLoaderConfiguration(dispatch_batches=False)",
+}
+FRAMEWORK_TERMS = {
+    "transformers": {
+        **{name: f"dataloader_{name}" for name in SETTINGS},
+        "collate_fn": "data_collator",
+        "before_settings": "TrainingArguments(",
+        "after_settings": ")",
+        "no_dispatch": 'accelerator_config={"dispatch_batches": False}',
+    },
+    "webdataset": {"cache": "WebDataset(cache_dir=...)"},
+}
+
+# An identifier that a table lacks is given as it is.
+NAMES = {
+    "place": {
+        "disk": "the local disk",
+        "network": "the network mount",
+        "fuse": "the FUSE mount",
+        "socket": "a socket",
+        "pipe": "a pipe from another program",
+        "process": "another program",
+        "mapped": "a memory-mapped file",
+        "lock": "a lock or another thread",
+        "sleep": "a sleep",
+    },
+    "storage_limit": {
+        "latency": (
+            "A read is no faster when fewer workers read, so the store is slow to answer, and more workers help."
+        ),
+        "bandwidth": (
+            "Reads are faster when fewer workers read, so the store is saturated, and more workers do not help."
+        ),
+        "unknown": "Whether the store can serve more workers at once cannot be told from this run.",
+    },
+    "wait": {"input": "the loader", "epoch_boundary": "epoch starts", "other": "loop code", "gc": "garbage collection"},
+    "fault": {
+        "worker_startup": "starts its workers again and again",
+        "epoch_tail": "is slow to end each epoch",
+        "sampler": "has a slow sampler",
+        "handoff": "is slow to hand batches over",
+        "collate": "is slow to collate",
+        "sample_io": "waits for I/O",
+        "sample_cpu": "spends too much CPU on samples",
+    },
+    "remedy": {
+        "epoch_tail": "Do not wait at this line.",
+        "sampler": "Work the order out once, before training.",
+        "handoff": "Pack each batch into a few small tensors.",
+        "collate": "Vectorise it.",
+        "sample_io": "Copy the data to a local disk.",
+        "sample_cpu": "Make this line cheaper.",
+    },
+    "doing": {
+        "NEXT": "waiting for a batch",
+        "ITER": "starting a loader",
+        "TEARDOWN": "ending a loader's workers",
+        "FORWARD": "in forward",
+        "BACKWARD": "in backward",
+        "UPDATE": "in the optimizer",
+        "SAVING": "saving",
+        "SYNC": "waiting for the device",
+        "COLLECTIVE": "waiting for other ranks",
+        "LOOP_CODE": "in the script's own code",
+        "READING": "reading a sample",
+        "COLLATING": "collating",
+        "STARTING": "starting",
+        "EXITING": "exiting",
+        "IDLE": "idle",
+        "SILENT": "silent",
+        "ENDED": "ended",
+        "MOVING": "getting on",
+    },
+    "data": {
+        "DEVICE_TIME": "the device's time",
+        "SYNCS": "syncs and copies",
+        "STACKS": "stack samples",
+        "LOADER_CALLS": "calls to loaders",
+        "MODEL_CALLS": "calls to the model or the optimizer",
+        "COLLECTIVES": "collectives",
+        "FETCHES": "the fetches of batches",
+        "COLLECTIONS": "garbage collections",
+        "COMPILES": "compiles",
+    },
+}

@@ -1,0 +1,101 @@
+"""The notes of a report and of a prediction, and the reasons to decline one."""
+
+TEMPLATES = {
+    "note.untimed": (
+        "The job runs on {device}, a device that unstall cannot time. It may go on working while the host waits, so "
+        "lost time, its causes, layer times and predictions are unknown. All times and rates are the host's, which may "
+        "run ahead of it."
+    ),
+    "note.damage": "{text}",
+    "note.stopped": "The job was ended {reason}.",
+    "note.ended_programs": "To stop the job at its limit, unstall had to end these programs: {programs:, }.",
+    "note.unclosed": "The job ended without closing its recording, so its last half second may be missing.",
+    "note.no_end": (
+        "The recording has no end: the job is still running, or was killed. This covers what it had written."
+    ),
+    "note.ranks_without_end": "The recording of {ranks:ranks} has no end: that is still running, or was killed.",
+    "note.missing_ranks": (
+        "Only {here} of {world_size} ranks are here, and not {missing:ranks}: give `unstall report` each host's "
+        "folder, or see why they never trained."
+    ),
+    "note.attempts": "The job was started {attempts} times. This covers its longest attempt, number {number}.",
+    "note.other_loops": (
+        "{processes:#other process/other processes} also ran a loop (up to {seconds:duration}), left out."
+    ),
+    "note.hook_failed": "The {problem.probe} hook failed and was off: {problem.message}",
+    "note.dropped": "{records:#record} were dropped because the disk was too slow; that time is in `other`.",
+    "note.no_model": "No model was seen, so each batch counts as a step and no time counts as useful work.",
+    "note.no_monitor": "No monitor ran on a host of this job, so its CPU, memory and disk figures are unknown.",
+    "note.no_loader": (
+        "No DataLoader was seen, so samples a second are unknown: wrap any other loader in unstall.batches()."
+    ),
+    "note.other_threads": "{threads:#other thread} also trained ({steps:#step}), left out.",
+    "note.not_main_thread": (
+        "The loop ran outside the main thread, where a line that computes can be mistaken for the next one that calls "
+        "into torch or numpy. Lines in loader workers are not affected."
+    ),
+    "note.cap_untimed": (
+        "The cap on disk (--max-disk) was reached {seconds:duration} in; loaders cover that first part."
+    ),
+    "note.cap": (
+        "The cap on disk (--max-disk) was reached {seconds:duration} into the loop. The counts and the host time cover "
+        "all of it; causes, lines and loaders cover that first part, which waited {before:percent} of the time. The "
+        "rest waited {after:percent}."
+    ),
+    "note.after_cap": "After the cap, the loop was most often found waiting at {where.file}:{where.line}.",
+    "note.stolen": (
+        "The virtual machine's host took its cores away for {share:percent} of the time. That slows the job, and can "
+        "make computing look like waiting for I/O."
+    ),
+    "note.unrecorded_workers": (
+        "The workers of the {name} loader left no record (they may have started before recording did), so what they "
+        "spent their time on is unknown."
+    ),
+    "note.no_run_queue": (
+        "This system does not tell how long a thread waits for a core, so that time counts as blocked."
+    ),
+    "note.unapplied": "--set {setting!s} was applied to no loader (this job has: {loaders:, }).",
+    "note.none": "none",
+    "note.own_profiler": "The job has a profiler of its own, and two cannot run at once, so --trace gave way to it.",
+    "note.no_trace": "No trace was written: it was to begin at step {step}. Run longer, or lower --trace-wait.",
+    "note.no_layers": "No layer was timed: --layers needs at least two steps that call a module.",
+    "note.unmatched_option": "{option} matched no module that ran.",
+    "note.device_hook_failed": (
+        "From the device hook's failure on, which waits idled the device is unknown: none counts as lost."
+    ),
+    "note.no_nvml": "NVML is not usable ({failure}), so GPU utilisation is unknown.",
+    "note.gpu_not_listed": "NVML lists no GPU with the job's UUID, so GPU utilisation is unknown.",
+    "note.profiling": (
+        "{seconds:duration} of the loop went to --trace or --layers; it is in `other`, and is not lost time."
+    ),
+    "note.unattributed": (
+        "No cause could be looked for in {seconds:duration} of the lost time, since the recording lacks {missing:data}."
+    ),
+    "note.communication": "Even the last rank to arrive spent {seconds:duration} in collectives: that is the network.",
+    "paid_once.compile": "The first compile took {seconds:duration}. It is paid once, so it is no finding.",
+    "paid_once.first_batch": "The {name} loader took {seconds:duration} for its very first batch, which is paid once.",
+    # Predictions.
+    "declined.too_short": (
+        "The run is too short to predict from ({steps:#step} in {seconds:duration}): record more of it."
+    ),
+    "declined.replay_error": (
+        "Replaying the recorded settings is {error:percent} off the run itself, so something that the replay does not "
+        "know decides its speed: try the change with `unstall run --set`."
+    ),
+    "declined.no_loader": "No loader of this run was recorded in enough detail to replay it.",
+    "declined.pin_memory": "The replay does not model pin_memory: try it with `unstall run --set`.",
+    "declined.unsafe": "{why} {obstacle.edit}.",
+    "whatif.unsafe": "The {name} loader cannot take {obstacle.setting}={value}: {obstacle.reason}.",
+    "whatif.unchanged": "{why} It is left unchanged.",
+    "whatif.no_workers": "The {name} loader has no workers, and is left unchanged.",
+    "whatif.pinned": "The workers stay pinned to {cores:g} of them.",
+    "whatif.model_threads": "The model's own threads are taken to run no faster on more cores.",
+    "whatif.host_pace": "The host is taken to queue work as fast as it did, which may be less than it could.",
+    "whatif.neighbours": "Other programs used {cores:figure} cores during the run, and are taken to go on.",
+    "whatif.stolen": "The virtual machine's host took {share:percent} of the run's time, which widens the range.",
+    "whatif.rebuilt": "The {name} loader is made anew for each epoch, so its workers cannot persist.",
+    "whatif.head_may_recur": "What {name} does before its first batch may be done again each epoch, even then.",
+    "whatif.store_untested": "The store is taken to serve more workers as fast as these, which this run cannot show.",
+    "whatif.store_saturated": "The store is saturated: more workers only share its speed.",
+    "whatif.needs_force": "The {name} loader is not shuffled, so `--set` gives up its order only with --force.",
+}
