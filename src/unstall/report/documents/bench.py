@@ -45,7 +45,7 @@ def bench_document(result: BenchResult) -> Document:
         _headline(advised[0] if advised else None),
         result.data.name,
         lead=[Paragraph(_workload(result))],
-        verdict=[Section("", list(_advice(advice))) for advice in advised],
+        verdict=[Section(f"Advice for a {advice.step_ms:g} ms step", list(_advice(advice))) for advice in advised],
         notes=[Paragraph(_THREAD_CAVEAT, Tone.DIM)] if uses_a_thread else [],
         charts=lambda: [_mode_charts(result, measured), _sweep_chart(result, measured)] if measured else [],
         details=[*(_timings(result, measured) if measured else []), *([Section("", remarks)] if remarks else [])],
