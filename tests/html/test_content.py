@@ -161,6 +161,15 @@ def test_every_output_has_every_table_and_finding():
         assert all(each.title in output and each.loss in output for each in document.verdict)
 
 
+def test_a_speed_up_that_is_only_a_bound_says_so_in_every_output():
+    report = report_of(with_everything())
+    bound = dataclasses.replace(report.findings[0], speedup=1.5, low=1.0, high=1.5, is_upper_bound=True)
+    document = run_document(dataclasses.replace(report, findings=[bound], minor=[]))
+    for output in (to_page(document), to_text(document), to_markdown(document)):
+        assert "at most 1.50x" in output
+        assert "1.00-1.50" not in output
+
+
 def test_a_cell_has_its_value_whatever_unit_it_is_shown_in():
     page = page_of(with_everything())
     assert re.search(r'>checkpoint</td><td class="figure" data-value="0.24">240 ms<', page)

@@ -133,7 +133,7 @@ class Gain:
 
 @dataclass(frozen=True)
 class Problem:
-    """A finding or a hazard. A renderer may fold the parts of a minor one away."""
+    """A finding or a hazard. A renderer may collapse a minor one to its title."""
 
     class Kind(enum.Enum):
         FINDING = "finding"

@@ -27,7 +27,7 @@ _LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
 
 
 def to_markdown(document: Document) -> str:
-    """The details are folded away, and are cut where they would not fit in a comment."""
+    """The details are collapsed, and are cut where they would not fit in a comment."""
     blocks = [
         *_blocks(document.alerts, 2),
         *_headline(document.headline),

@@ -62,6 +62,8 @@ def loss_of(finding: Finding, report: Report, cost: Cost | None = None) -> str:
 def gain_of(finding: Finding) -> Gain | None:
     if finding.speedup is None:
         return None
+    if finding.is_upper_bound:
+        return Gain(f"at most {finding.speedup:.2f}x")
     return Gain(
         f"{finding.speedup:.2f}x", f"{finding.low:.2f}-{finding.high:.2f}" if finding.low and finding.high else ""
     )
