@@ -5,46 +5,21 @@ python benchmarks/accuracy.py [diagnose|verify|predict] [NAME...] [--gpu] [--kee
 
 import argparse
 import ast
-import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
-
-import torch
 
 import unstall
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from scenarios import SCENARIOS
 from scenarios.gpu import GPU_SCENARIOS
-from scenarios.kit import Options, stepper
+from scenarios.kit import Options
+from scenarios.running import forked, mistakes, record, warm_up
 
 RERUNS = 3
-
-
-def warm_up():
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    stepper(0)()  # the first optimizer imports much
-
-
-def forked(function, *arguments):
-    """Each job gets a fresh process, without paying for torch's import again."""
-    context = multiprocessing.get_context("fork")
-    results = context.SimpleQueue()
-    process = context.Process(target=lambda: results.put(function(*arguments)))
-    process.start()
-    process.join()
-    return results.get() if process.exitcode == 0 else sys.exit(f"{arguments} failed")
-
-
-def record(scenario, folder, options):
-    scenario.prepare()
-    with unstall.record(folder):
-        scenario.run(options)
 
 
 def recorded(scenario, folder, **options):
@@ -62,28 +37,27 @@ def seconds(scenario, setting=None):
 
 
 def diagnose(scenario, folder):
-    findings = recorded(scenario, folder / "run").report().findings
-    causes = tuple(found.cause for found in findings)
-    line = findings[0].where.line if findings and findings[0].where else None
-    is_right = causes[: len(scenario.causes) or None] == scenario.causes and scenario.planted_line in (None, line)
-    yield is_right, ", ".join(f"{found.cause} {found.lost_s:.2f} s" for found in findings) + f" (line {line})"
+    report = recorded(scenario, folder / "run").report()
+    wrong = mistakes(scenario, report)
+    found = ", ".join(f"{found.cause} {found.lost_s:.2f} s" for found in report.findings)
+    yield not wrong, "; ".join([f"{found or 'nothing'} in a loop of {report.loop_s:.2f} s", *wrong])
 
 
 def verify(scenario, folder):
     if scenario.causes:
         before, after = (recorded(scenario, folder / str(fixed), fixed=fixed).report() for fixed in (False, True))
-        claimed, left = (sum(f.lost_s for f in r.findings if f.cause in scenario.causes) for r in (before, after))
+        attributed, left = (sum(f.lost_s for f in r.findings if f.cause in scenario.causes) for r in (before, after))
         saved = before.loop_s - after.loop_s
-        is_right = 0.6 * saved <= claimed <= 1.6 * saved and left <= claimed / 2
-        yield is_right, f"claimed {claimed:.2f} s, saved {saved:.2f} s, left {left:.2f} s"
+        is_right = 0.6 * saved <= attributed <= 1.6 * saved and left <= attributed / 2
+        yield is_right, f"attributed {attributed:.2f} s, saved {saved:.2f} s, left {left:.2f} s"
 
 
 def predict(scenario, folder, errors, in_range):
     if not scenario.whatif:
         return
     run = recorded(scenario, folder / "run")
-    rounds = [[forked(seconds, scenario, setting) for setting in (None, *scenario.whatif)] for _ in range(RERUNS)]
-    before, *afters = map(statistics.median, zip(*rounds, strict=True))
+    reruns = [[forked(seconds, scenario, setting) for setting in (None, *scenario.whatif)] for _ in range(RERUNS)]
+    before, *afters = map(statistics.median, zip(*reruns, strict=True))
     for setting, after in zip(scenario.whatif, afters, strict=True):
         answer, real = run.whatif(setting), before / after
         predicted, low, high = answer.speedup or 0, answer.low or 0, answer.high or 0

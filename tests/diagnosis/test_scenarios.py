@@ -1,30 +1,31 @@
-"""Real jobs. Those whose fault depends on idle cores are run by benchmarks/accuracy.py alone."""
+"""Real jobs, each with a planted fault or none."""
 
-import gc
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from scenarios import SCENARIOS
-from scenarios.kit import Options, stepper
+from scenarios.kit import Options
+from scenarios.running import forked, mistakes, record, warm_up
 
 import unstall
 
-
-@pytest.fixture(autouse=True)
-def like_a_fresh_script():
-    """Earlier tests leave millions of objects behind, which every collection would walk."""
-    stepper(0)()
-    gc.freeze()
-    yield
-    gc.unfreeze()
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
 
 
-@pytest.mark.filterwarnings("ignore:This DataLoader will create")
-@pytest.mark.parametrize("name", [name for name, scenario in SCENARIOS.items() if not scenario.needs_quiet_cores])
-def test_the_first_findings_are_the_planted_faults(name, tmp_path):
+@pytest.fixture(scope="module")
+def fresh_python():
+    """The jobs are forked from this. Earlier tests leave a large heap, compiled code and thread pools in our own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), warm_up) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_findings_are_the_planted_faults_and_no_others(name, fresh_python, tmp_path):
     scenario = SCENARIOS[name]
-    with unstall.record(tmp_path / "run") as run:
-        scenario.run(Options())
-    report = run.report()
-    assert tuple(found.cause for found in report.findings[: len(scenario.causes) or None]) == scenario.causes, report
-    if scenario.planted_line:
-        assert report.findings[0].where.line == scenario.planted_line
+    if "cpu_contention" in scenario.causes and CORES < 2:
+        pytest.skip("It needs Linux and two cores.")
+    fresh_python.submit(forked, record, scenario, tmp_path / "run", Options()).result()
+    report = unstall.load(tmp_path / "run").report()
+    assert mistakes(scenario, report) == [], str(report)

@@ -17,9 +17,9 @@ def archive_opened_at_the_first_sample(options):
     train(options.loader(rows, num_workers=2, persistent_workers=options.fixed), step_ms=8, epochs=5)
 
 
-@scenario("worker_startup", whatif=["persistent_workers=True", "num_workers=2"], needs_quiet_cores=True)
+@scenario("worker_startup", whatif=["persistent_workers=True", "num_workers=2"])
 def many_workers_for_short_epochs(options):
-    train(options.loader(Samples(32), num_workers=6, persistent_workers=options.fixed), step_ms=8, epochs=14)
+    train(options.loader(Samples(32), num_workers=6, persistent_workers=options.fixed), step_ms=8, epochs=8)
 
 
 @scenario("worker_startup", whatif=["persistent_workers=True"])
@@ -58,17 +58,17 @@ def slow_batches_in_short_epochs(options):
 def stream_flushing_when_it_ends(options):
     def read(worker, workers):
         yield from [ROW] * (60 // workers)
-        time.sleep(0 if options.fixed else 0.4)  # planted
+        time.sleep(0 if options.fixed else 1.2)  # planted
 
-    train(options.loader(Stream(read), num_workers=1), step_ms=8, epochs=4)
+    train(options.loader(Stream(read), num_workers=1), step_ms=8, epochs=2)
 
 
 @scenario("epoch_tail", whatif=["persistent_workers=True"])
 def worker_waiting_for_its_thread_to_exit(options):
     def start(_):
-        threading.Thread(target=time.sleep, args=(0.55,), daemon=options.fixed).start()
+        threading.Thread(target=time.sleep, args=(1.4,), daemon=options.fixed).start()
 
-    train(options.loader(Samples(48), num_workers=1, worker_init_fn=start), step_ms=8, epochs=4)
+    train(options.loader(Samples(48), num_workers=1, worker_init_fn=start), step_ms=8, epochs=2)
 
 
 @scenario("iterator_per_step")
@@ -107,11 +107,11 @@ def stream_that_connects_once_in_each_worker(options):
 def shuffle_buffer_in_workers_that_do_not_persist(options):
     def read(worker, workers):
         buffer = []
-        for _ in range(120):
+        for _ in range(320):
             time.sleep(0.003)  # planted
             buffer.append(ROW)
-            if len(buffer) > (2 if options.fixed else 100):
+            if len(buffer) > (2 if options.fixed else 300):
                 yield buffer.pop()
         yield from buffer
 
-    train(options.loader(Stream(read), num_workers=1), step_ms=12, epochs=3)
+    train(options.loader(Stream(read), num_workers=1), step_ms=12, epochs=2)

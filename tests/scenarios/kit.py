@@ -24,9 +24,9 @@ class Options:
 @dataclass
 class Scenario:
     run: Callable
-    causes: tuple  # the first findings, in order
+    causes: tuple  # all the findings, in order
     whatif: tuple
-    needs_quiet_cores: bool  # then it is left to the benchmark
+    fix_names: str  # what the advice must hold, where a cause has several fixes
     prepare: Callable  # in the job's process, before it is recorded or timed
 
     @property
@@ -35,9 +35,13 @@ class Scenario:
         return next((number for number, line in enumerate(lines, first) if line.endswith("# planted\n")), None)
 
 
-def scenario(*causes, whatif=(), needs_quiet_cores=False, prepare=lambda: None, among=SCENARIOS):
+def _nothing():
+    pass
+
+
+def scenario(*causes, whatif=(), fix_names="", prepare=_nothing, among=SCENARIOS):
     def register(function):
-        among[function.__name__] = Scenario(function, causes, whatif, needs_quiet_cores, prepare)
+        among[function.__name__] = Scenario(function, causes, whatif, fix_names, prepare)
         return function
 
     return register

@@ -61,7 +61,7 @@ def collections_set_off_by_allocation(options):
         kept[-60_000:] = [[] for _ in range(60_000)]
 
     try:
-        train(options.loader(Samples(200)), step_ms=6, after_step=remember)
+        train(options.loader(Samples(100)), step_ms=40, after_step=remember)
     finally:
         gc.set_threshold(*thresholds)
 
@@ -83,9 +83,9 @@ def statistics_on_a_background_thread(options):
         thread.join()
 
 
-@scenario("recompile", needs_quiet_cores=True)
+@scenario("recompile")
 def a_new_shape_every_few_steps(options):
-    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(12)))
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(4)))
     compiled, step = torch.compile(lambda x: model(x).sum(), backend="aot_eager", dynamic=False), stepper(8)
     for number in range(70):
         compiled(torch.ones(2 if options.fixed else 2 + number // 10, 4)).backward()  # planted

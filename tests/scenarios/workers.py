@@ -1,4 +1,4 @@
-"""Faults in how batches are made and handed over."""
+"""Faults in how batches are fetched and handed over."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ def blocking_reads_in_the_main_process(options):
     train(options.loader(Samples(200, read), num_workers=4 * options.fixed), step_ms=12)
 
 
-@scenario("no_workers", whatif=["num_workers=1", "num_workers=2"], needs_quiet_cores=True)
+@scenario("no_workers", whatif=["num_workers=1", "num_workers=2"])
 def stream_parsed_in_the_main_process(options):
     def read(worker, workers):
         for _ in range(worker, 320, workers):
@@ -35,21 +35,21 @@ def stream_parsed_in_the_main_process(options):
     train(options.loader(Stream(read), num_workers=2 * options.fixed), step_ms=16)
 
 
-@scenario("sample_cpu", whatif=["num_workers=0", "num_workers=2", "num_workers=6"], needs_quiet_cores=True)
+@scenario("sample_cpu", whatif=["num_workers=0", "num_workers=2", "num_workers=6"])
 def python_tokenizer_in_one_worker(options):
     def read(_):
         sum(counting(0.5))
         sum(counting(0 if options.fixed else 8))  # planted
 
-    train(options.loader(Samples(280, read), num_workers=1), step_ms=8)
+    train(options.loader(Samples(200, read), num_workers=1), step_ms=8)
 
 
-@scenario("sample_cpu", whatif=["num_workers=2", "prefetch_factor=8"], needs_quiet_cores=True)
+@scenario("sample_cpu", whatif=["num_workers=2", "prefetch_factor=8"])
 def hashing_in_more_workers_than_cores(options):
     def read(_):
-        hashlib.pbkdf2_hmac("sha256", b"", b"", 1 if options.fixed else 30_000)  # planted
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 1 if options.fixed else 60_000)  # planted
 
-    train(options.loader(Samples(400, read), num_workers=6), step_ms=5)
+    train(options.loader(Samples(160, read), num_workers=6), step_ms=2)
 
 
 @scenario("sample_io", whatif=["num_workers=1", "num_workers=3", "num_workers=8"])
@@ -62,7 +62,7 @@ def stream_waiting_on_a_descriptor(options):
     train(options.loader(Stream(read), num_workers=8 if options.fixed else 2), step_ms=6)
 
 
-@scenario("collate", whatif=["num_workers=2"], needs_quiet_cores=True)
+@scenario("collate", whatif=["num_workers=2"])
 def padding_element_by_element(options):
     def pad(rows):
         padded = torch.zeros(len(rows), 1500)
@@ -70,7 +70,7 @@ def padding_element_by_element(options):
             [padded[row].__setitem__(column, 1.0) for column in range(1500)]  # planted
         return padded
 
-    train(options.loader(Samples(280), num_workers=1, collate_fn=pad), step_ms=6)
+    train(options.loader(Samples(160), num_workers=1, collate_fn=pad), step_ms=6)
 
 
 @scenario("collate")
@@ -104,7 +104,7 @@ def sampler_weighing_before_each_epoch(options):
     train(options.loader(Samples(60), sampler=Balanced()), step_ms=8, epochs=4)
 
 
-@scenario("handoff", whatif=["num_workers=0"], needs_quiet_cores=True)
+@scenario("handoff", whatif=["num_workers=0"])
 def very_large_batches(options):
     video = torch.ones(10 if options.fixed else 2_000_000)
     train(options.loader(Samples(240, lambda _: video), num_workers=2), step_ms=5)
@@ -118,7 +118,7 @@ def a_tensor_for_each_box(options):
     train(options.loader(Samples(40 * 40), batch_size=40, num_workers=2, collate_fn=collate), step_ms=8)
 
 
-@scenario("handoff", needs_quiet_cores=True)
+@scenario("handoff")
 def batches_of_python_objects(options):
     records = np.ones(10) if options.fixed else [str(n) for n in range(300_000)]
     train(options.loader(Samples(200), num_workers=2, collate_fn=lambda _: records), step_ms=8)
@@ -167,29 +167,34 @@ def _compute(_):
     sum(counting(5))
 
 
-@scenario("cpu_contention", needs_quiet_cores=True)
+@scenario("cpu_contention", fix_names="affinity")
 def whole_process_pinned(options):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores if options.fixed else [min(cores)])
     try:
-        train(options.loader(Samples(400, _compute), num_workers=2), step_ms=8)
+        train(options.loader(Samples(320, _compute), num_workers=2), step_ms=13)
     finally:
         os.sched_setaffinity(0, cores)
 
 
-@scenario("cpu_contention", needs_quiet_cores=True)
+def _on_one_core():
+    """So that the job takes as long on any machine, and leaves the other cores to the other tests."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
+@scenario("cpu_contention", fix_names="processes", prepare=_on_one_core)
 def busy_neighbours(options):
-    count = 0 if options.fixed else 2 * len(os.sched_getaffinity(0))
+    count = 0 if options.fixed else 2
     neighbours = [subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) for _ in range(count)]
     try:
-        train(options.loader(Samples(320, _compute), num_workers=2), step_ms=10)
+        train(options.loader(Samples(120, _compute), num_workers=1), step_ms=26)
     finally:
         for neighbour in neighbours:
             neighbour.kill()
             neighbour.wait()
 
 
-@scenario("cpu_contention", needs_quiet_cores=True)
+@scenario("cpu_contention", fix_names="OMP_NUM_THREADS")
 def thread_pool_in_each_worker(options):
     square = torch.ones(96, 96)
 
