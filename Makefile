@@ -19,7 +19,9 @@ demo: $(READY)
 	$(BIN)/unstall demo
 
 # The tests mostly wait, so two at a time take half as long even on two cores.
+# They start hundreds of Pythons, each of which would compile our source again where PYTHONDONTWRITEBYTECODE is set.
 test: $(READY)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-install: $(READY)

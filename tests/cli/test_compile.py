@@ -62,7 +62,7 @@ SCRIPT = """
 def test_compiling_is_unchanged_and_accounted_for(tmp_path):
     script = write_script(tmp_path, SCRIPT)
     without = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    done = unstall("run", script, cwd=tmp_path)
+    done = unstall("run", "--no-html", script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == json.loads(without.stdout)
     report = as_json("report", cwd=tmp_path)

@@ -6,7 +6,17 @@ import sys
 
 import psutil
 import pytest
-from support.cli import TIMEOUT_S, UNSTALL, as_json, assert_one_sentence, line_of, unstall, wait_until, write_script
+from support.cli import (
+    TIMEOUT_S,
+    UNSTALL,
+    as_json,
+    assert_one_sentence,
+    in_process,
+    line_of,
+    unstall,
+    wait_until,
+    write_script,
+)
 
 ENDLESS = """
     import pathlib, time, torch
@@ -125,7 +135,7 @@ def test_ctrl_c_gives_a_report_and_leaves_no_process(tmp_path):
 
 def test_a_run_can_be_read_while_it_runs_and_after_a_kill(tmp_path):
     process = started(tmp_path, ENDLESS)
-    wait_until(lambda: unstall("report", cwd=tmp_path).returncode == 0)
+    wait_until(lambda: in_process("report", cwd=tmp_path).returncode == 0)
     running = as_json("report", cwd=tmp_path)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
@@ -149,7 +159,7 @@ def test_a_job_runs_although_its_folder_cannot_be_written(tmp_path):
 
 def test_a_crash_gives_a_report_and_its_exit_code(tmp_path):
     source = "import torch\nfor batch in torch.utils.data.DataLoader(range(3)):\n    pass\nraise ValueError('broken')"
-    done = unstall("run", write_script(tmp_path, source), cwd=tmp_path)
+    done = unstall("run", "--no-html", write_script(tmp_path, source), cwd=tmp_path)
     assert done.returncode == 1
     assert done.stderr.index("ValueError: broken") < done.stderr.index("Waiting")
 

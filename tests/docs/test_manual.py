@@ -1,5 +1,6 @@
 """The manual's commands are run, in a small project, and its links are followed."""
 
+import functools
 import os
 import re
 import shlex
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import typer.main
-from support.cli import unstall, write_script
+from support.cli import in_process, unstall, write_script
 
 from unstall.cli.main import COMMANDS, app
 
@@ -16,6 +17,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The options of these are only parsed here, unless WHOLE_MANUAL is set: they take long, and have tests of their own.
 SLOW = ("bench", "demo", "tune")
+ONLY_READ = ("report", "whatif", "compare", "export")
 # These name files or programs that only their own page has. `make test-integrations` runs the examples.
 ELSEWHERE = re.compile(r"examples/|torchrun|accelerate|composer|srun|mpirun|host1/")
 ACTIVATED_PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -70,11 +72,12 @@ def project(tmp_path_factory):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name)
 def test_every_command_works(page, project):
-    for name, *words in commands_in(page):
+    for name, *words in dict.fromkeys(map(tuple, commands_in(page))):
         command = typer.main.get_command(app).commands[name]
         command.make_context(name, list(words))
         if not ELSEWHERE.search(" ".join(words)) and (name not in SLOW or os.environ.get("WHOLE_MANUAL")):
-            done = unstall(name, *words, cwd=project, env={"PATH": ACTIVATED_PATH})
+            start = in_process if name in ONLY_READ else functools.partial(unstall, env={"PATH": ACTIVATED_PATH})
+            done = start(name, *words, cwd=project)
             assert done.returncode == 0, (name, words, done.stderr)
 
 

@@ -5,7 +5,7 @@ from collections import namedtuple
 
 import pytest
 import torch
-from support.cli import assert_one_sentence, unstall
+from support.cli import assert_one_sentence, in_process
 from support.networks import AlexNet, LanguageModel, Residual, ResNet18, fit
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -142,7 +142,7 @@ def test_the_command(recorded, tmp_path):
         runs.append(run.path)
 
     def export(run, name="graph", out="graph.txt"):
-        return unstall("export", run, "--format", name, "--out", out, cwd=tmp_path)
+        return in_process("export", run, "--format", name, "--out", out, cwd=tmp_path)
 
     assert export(runs[0]).returncode == 0
     assert wiring(parse((tmp_path / "graph.txt").read_text())) == [("Linear", [0]), ("ReLU", [1])]

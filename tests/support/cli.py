@@ -1,11 +1,15 @@
 """Runs the command line as a user does."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 import textwrap
 import time
+
+import pytest
 
 UNSTALL = [sys.executable, "-m", "unstall"]
 TIMEOUT_S = 240
@@ -23,8 +27,21 @@ def unstall(*words, cwd, env=None, **options):
     )
 
 
+def in_process(*words, cwd):
+    """Like `unstall`, without the cost of a new Python. It is for commands that only read a run."""
+    from unstall.cli.main import main
+
+    out, errors = io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", ["unstall", *map(str, words)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+    return subprocess.CompletedProcess(words, ending.value.code or 0, out.getvalue(), errors.getvalue())
+
+
 def as_json(*words, cwd):
-    done = unstall(*words, "--json", cwd=cwd)
+    done = in_process(*words, "--json", cwd=cwd)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
