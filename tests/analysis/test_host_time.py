@@ -8,11 +8,11 @@ from unstall.timeline import facts
 from unstall.timeline.codes import Activity, Outcome
 
 
-def milliseconds(buckets):
-    return {name: round(seconds * 1000) for name, seconds in buckets.items() if seconds > 0.0005}
+def milliseconds(categories):
+    return {name: round(seconds * 1000) for name, seconds in categories.items() if seconds > 0.0005}
 
 
-def test_each_instant_is_in_one_bucket():
+def test_each_instant_is_in_one_category():
     rank = Rank()
     rank.loader()
     epoch = rank.iterate(ms=7)
@@ -73,7 +73,7 @@ def test_with_no_module_the_time_before_backward_is_forward():
     assert milliseconds(report_of(rank).ledger) == {"forward": 16, "backward": 4, "other": 5}
 
 
-def test_with_no_model_each_pull_is_a_step():
+def test_with_no_model_each_batch_is_a_step():
     rank = Rank()
     rank.loader()
     epoch = rank.iterate()
@@ -142,7 +142,7 @@ def test_time_whose_records_were_dropped_is_not_called_lost():
     assert any("9,000 records" in note for note in report.notes)
 
 
-def test_a_job_killed_in_a_wait_has_that_wait_in_its_ledger():
+def test_a_job_killed_in_a_wait_has_that_wait_in_its_host_time():
     rank = Rank()
     rank.ended = False
     rank.step(10)
@@ -158,7 +158,7 @@ SPANS = st.recursive(st.just([]), lambda inner: st.lists(st.tuples(ACTIVITIES, s
 
 @settings(derandomize=True, deadline=None)
 @given(SPANS)
-def test_the_buckets_always_add_up_to_the_loop(spans):
+def test_the_categories_always_add_up_to_the_loop(spans):
     rank = Rank()
 
     def play(spans):

@@ -5,7 +5,7 @@ from unstall.timeline.codes import Activity, Outcome, ThreadState
 
 
 def steps_of_batches(script):
-    """`p` is a pull, `e` the end of the epoch and `s` a step."""
+    """`p` is a `next()` call, `e` the end of the epoch and `s` a step."""
     rank = Rank()
     rank.loader()
     epoch = rank.iterate()
@@ -31,7 +31,7 @@ def test_each_batch_is_linked_to_the_step_that_used_it(script, steps):
     assert steps_of_batches(script) == steps
 
 
-def test_lines_share_a_buckets_lost_time_with_cpu_and_blocked_apart():
+def test_lines_share_a_categorys_lost_time_with_cpu_and_blocked_apart():
     rank = Rank()
     for _ in range(11):
         rank.step()

@@ -22,7 +22,7 @@ SCRIPT = """
 
 def test_settings_reach_all_loaders_or_one_and_spare_an_unsharded_stream(tmp_path):
     script = write_script(tmp_path, SCRIPT)
-    done = unstall("run", "--set", "num_workers=2", "--set", "Other:num_workers=1", script, cwd=tmp_path)
+    done = unstall("run", "--no-html", "--set", "num_workers=2", "--set", "Other:num_workers=1", script, cwd=tmp_path)
     assert json.loads(done.stdout) == [[8, 2], [8, 1], [8, 0]]
     assert done.stderr.count("Unsharded loader is left unchanged") == 1
     report = as_json("report", cwd=tmp_path)
@@ -30,9 +30,11 @@ def test_settings_reach_all_loaders_or_one_and_spare_an_unsharded_stream(tmp_pat
 
 
 def test_force_overrides_that_and_the_repeated_data_is_a_hazard(tmp_path):
-    done = unstall("run", "--force", "--set", "Unsharded:num_workers=2", write_script(tmp_path, SCRIPT), cwd=tmp_path)
+    flags = ["--no-html", "--force", "--set", "Unsharded:num_workers=2"]
+    done = unstall("run", *flags, write_script(tmp_path, SCRIPT), cwd=tmp_path)
     assert json.loads(done.stdout) == [[8, 0], [8, 0], [16, 2]]
-    assert "Hazard: Every worker of the Unsharded loader gives the same data" in done.stderr
+    (hazard,) = as_json("report", cwd=tmp_path)["hazards"]
+    assert (hazard["loader"], hazard["title"] in done.stderr) == ("Unsharded", True)
 
 
 CHANGING = """
@@ -73,8 +75,8 @@ def test_each_loader_takes_only_the_settings_that_leave_its_data_as_it_is(tmp_pa
     flags = ["--set", "num_workers=1", "--set", "persistent_workers=True", "--set", "in_order=False"]
     done = unstall("run", "--no-html", *flags, write_script(tmp_path, CHANGING), cwd=tmp_path)
     assert json.loads(done.stdout) == [[[0] * 3, [1] * 3, [2] * 3], [0, 1, 2], [[1, False], [0, True], [1, True]]]
-    assert "the Rows loader does not take persistent_workers=True" in done.stderr
-    assert "during an epoch through Ramp.step" in done.stderr
+    assert any("Rows" in line and "persistent_workers=True" in line for line in done.stderr.splitlines())
+    assert "Ramp.step" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,6 @@ import psutil
 import pytest
 from support.cli import TIMEOUT_S, UNSTALL, as_json, unstall, write_script
 
-from unstall.store import notes
-from unstall.store.reader import read_run
-
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 
 HEAD = """
@@ -32,10 +29,6 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--lo
 
 def script(folder, source, head=HEAD):
     return write_script(folder, head + textwrap.dedent(source))
-
-
-def ended(folder):
-    return [name for log in read_run(folder).logs for note in log.notes(notes.Exit) for name in note.ended]
 
 
 def test_what_is_under_way_finishes_and_nothing_else_runs(tmp_path):
@@ -58,7 +51,7 @@ def test_what_is_under_way_finishes_and_nothing_else_runs(tmp_path):
         log, packed = open("log", "w"), gzip.open("log.gz", "wt")
         pool = torch.multiprocessing.Pool(1)
         batches = iter(torch.utils.data.DataLoader(range(99), num_workers=1))
-        open("pids", "w").write(f"{os.getpid()} {batches._workers[0].pid} {pool._pool[0].pid}")
+        print(os.getpid(), *(child.pid for child in torch.multiprocessing.active_children()), file=open("pids", "w"))
         try:
             for number, _ in enumerate(batches, 1):
                 try:
@@ -84,12 +77,12 @@ def test_what_is_under_way_finishes_and_nothing_else_runs(tmp_path):
     assert (tmp_path / "slow").read_text() == "whole"
     assert (tmp_path / "moved").exists()
     assert not (tmp_path / "too-late").exists()
-    pids = map(int, (tmp_path / "pids").read_text().split())
+    pids = [*map(int, (tmp_path / "pids").read_text().split())]
+    assert len(pids) == 3
     assert all(not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE for pid in pids)
-    assert ended(tmp_path / "run")[0] == "bash job.sh"
     assert all(name in done.stderr for name in ("ForkPoolWorker-1", "(autosave)"))
     report = as_json("report", "run", cwd=tmp_path)
-    assert (report["steps"], report["complete"]) == (3, True)
+    assert (report["steps"], report["complete"], report["ended_programs"][0]) == (3, True, "bash job.sh")
 
 
 def test_ranks_stop_at_one_training_step_and_wait_for_each_others_saves(tmp_path):

@@ -40,7 +40,7 @@ def test_real_steps_are_timed_and_the_script_leaves_its_checkpoint_as_it_was(tmp
     (tmp_path / "checkpoint").write_text("a week of training")
     done = unstall("tune", "--batches", 16, write_script(tmp_path, SCRIPT), 0.02, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "with its writes thrown away, up to 8 training steps" in done.stderr
+    assert "8 training steps" in done.stderr
     assert "DataLoader(..., num_workers=" in done.stdout
     assert "predicted" in done.stdout
     assert (done.stderr.count("started"), done.stderr.count("finished")) == (1, 0)

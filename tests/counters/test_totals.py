@@ -1,6 +1,7 @@
 """`unstall.snapshot`, `unstall.reset`, and switching on from the environment."""
 
 import dataclasses
+import mmap
 import os
 import subprocess
 import sys
@@ -49,7 +50,9 @@ def test_each_stage_has_its_total(recorded):
 def test_on_the_cpu_memory_is_the_processs(recorded):
     class Hungry(Model):
         def forward(self, x):
-            return self.layers(x).sum() * torch.ones(25_000_000)[:1]
+            # New pages, since malloc may hand out freed memory that is still resident.
+            activations = torch.frombuffer(mmap.mmap(-1, 100_000_000), dtype=torch.float32).fill_(1)
+            return self.layers(x).sum() * activations[:1]
 
     with recorded(memory=True) as run:
         train(batches(6), Hungry())

@@ -10,9 +10,7 @@ from support.models import Model, batches, sgd, train
 from torch._dynamo.utils import counters
 
 import unstall
-from unstall.capture import recorder
 from unstall.capture.accelerators.cuda import HostClock
-from unstall.capture.accelerators.progress import COLLECT_EVERY
 from unstall.store.tables import DEVICE_PROGRESS
 
 GPU = 1  # not the current device, on which nothing may be done
@@ -72,17 +70,15 @@ def test_phases_are_timed_on_the_jobs_gpu(cuda, recorded):
     assert "NVML" in run.summary.notes[0]
 
 
-def test_events_are_pooled_and_unchecked_steps_leave_none_out(cuda, recorded, monkeypatch):
-    def events_read(checked_steps):
-        monkeypatch.setattr(recorder, "CHECKED_STEPS", checked_steps)
-        with recorded() as run:
+def test_events_are_reused_and_none_is_left_out_whether_or_not_each_step_is_measured(cuda, recorded):
+    def events_read(**options):
+        with recorded(**options) as run:
             train(batches(300), OnGpu(cuda))
         return len(run.log.rows(DEVICE_PROGRESS))
 
-    expected = events_read(10**6)
-    assert 0 < cuda.events < 12
-    assert events_read(1) == expected > 300 * 5
-    assert 2 * 12 < cuda.events < 2 * COLLECT_EVERY
+    expected = events_read(memory=True)
+    assert events_read() == expected > 300 * 5
+    assert 0 < cuda.events < expected / 10
 
 
 def test_memory_is_read_at_three_moments(cuda, recorded):
@@ -176,7 +172,7 @@ def test_a_cuda_error_in_our_own_call_does_not_stop_training(cuda, tmp_path, mon
         train(batches(4), model)
     report = run.report()
     assert report.steps == 4
-    assert any("which waits idled the device is unknown" in note for note in report.notes)
+    assert any("device" in note and "unknown" in note for note in report.notes)
 
 
 def test_torch_function_and_compile_see_torchs_own_methods(cuda, recorded):

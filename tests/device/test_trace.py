@@ -9,7 +9,7 @@ import torch
 from support.cli import as_json, assert_one_sentence, unstall, write_script
 from support.models import batches, train
 
-from unstall.api.runs import Run
+from unstall import Run
 from unstall.capture.install import recording
 from unstall.capture.options import Options
 
@@ -32,7 +32,7 @@ def test_a_trace_for_each_cycle_with_our_phases_in_it(tmp_path):
         """,
     )
     window = "--trace-wait", 1, "--trace-warmup", 1, "--trace-active", 2, "--trace-repeat", 2
-    assert unstall("run", "--out", "run", *window, script, cwd=tmp_path).returncode == 0
+    assert unstall("run", "--no-html", "--out", "run", *window, script, cwd=tmp_path).returncode == 0
     report = as_json("report", "run", cwd=tmp_path)
     assert report["trace"]["files"] == ["traces/cycle1/rank0.json.gz", "traces/cycle2/rank0.json.gz"]
     names = names_in(tmp_path / "run" / report["trace"]["files"][1])
@@ -44,7 +44,7 @@ def test_a_trace_for_each_cycle_with_our_phases_in_it(tmp_path):
     assert "loop_code" not in [finding["cause"] for finding in report["findings"]]
 
 
-def test_with_no_model_each_pull_is_a_step_and_a_window_cut_short_is_kept(tmp_path):
+def test_with_no_model_each_batch_is_a_step_and_a_window_cut_short_is_kept(tmp_path):
     with recording(Options(str(tmp_path), trace=True, no_model=True)):
         list(batches(6))
     report = Run(tmp_path).report()

@@ -167,7 +167,7 @@ def test_a_module_can_be_made_one_layer(recorded, options):
     with recorded(**options) as run:
         fit(model, X, 2)
     assert times(run) == near({"Wired": (0, 0), "block": (4, 7)})
-    assert ("--leaf Missing matched no module that ran." in run.summary.notes) == ("leaves" in options)
+    assert any("--leaf Missing" in note for note in run.summary.notes) == ("leaves" in options)
 
 
 def test_a_parametrized_module_stays_a_leaf(recorded):

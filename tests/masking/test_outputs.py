@@ -1,18 +1,16 @@
 """No made-up credential gets from a job into its run or into any output, and printed commands are safe to paste."""
 
-import dataclasses
 import gzip
 import json
+import re
 import shlex
 
 import pytest
 from support.cli import unstall, write_script
-from support.jobs import Loading
-from support.recordings import report_of
+from support.jobs import Loading, add_monitor
+from support.recordings import save
 
-from unstall.api.runs import Run
-from unstall.report.documents.run import run_document
-from unstall.report.renderers.terminal import to_text
+from unstall import Run
 from unstall.store import format as fmt
 from unstall.store import notes
 from unstall.store.reader import parse
@@ -102,20 +100,22 @@ def test_what_an_older_release_stored_is_masked_on_reading():
     assert log.last(facts.Problem).message == "OSError: https://***@store.invalid"
 
 
-def verdict_on(command):
-    report = report_of(Loading([30] * 100, workers=0).build())
-    findings = [dataclasses.replace(report.findings[0], settings=["num_workers=2"])]
-    return to_text(run_document(dataclasses.replace(report, command=command, findings=findings), in_full=False))
+def report_text(folder, command):
+    rank = Loading([60] * 40, workers=0).build()
+    add_monitor(rank).writer.note(facts.Launch(command, []))
+    report = Run(save(folder / "run", rank)).report()
+    return str(report), [word for setting in report.findings[0].settings for word in ("--set", setting)]
 
 
-def test_a_printed_command_has_the_arguments_that_were_given():
+def test_a_printed_command_has_the_arguments_that_were_given(tmp_path):
     command = ["torchrun", "train.py", "--eos_token", "</s>", "--max_tokens", "512"]
-    printed = verdict_on(command).partition("Try it with no edit: ")[2].splitlines()[0]
-    assert shlex.split(printed) == ["unstall", "run", "--set", "num_workers=2", "--", *command]
+    text, flags = report_text(tmp_path, command)
+    (printed,) = re.findall(r"unstall run --set .*", text)
+    assert shlex.split(printed) == ["unstall", "run", *flags, "--", *command]
 
 
 @pytest.mark.parametrize("word", ["***", "https://***@git.invalid"])
-def test_no_command_is_printed_with_a_masked_value(word):
-    text = verdict_on(["torchrun", "train.py", word])
+def test_no_command_is_printed_with_a_masked_value(tmp_path, word):
+    text, flags = report_text(tmp_path, ["torchrun", "train.py", word])
     assert "torchrun" not in text
-    assert "record again with --set num_workers=2" in text
+    assert flags and " ".join(flags) in " ".join(text.split())

@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import signal
+import types
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from PIL import Image
 from torch.utils.data import ChainDataset, DataLoader
 
 from unstall import UnstallError
-from unstall.pipeline import DecodeCache, UncacheableSample, cache_file
+from unstall.pipeline import DecodeCache, UncacheableSample
 from unstall.pipeline.sample_codec import decode, encode
 
 FORK = multiprocessing.get_context("fork")
@@ -184,7 +185,7 @@ def test_a_full_disk_gives_one_warning_and_no_wrong_sample(tmp_path, monkeypatch
 
 
 def test_the_last_of_the_disk_is_left_for_checkpoints(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache_file.shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(10**12, 0, 10**8))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(total=10**12, free=10**8))
     with pytest.warns(UserWarning, match="nearly full"):
         cache = DecodeCache(Rows(), tmp_path, key="a")
     assert_right(cache)

@@ -32,10 +32,6 @@ class Counting:
             yield self.epochs, number
 
 
-def wait_until_it_rests(batches):
-    wait_until(lambda: batches._producer._changed._waiters)
-
-
 @pytest.mark.parametrize("across_epochs", [False, True])
 @pytest.mark.parametrize("length", [0, 1, 50])
 def test_each_epoch_comes_whole_and_in_order(across_epochs, length):
@@ -45,13 +41,12 @@ def test_each_epoch_comes_whole_and_in_order(across_epochs, length):
 
 
 def test_it_fetches_exactly_depth_ahead():
-    source = Counting(100)
+    source = Counting(30)
     with Prefetch(source, depth=3) as batches:
-        epoch = iter(batches)
-        next(epoch)
-        wait_until(lambda: source.made >= 4)
-        wait_until_it_rests(batches)
-        assert source.made == 4
+        for received, _ in enumerate(batches, 1):
+            due = min(received + 3, 30)
+            wait_until(lambda due=due: source.made >= due)
+            assert source.made == due
 
 
 def test_the_next_epoch_is_begun_early_only_when_asked():

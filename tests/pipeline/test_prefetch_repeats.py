@@ -11,7 +11,7 @@ import torch
 from support.cli import wait_until
 from torch.utils.data import DataLoader
 
-from unstall.pipeline import Prefetch, prefetch_thread
+from unstall.pipeline import Prefetch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Loading draws", "ignore:The loop used torch")
 
@@ -126,12 +126,12 @@ def test_a_set_epoch_that_leaves_no_sign_is_waited_for():
 
     with pytest.warns(UserWarning, match="on_epoch"):
         batches = Prefetch(Reseeded([1, 2]), across_epochs=True)
+    threads = set(threading.enumerate())
     assert list(batches) == [1, 2]
-    assert not batches._producer.is_running()
+    assert set(threading.enumerate()) <= threads
 
 
-def test_a_draw_under_a_lock_that_the_loop_needs_does_not_hang(monkeypatch):
-    monkeypatch.setattr(prefetch_thread, "_LOCK_POLL_S", 0.01)
+def test_a_draw_under_a_lock_that_the_loop_needs_does_not_hang():
     lock = threading.Lock()
 
     def sample():

@@ -116,13 +116,13 @@ def test_batches_come_in_the_samplers_order(seen):
     assert [index for batch in seen["epochs"][0] for index in batch[0]] == list(range(20, -1, -1))
 
 
-def test_augmentation_follows_the_trainers_seed_and_never_repeats(seen):
+def test_augmentation_follows_the_jobs_seed_and_never_repeats(seen):
     first, again, other = ([value for batch in epoch for value in batch[1]] for epoch in seen["epochs"])
     assert first == again
     assert len({*first, *other}) == 42
 
 
-def test_the_datasets_error_reaches_the_trainer(seen):
+def test_the_datasets_error_reaches_the_loop(seen):
     assert "planted" in seen["error"]
 
 

@@ -39,12 +39,12 @@ def test_only_listed_variables_are_recorded(monkeypatch):
 def as_task(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def claim(job, task, out=None, restarts=0):
+    def start(job, task, out=None, restarts=0):
         for name, value in {"JOB_ID": job, "PROCID": task, "NTASKS": 2, "RESTART_COUNT": restarts}.items():
             monkeypatch.setenv(f"SLURM_{name}", str(value))
         return folders.claim(out)
 
-    return claim
+    return start
 
 
 def test_the_tasks_of_one_step_share_a_run_and_the_next_step_gets_its_own(as_task):

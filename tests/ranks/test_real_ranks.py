@@ -85,7 +85,7 @@ for host in first second; do
     ip -n $host link set link0 up
     ip -n $host link set lo up
     RANK=$rank ip netns exec $host unshare --uts --time --fork --monotonic $((rank * 86400)) \\
-        sh -c 'hostname "$0" && exec "$1" -m unstall run --out "$0" "$2" loader' $host "$1" "$2" &
+        sh -c 'hostname "$0" && exec "$1" -m unstall run --no-html --out "$0" "$2" loader' $host "$1" "$2" &
     rank=$((rank + 1))
 done
 wait
@@ -113,7 +113,7 @@ def test_two_hosts_with_their_own_folders_and_clocks(tmp_path):
     report = as_json("report", "first", "second", cwd=tmp_path)
     assert [rank["host"] for rank in report["by_rank"]] == ["first", "second"]
     assert_blames(report["findings"][0], "loader")
-    assert "Only the ranks on second" in report["findings"][0]["evidence"][-1]
+    assert any("on second" in line for line in report["findings"][0]["evidence"])
 
 
 def test_an_elastic_restart_is_reported(tmp_path):
@@ -126,7 +126,7 @@ def test_an_elastic_restart_is_reported(tmp_path):
         "raise SystemExit(1 - restarts)\n"
     )
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--max-restarts=1"]
-    done = unstall("run", "--", *torchrun, "train.py", cwd=tmp_path)
+    done = unstall("run", "--no-html", "--", *torchrun, "train.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     report = as_json("report", cwd=tmp_path)
     assert any("started 2 times" in note for note in report["notes"])

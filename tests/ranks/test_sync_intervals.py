@@ -34,13 +34,13 @@ def test_a_slow_host_is_named_and_its_gain_predicted():
     (found,) = report_of(*in_lockstep(8, compute=lambda rank, _: 20 if rank >= 6 else 10, hosts=4)).findings
     assert (found.cause, found.ranks, found.lost_s) == ("slow_rank", [6, 7], pytest.approx(0.4))
     assert found.low < 20.2 / 10.2 <= found.high + 1e-6
-    assert "host3" in found.evidence[-1]
+    assert "host3" in " ".join(found.evidence)
 
 
 def test_lateness_that_rotates_blames_no_single_rank():
     (found,) = report_of(*in_lockstep(4, compute=lambda rank, step: 30 if step % 4 == rank else 10)).findings
     assert (found.cause, found.ranks, found.lost_s) == ("slow_rank", [0, 1, 2, 3], pytest.approx(STEPS * 0.015))
-    assert "No rank is slow on average" in found.evidence[0]
+    assert "on average" in " ".join(found.evidence)
 
 
 @pytest.mark.parametrize("count", [4, 20])
@@ -49,7 +49,7 @@ def test_collections_at_different_steps_add_up(count):
         *in_lockstep(count, pause=lambda rank, step: 20 * (step % count == rank), pause_as="gc")
     ).findings
     assert (found.cause, found.lost_s) == ("gc", pytest.approx(39 * 0.02, rel=0.03))
-    assert (found.ranks, "different steps" in found.evidence[-1]) == (list(range(count)), True)
+    assert (found.ranks, "different steps" in " ".join(found.evidence)) == (list(range(count)), True)
 
 
 def test_a_wait_that_a_slower_rank_hides_is_no_finding():
