@@ -99,19 +99,20 @@ def handoff(context: LoaderContext) -> Iterator[Attribution]:
     tensors, nbytes = mean(loader.fetched.tensors.astype(float)) or 0, batch_bytes(costs)
     receive = cost.receive_cpu + cost.receive_blocked
     expected, measured = expected_parts(tensors, nbytes, context.replay.machine), receive + cost.send_cpu
-    is_ordinary = False
+    is_ordinary, freeing_cpu = False, cost.unmapping
     if expected.more_tensors > max(expected.fixed, expected.copying):
         left, advice = 1 - expected.more_tensors / sum(expected), message("handoff.pack")
     elif expected.copying > expected.fixed:
         left, advice = 1 - expected.copying * (1 - thresholds.BYTES_LEFT) / sum(expected), message("handoff.shrink")
     elif measured > thresholds.PICKLED_TIMES_EXPECTED * max(expected.fixed, sum(expected) - expected.fixed):
         left, advice = min(0.5, expected.fixed / measured), message("handoff.use_tensors")
+        freeing_cpu = cost.receive_cpu  # at most: the objects are freed one by one, as they were unpickled
     elif receive * len(loader.delivered) >= thresholds.ORDINARY_HANDOFF_SHARE * context.rank.loop_s:
         left, advice, is_ordinary = 0.5, message("handoff.fewer"), True  # batches of twice the size
     else:
         return
     is_better_without = context.saving(context.then(workers=0)) > context.saving(context.then(handoff=left))
-    freeing = context.freeing(cost.unmapping)
+    freeing = context.freeing(freeing_cpu * (1 + context.replay.processors.use.queueing))
     fix = Fix(advice, context.gain(context.alone(handoff=left), freeing.total * (1 - left)))
     if is_better_without and not context.obstacle_to(num_workers=0):
         fix = context.fix_by_settings(context.alone(workers=0), advice)
