@@ -53,15 +53,15 @@ def pickling_the_replay_buffer(options):
 
 @scenario("gc")
 def collections_set_off_by_allocation(options):
-    kept = [[] for _ in range(200_000)]
+    kept = [0] * 4_000_000  # each full collection walks it
     thresholds = gc.get_threshold()
     gc.set_threshold(0 if options.fixed else 700, 2, 2)
 
     def remember(_):
-        kept[-60_000:] = [[] for _ in range(60_000)]
+        kept[-10_000:] = [[] for _ in range(10_000)]
 
     try:
-        train(options.loader(Samples(100)), step_ms=40, after_step=remember)
+        train(options.loader(Samples(160)), step_ms=15, after_step=remember)
     finally:
         gc.set_threshold(*thresholds)
 

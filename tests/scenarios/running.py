@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import warnings
 
+import numpy.random  # noqa: F401 - or each new worker would import it
 import torch
 
 import unstall
@@ -17,6 +18,7 @@ def warm_up():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     stepper(0)()  # the first optimizer imports much
+    list(torch.utils.data.DataLoader(range(1), num_workers=1))  # and so does the first batch from a worker
     gc.freeze()  # or one collection of all that would be a fault in a short job
 
 
