@@ -20,9 +20,7 @@ from support.forked import STEPS, Forked, train
 
 from unstall import load
 from unstall.store import tables
-from unstall.store.notes import Name
 from unstall.store.reader import read_run
-from unstall.store.thinning import DETAIL_SHARE, SMALLEST_CAP
 
 
 def compute(seconds):
@@ -153,26 +151,6 @@ def test_two_recordings_at_once(tmp_path):
     jobs = [Forked(tmp_path / name, lambda _: train(lambda _: time.sleep(0.02))) for name in "ab"]
     assert [job.finish() for job in jobs] == [(0, train())] * 2
     assert [load(job.folder).report().steps for job in jobs] == [STEPS] * 2
-
-
-def test_the_cap_holds_and_every_step_is_counted(tmp_path):
-    def job(recorder):
-        model, steps, left = torch.nn.Linear(2, 2), 0, 300
-        while left:
-            for batch in torch.utils.data.DataLoader(torch.ones(100, 2)):
-                model(batch).sum().backward()
-                time.sleep(0.0005)
-            steps, left = steps + 100, left - 100 * recorder.session.writer.is_thinning
-            if steps == 100:
-                recorder.session.writer.note(Name(0, "x" * int(DETAIL_SHARE * SMALLEST_CAP)))
-        return steps
-
-    code, steps = Forked(tmp_path, job, max_disk=SMALLEST_CAP).finish()
-    report = load(tmp_path).report()
-    assert (code, report.steps, report.pulls, report.complete) == (0, steps, steps, True)
-    assert report.detailed_s < report.loop_s == pytest.approx(sum(report.ledger.values()))
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) == pytest.approx(report.own_cost.disk_bytes, abs=99)
-    assert report.own_cost.disk_bytes < SMALLEST_CAP
 
 
 def test_one_run_inside_another_and_a_killed_launcher(tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from unstall.analysis.earlier import aligned
 from unstall.analysis.parallel import run_all
 from unstall.analysis.rank import Rank, RankOverview, rank_of
 from unstall.analysis.ranks.intervals import SyncIntervals, intervals_of
@@ -65,7 +66,7 @@ class Job:
     @functools.cached_property
     def lead(self) -> Rank:
         """The first rank with the most steps."""
-        return self.in_full(max(self.ranks, key=lambda rank: rank.step_count))
+        return self.in_full(max(self.ranks, key=lambda rank: rank.earlier.steps + rank.step_count))
 
     def row_of(self, rank: RankOverview) -> int:
         """Its place in `ranks`."""
@@ -90,7 +91,8 @@ class Job:
             if fresh := set(read(number).damage) - set(self.damage):
                 raise UnstallError(f"{min(fresh)} The run must stay in place while it is being read.")
             again = rank_of(read(number).timelines[place]())
-            assert again is not None
+            if again is None or again.start != rank.start:
+                raise UnstallError(f"The oldest records of {self.name} were compacted while it was read: try again.")
             yield again
 
     def map(self, function: Callable[[Rank], T], ranks: Sequence[RankOverview] | None = None) -> list[T]:
@@ -111,6 +113,11 @@ class Job:
 
 
 def analyse(source: Source) -> Job:
+    job = _job_of(source)
+    return _job_of(later) if (later := aligned(source, job.ranks)) else job
+
+
+def _job_of(source: Source) -> Job:
     is_large = source.size > LARGEST_HELD_BYTES
     tasks = [functools.partial(_read_part, source, number, is_large) for number in range(len(source.parts))]
     parts = run_all(tasks) if is_large else [task() for task in tasks]
@@ -150,7 +157,7 @@ def _read_part(source: Source, number: int, is_large: bool) -> _ReadPart:
 
 
 def _importance(rank: RankOverview) -> tuple[bool, bool, float]:
-    return rank.has_model and rank.eval_steps < rank.step_count, rank.has_model, rank.loop_s
+    return rank.has_model and rank.whole.eval_steps < rank.whole.steps, rank.has_model, rank.whole.seconds
 
 
 def _why_nothing(name: str, processes: list[Process]) -> str:

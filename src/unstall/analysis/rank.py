@@ -49,7 +49,9 @@ class RankOverview:
     steps_before: int  # of a job that is being followed, whose records were let go
     first_step_ends: Floats
     last_step: tuple[float, float] | None  # when it reached the model, and when it ended
-    totals: Totals  # of what came after `end`, if the run reached its cap on disk
+    # If the run reached its cap on disk, the rest of the loop: what came before `start` or, in format 1, after `end`.
+    earlier: Totals
+    totals: Totals
     loader_stats: list[LoaderStats]
     update_times: UpdateTimes | None  # None in a job of one rank
 
@@ -69,6 +71,18 @@ class RankOverview:
     @property
     def loop_s(self) -> float:
         return self.end - self.start
+
+    @property
+    def loop_began(self) -> float:
+        """`start` is where its detail begins, which is later if the run reached its cap on disk."""
+        return self.start - self.earlier.seconds
+
+    @property
+    def whole(self) -> Totals:
+        """Of all of the loop, with the parts of which no detail is left."""
+        batches = sum(loader.batches for loader in self.loader_stats)
+        counts = self.step_count, self.eval_steps, self.updates, batches
+        return self.earlier + Totals(self.loop_s, *counts, self.host_time, self.lost) + self.totals
 
     @property
     def lost_s(self) -> float:
@@ -148,7 +162,9 @@ def rank_of(timeline: Timeline) -> Rank | None:
         loader_of(source, places[number], calls[calls.loader == number], steps.time, timeline.known_from)
         for number, source in enumerate(sources)
     ]
-    monitor = min(timeline.host.monitors, key=lambda each: abs(each.process.started - loop[0]), default=None)
+    earlier = timeline.earlier or Totals()
+    began = loop[0] - earlier.seconds
+    monitor = min(timeline.host.monitors, key=lambda each: abs(each.process.started - began), default=None)
     in_loop = timeline.spans[slice(*np.searchsorted(timeline.spans.start, loop))]
     return Rank(
         timeline.process,
@@ -166,6 +182,7 @@ def rank_of(timeline: Timeline) -> Rank | None:
         steps_before=timeline.steps_before,
         first_step_ends=steps.end[:_STEP_ENDS_KEPT].copy(),
         last_step=(float(steps.time.max()), float(steps.end.max())) if len(steps) else None,
+        earlier=earlier,
         totals=timeline.totals or Totals(),
         loader_stats=[stats_of(loader, steps, timeline.processes) for loader in loaders],
         update_times=update_times(spans, steps, loaders) if timeline.placement.world_size > 1 else None,

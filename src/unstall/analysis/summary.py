@@ -44,7 +44,7 @@ class Summary:
     pulls: int
     startup_s: float | None
     loop_s: float
-    detailed_s: float  # its first part, if the cap on disk was reached: of the rest there are only the totals
+    detailed_s: float  # less if the cap on disk was reached: of the rest there are only the totals
     shutdown_s: float | None
     waiting_share: float | None  # None on a device that cannot be timed, as is all lost time
     steps_per_s: float
@@ -74,10 +74,11 @@ class Summary:
 
 def summarise(job: Job) -> Summary:
     ranks, launch, lead, detailed = job.ranks, job.launch, job.lead, job.detailed
-    lost = named(np.mean([rank.lost + rank.totals.lost for rank in ranks], axis=0))
-    host_time = named(np.mean([rank.host_time + rank.totals.host_time for rank in ranks], axis=0))
-    loop_s = job.loop_s + sum(rank.totals.seconds for rank in ranks) / len(ranks)
-    steps, eval_steps = lead.step_count + lead.totals.steps, lead.eval_steps + lead.totals.eval_steps
+    wholes, whole = [rank.whole for rank in ranks], lead.whole
+    lost = named(np.mean([each.lost for each in wholes], axis=0).clip(min=0))
+    host_time = named(np.mean([each.host_time for each in wholes], axis=0).clip(min=0))
+    loop_s = sum(each.seconds for each in wholes) / len(ranks)
+    steps, eval_steps = whole.steps, whole.eval_steps
     launcher, ending, usual = lead.launcher, lead.exit, lead.steps.usual
     waits = np.concatenate([rank.steps.usual.lost for rank in detailed])
     profile = next(filter(None, map(profile_layers, detailed)), None)
@@ -94,9 +95,9 @@ def summarise(job: Job) -> Summary:
         steps=steps,
         train_steps=steps - eval_steps,
         eval_steps=eval_steps,
-        updates=lead.updates + lead.totals.updates,
-        pulls=sum(loader.batches for loader in lead.loader_stats) + lead.totals.batches,
-        startup_s=lead.start - launcher.started if launcher and launch else None,
+        updates=whole.updates,
+        pulls=whole.batches,
+        startup_s=lead.loop_began - launcher.started if launcher and launch else None,
         loop_s=loop_s,
         detailed_s=job.loop_s,
         shutdown_s=ending.time - lead.end - lead.totals.seconds if ending else None,

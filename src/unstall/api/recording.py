@@ -16,7 +16,7 @@ from unstall.capture.options import RUN_VARIABLE, Options
 from unstall.errors import UnstallError
 from unstall.settings import parse_settings
 from unstall.store import folders
-from unstall.store.thinning import DEFAULT_CAP, MB
+from unstall.store.cap import DEFAULT_CAP, MB
 
 _handed_out: set[Path] = set()
 

@@ -15,10 +15,10 @@ from unstall.capture.sampling.hangs import HangDetector
 from unstall.capture.sampling.periodic import PeriodicThread
 from unstall.capture.sampling.reads import Reads
 from unstall.capture.state.session import Session
-from unstall.store import folders, notes
+from unstall.store import notes
+from unstall.store.cap import DiskCap
 from unstall.store.folders import CLOSED, STALLED
 from unstall.store.tables import USAGE
-from unstall.store.thinning import DETAIL_SHARE, LATECOMERS_SHARE
 
 FLUSH_INTERVAL_S = 0.5
 # How long an ending process waits for a slow disk. A rank waits for its workers at every epoch's end.
@@ -37,6 +37,8 @@ class FlushLoop:
         self._flush = guard("disk").guarded(self._try_to_flush)
         self._note_usage = guard("usage").guarded(self._add_usage)
         self._session, self._options, self._writer = session, session.options, session.writer
+        self._cap = DiskCap(session.writer, session.options.max_disk)
+        self._enforce_cap = guard("cap").guarded(self._cap.enforce)
         self._note_counters = guard("counters").guarded(session.counters.write)
         self._poll_limit = guard("limits").guarded(self._check_limit)
         reads = Reads(session.writer)
@@ -65,6 +67,7 @@ class FlushLoop:
         self._note_usage()
         self._note_counters()
         self._flush(last=True)
+        self._cap.close()
         if self._session.limit is not None:
             self._session.limit.close()
 
@@ -78,25 +81,17 @@ class FlushLoop:
         self._poll_limit()
         self._note_hang()
         self._flush()
+        if not self._session.is_worker:
+            self._enforce_cap()
 
     def _try_to_flush(self, *, last: bool = False) -> None:
         try:
-            self._flush_within_cap(last=last)
+            self._cap.flush(last=last)
         except OSError as error:
             if not self._session.is_worker and (last or not self._has_failed_to_write):
                 outcome = "its end is lost" if last else "training goes on, and the write will be tried again"
                 say(f"cannot write the recording to {self._options.folder} ({error.strerror}); {outcome}")
             self._has_failed_to_write = True
-
-    def _flush_within_cap(self, *, last: bool) -> None:
-        """The monitor counts all of this host's files. Without one, each process still counts its own."""
-        writer, folder, cap = self._writer, self._options.folder, self._options.max_disk
-        if not writer.is_thinning and (self._session.is_worker or writer.size >= LATECOMERS_SHARE * cap):
-            if writer.size >= DETAIL_SHARE * cap:
-                folders.mark_thinned(folder)
-            if folders.is_thinned(folder):
-                writer.start_thinning()
-        writer.flush(last=last)
 
     def _forget_ended_threads(self) -> None:
         tracks = self._session.tracks

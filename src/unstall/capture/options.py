@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from unstall.errors import UnstallError
+from unstall.store.cap import DEFAULT_CAP, MB, SMALLEST_CAP
 from unstall.store.format import MAX_FILE
-from unstall.store.thinning import DEFAULT_CAP, MB, SMALLEST_CAP
 
 NAMED_PROBES = ("embedding", "blocks", "head")
 RUN_VARIABLE = "UNSTALL_RUN"

@@ -13,7 +13,7 @@ import typer
 from unstall.cli.options import Force, Settings, check_positive, parse_time, trace_options
 from unstall.cli.pages import PAGE_NAME, GpuHourCost
 from unstall.errors import UnstallError
-from unstall.store.thinning import DEFAULT_CAP, MB
+from unstall.store.cap import DEFAULT_CAP, MB
 
 _OTHER_LAUNCHERS_FINISH_S = 2
 
@@ -33,7 +33,7 @@ def run(
         str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
     ] = None,
     max_disk: Annotated[
-        int, typer.Option(metavar="MB", help="The most that each host writes. Past it, only totals are kept.")
+        int, typer.Option(metavar="MB", help="The most that each host writes. Past it, old records become totals.")
     ] = DEFAULT_CAP // MB,
     hang_after: Annotated[
         str | None, typer.Option(metavar="TIME", help="The shortest pause that can count as a hang (15s).")

@@ -55,7 +55,8 @@ def _about_the_ending(job: Job) -> Iterator[Message]:
 
 
 def _about_gaps(job: Job) -> Iterator[Message]:
-    yield from (message("note.hook_failed", problem=each) for process in job.processes for each in process.problems)
+    for problem in (each for process in job.processes for each in process.problems):
+        yield message("note.compaction" if problem.probe == "compaction" else "note.hook_failed", problem=problem)
     if dropped := sum(process.dropped_records for process in job.processes):
         yield message("note.dropped", records=dropped)
     if not any(rank.has_model for rank in job.ranks):
@@ -77,6 +78,11 @@ def _about_threads(job: Job) -> Iterator[Message]:
 
 
 def _about_the_cap(job: Job) -> Iterator[Message]:
+    if (earlier := job.lead.earlier).seconds:
+        yield message("note.compacted", seconds=job.lead.loop_s)
+        if job.is_timed:
+            before, since = earlier.lost.sum() / earlier.seconds, job.lead.lost_s / job.lead.loop_s
+            yield message("note.compacted_waiting", seconds=earlier.seconds, earlier=before, later=since)
     rank = max(job.detailed, key=lambda rank: rank.totals.seconds)
     if not (later := rank.totals).seconds:
         return

@@ -13,9 +13,8 @@ import psutil
 from unstall.monitor.gpus import Gpus
 from unstall.monitor.host import Host
 from unstall.monitor.processes import ProcessTree
-from unstall.monitor.usage import DiskUse
 from unstall.store import notes
-from unstall.store.thinning import DEFAULT_CAP
+from unstall.store.cap import DEFAULT_CAP, DiskCap
 from unstall.store.writer import Writer
 from unstall.timeline import facts
 
@@ -32,7 +31,7 @@ class Monitor:
     def __init__(self, folder: str, max_disk: int = DEFAULT_CAP) -> None:
         process = notes.Process(platform.node(), os.getpid(), os.getppid(), time.time(), platform.python_version())
         self.writer = Writer(folder, process, time.monotonic_ns())
-        self._disk = DiskUse(self.writer, max_disk)
+        self._disk = DiskCap(self.writer, max_disk, is_monitor=True)
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -53,6 +52,7 @@ class Monitor:
             self._flush()
             self._stopping.wait()
         self._flush(last=True)
+        self._disk.close()
 
     def _sample_until_stopped(self, root: int) -> None:
         host, tree, started = Host(), ProcessTree(root, self.writer), time.monotonic()
@@ -66,11 +66,11 @@ class Monitor:
                 return
             budgeted_apart = tree.sample()
             self._flush()
-            self._disk.check()
+            self._disk.enforce()
             by_age = min(LONGEST_INTERVAL_S, (time.monotonic() - started) / SAMPLES_BEFORE_SLOWING)
             by_cost = (time.thread_time() - cpu - budgeted_apart) / CPU_BUDGET
             self._stopping.wait(max(SHORTEST_INTERVAL_S, by_age, by_cost))
 
     def _flush(self, *, last: bool = False) -> None:
         with contextlib.suppress(OSError):  # the next flush tries again
-            self.writer.flush(last=last)
+            self._disk.flush(last=last)

@@ -37,7 +37,7 @@ class Replay:
         self.processors = processors_of(rank)
         launcher = rank.launcher
         self.machine = machine = launcher.machine if launcher else None
-        startup_s = rank.start - launcher.started if launcher and launcher.launch else _IMPORTS_S
+        startup_s = rank.loop_began - launcher.started if launcher and launcher.launch else _IMPORTS_S
         self.costs: list[Costs] = [
             costs_of(
                 loader,

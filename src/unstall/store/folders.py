@@ -20,8 +20,6 @@ STOP = "stop"
 CLOSED = "closed"
 # With a host's name after it: a trainer there has stalled.
 STALLED = "stalled-"
-# A host has used most of its cap on disk, and every process keeps only totals from then on.
-THINNED = "thinned"
 TRACES = "traces"
 _TRIES_TO_READ_A_CLAIM = 10
 
@@ -51,14 +49,6 @@ def join(job: str) -> Path:
     except OSError as error:
         raise Unwritable(HOME, error) from None
     return HOME / job
-
-
-def is_thinned(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, THINNED))
-
-
-def mark_thinned(folder: str) -> None:
-    open(os.path.join(folder, THINNED), "w").close()
 
 
 def latest() -> Path:

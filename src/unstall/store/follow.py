@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,8 +12,9 @@ import numpy as np
 
 from unstall.errors import UnstallError
 from unstall.store import format as fmt
-from unstall.store import notes, tables
-from unstall.store.reader import ProcessLog, Recording
+from unstall.store import notes, segments, tables
+from unstall.store.reader import ProcessLog, Recording, read_logs, size_of
+from unstall.store.segments import Segment
 from unstall.timeline.table import Array
 
 CHUNK_BYTES = 8 << 20
@@ -26,22 +27,33 @@ _REFERRED_TO = (tables.EPOCHS.kind,)
 class FollowedLog(ProcessLog):
     newest: float = -math.inf  # the last instant at which it began or ended something
     forgotten: Counter[int] = field(default_factory=Counter)  # rows, by table
+    segment: int = -1  # the number of the one that is being read
 
-    def read_chunk(self) -> bool:
-        """Whether there was anything new."""
-        if self.ended or self.damage or not os.path.isfile(self.name):  # opening a pipe would block
-            return False
-        try:
-            with open(self.name, "rb") as file:
-                file.seek(self.size)
-                new = file.read(CHUNK_BYTES)
-        except OSError:
-            return False  # a network file system may answer next time
-        self.feed(new)
-        if new:
-            times = [self.rows(tables.MARKED_STEPS).time, *(self.marks(each).time for each in self.threads(fmt.MARKS))]
-            self.newest = max(float(each.max(initial=self.newest)) for each in times)
-        return bool(new)
+    def read_chunk(self, files: list[tuple[int, str]]) -> int:
+        """The number of new bytes. `files` are the process's segments; all but the last are complete."""
+        for number, path in files:
+            if number > self.segment:
+                self.segment = number
+                self.begin_file(path)
+            if number < self.segment:
+                continue
+            if self.ended or self.damage or not os.path.isfile(path):  # opening a pipe would block
+                break
+            try:
+                with open(path, "rb") as file:
+                    file.seek(self.offset)
+                    new = file.read(CHUNK_BYTES)
+            except OSError:
+                break  # a network file system may answer next time
+            if new:
+                self.feed(new)
+                return len(new)
+        return 0
+
+    def feed(self, new: bytes) -> None:
+        super().feed(new)
+        times = [self.rows(tables.MARKED_STEPS).time, *(self.marks(each).time for each in self.threads(fmt.MARKS))]
+        self.newest = max(float(each.max(initial=self.newest)) for each in times)
 
     def forget_before(self, instant: float) -> None:
         for kind, by_thread in self._rows.items():
@@ -65,7 +77,7 @@ class FollowedLog(ProcessLog):
 
 
 class Follower:
-    """With `only`, the name of one trainer's file, it reads just that and its workers'."""
+    """With `only`, the name of one training process's first file, it reads just that and its workers'."""
 
     def __init__(self, folder: Path, window_s: float, only: str | None = None) -> None:
         self.folder, self.window_s, self._only = folder, window_s, only
@@ -73,15 +85,20 @@ class Follower:
         self._logs: dict[str, FollowedLog] = {}
         self._gone: set[str] = set()  # workers that ended before the window
         self._newest: dict[str, float] = {}  # by host, since each has its own clock
+        self._files: dict[str, list[tuple[int, str]]] = {}  # by process
+        self._read_up_to: dict[str, int] = {}  # by host: segments with a lower number have been read to their end
+        self._summarised: dict[str, bytearray] = {}  # by process, until it is read
 
     def poll(self) -> Recording:
         """The window's records. The logs in it are this follower's own, and change at the next call."""
         try:
-            names = sorted(name for name in os.listdir(self.folder) if name.endswith(fmt.SUFFIX))
+            files = segments.current(os.listdir(self.folder))
         except OSError as error:
             raise UnstallError(f"Cannot read {self.folder} any more: {error.strerror}.") from None
+        self._take_in(files)
+        names = sorted({*self._files, *self._summarised})
         if self._only is not None:
-            names = self._of_one_trainer(self._only, names)
+            names = self._of_one_rank(segments.segment_named(self._only).process, names)
         for name in names:
             if name not in self._gone:
                 self._catch_up(name)
@@ -95,23 +112,43 @@ class Follower:
     def has_forgotten(self, kind: int) -> bool:
         return any(log.forgotten[kind] for log in self._logs.values())
 
-    def _of_one_trainer(self, own: str, names: list[str]) -> list[str]:
+    def _take_in(self, files: list[Segment]) -> None:
+        self._files = defaultdict(list)
+        for each in files:
+            if not each.is_summary:
+                self._files[each.process].append((each.number, str(self.folder / each.name)))
+            elif each.number >= self._read_up_to.get(each.host, 0):
+                self._start_again_from(each)
+        for each in files:
+            up_to = each.number + 1 if each.is_summary else each.number - 1  # the one before the newest may still grow
+            self._read_up_to[each.host] = max(self._read_up_to.get(each.host, 0), up_to)
+
+    def _start_again_from(self, summary: Segment) -> None:
+        """It replaces segments that were not read in time."""
+        path, prefix = self.folder / summary.name, f"{summary.host}-"
+        self._logs = {name: log for name, log in self._logs.items() if not name.startswith(prefix)}
+        self._summarised = {name: data for name, data in self._summarised.items() if not name.startswith(prefix)}
+        self._summarised |= read_logs({path: size_of(path)})[summary.process].embedded
+
+    def _of_one_rank(self, own: str, names: list[str]) -> list[str]:
         host = own.partition("-")[0]
         prefixes = {f"{host}-{pid}" for pid in self._catch_up(own).rows(tables.EPOCH_WORKERS).pid.tolist()}
         return [name for name in names if name.rpartition("-")[0] in prefixes]
 
     def _catch_up(self, name: str) -> FollowedLog:
-        log = self._logs.setdefault(name, FollowedLog(str(self.folder / name)))
-        start = before = log.size
-        while log.read_chunk():
+        log = self._logs.setdefault(name, FollowedLog(name))
+        if name in self._summarised:
+            log.feed(bytes(self._summarised.pop(name)))
+        files, count = self._files.get(name, []), 1
+        while count:
+            count = log.read_chunk(files)
+            self.bytes_read += count
             if log.notes(notes.Process):
                 host = log.process.host
                 self._newest[host] = max(log.newest, self._newest.get(host, -math.inf))
-            if log.size - before < CHUNK_BYTES:
+            if not files or (count < CHUNK_BYTES and log.segment == files[-1][0]):
                 break  # a busy writer must not keep us here
             self._forget_what_is_old(log)
-            before = log.size
-        self.bytes_read += log.size - start
         return log
 
     def _forget_what_is_old(self, log: FollowedLog) -> None:

@@ -6,8 +6,9 @@ import struct
 import zlib
 
 MAGIC = b"UNSTALL\0"
-VERSION = 1
+VERSION = 2  # only later segments and summaries need it, so older releases read a run that has none
 SUFFIX = ".rec"
+DRAFT = ".draft"  # of a summary that is being written
 
 FILE_HEADER = struct.Struct("<8sIq")  # magic, version, the instant that marks count from
 BLOCK_HEADER = struct.Struct("<HII")  # kind, thread, payload length
@@ -24,6 +25,7 @@ MAX_COUNT = 1 << 20  # of ranks, cores, workers or prefetched batches
 END = 0
 NOTES = 1
 MARKS = 2
+EMBEDDED = 3  # in a summary: a process's name, a zero byte, and the next bytes of its first segment
 
 # A mark is one unsigned 64-bit integer: nanoseconds since the origin, BEGINS, the activity.
 MARK_SIZE = 8
@@ -31,8 +33,8 @@ MARK_SHIFT = 8
 BEGINS = 0x80
 
 
-def file_header(origin: int) -> bytes:
-    return FILE_HEADER.pack(MAGIC, VERSION, origin)
+def file_header(origin: int, version: int = 1) -> bytes:
+    return FILE_HEADER.pack(MAGIC, version, origin)
 
 
 def block(kind: int, thread: int, payload: bytes) -> bytes:

@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 from unstall.timeline import facts
 from unstall.timeline.facts import Fact
 
+# A process refers to no more than its latest stacks without writing them again, so a summary keeps that many.
+STACKS_REMEMBERED = 4096
+
 
 @dataclass(frozen=True)
 class Process(Fact):
@@ -147,6 +150,28 @@ class Gap(Fact):
     records: int
 
 
+@dataclass(frozen=True)
+class EarlierLoop(Fact):
+    """In a summary: a thread's totals from the start of its loop until `known_from`. Times are seconds."""
+
+    thread: int
+    known_from: float
+    seconds: float
+    steps: int
+    eval_steps: int
+    updates: int
+    batches: int
+    host_time: dict[str, float]  # by category, as is `lost`
+    lost: dict[str, float]
+
+
+@dataclass(frozen=True)
+class EarlierFetches(Fact):
+    """In a summary: those of which it keeps no row."""
+
+    count: int
+
+
 # The tags are on users' disks: a class may be renamed, but its tag and its fields may not.
 KINDS: dict[str, type[Fact]] = {
     "Process": Process,
@@ -181,6 +206,8 @@ KINDS: dict[str, type[Fact]] = {
     "Stopped": Stopped,
     "Gap": Gap,
     "Problem": facts.Problem,
+    "EarlierLoop": EarlierLoop,
+    "EarlierFetches": EarlierFetches,
 }
 TAGS = {kind: tag for tag, kind in KINDS.items()}
 

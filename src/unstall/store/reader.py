@@ -6,7 +6,7 @@ import contextlib
 import stat
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unstall.errors import UnstallError
-from unstall.store import decoding, notes, tables
+from unstall.store import decoding, notes, segments, tables
 from unstall.store import format as fmt
 from unstall.store.decoding import NANOSECOND, Damage, Rows
 from unstall.store.folders import check_is_run
@@ -37,13 +37,14 @@ class ProcessLog:
     size: int = 0  # bytes
     _notes: dict[type, list[Any]] = field(default_factory=lambda: defaultdict(list))
     _rows: dict[int, dict[int, bytearray]] = field(default_factory=dict)  # by kind and thread
-    _origin_ns: int = 0
+    origin_ns: int = 0
+    embedded: dict[str, bytearray] = field(default_factory=dict)  # of a summary, by process
     _taken: int = 0  # bytes of the file
     _unfinished: bytes = b""  # those that follow, and are not yet a whole block
 
     @property
     def origin(self) -> float:
-        return self._origin_ns * NANOSECOND
+        return self.origin_ns * NANOSECOND
 
     @property
     def process(self) -> notes.Process:
@@ -62,6 +63,20 @@ class ProcessLog:
     def names(self) -> dict[int, str]:
         return {name.id: name.text for name in self.notes(notes.Name)}
 
+    @property
+    def fetches(self) -> int:
+        return self.count(tables.BATCHES) + sum(note.count for note in self.notes(notes.EarlierFetches))
+
+    def payload(self, kind: int, thread: int) -> bytearray:
+        return self._payloads(kind, thread)[0]
+
+    def last_rows(self, table: Table) -> Iterator[tuple[str, Rows]]:
+        """By name. A running total's latest row says all."""
+        if self.count(table):
+            rows, names = self.rows(table)[::-1], self.names()
+            for number, last in zip(*np.unique(rows.name, return_index=True), strict=True):
+                yield names.get(number, ""), rows[last : last + 1]
+
     def threads(self, kind: int) -> list[int]:
         return list(self._rows.get(kind, ()))
 
@@ -74,7 +89,16 @@ class ProcessLog:
         return rows if thread is not None else rows.replace(thread=_origins([self], table)[1])
 
     def marks(self, thread: int) -> Rows:
-        return decoding.decode_marks(self._rows.get(fmt.MARKS, {}).get(thread, b""), self._origin_ns)
+        return decoding.decode_marks(self._rows.get(fmt.MARKS, {}).get(thread, b""), self.origin_ns)
+
+    @property
+    def offset(self) -> int:
+        """In the file that is being read."""
+        return self._taken + len(self._unfinished)
+
+    def begin_file(self, name: str) -> None:
+        """The process's next segment."""
+        self.name, self._taken, self._unfinished = name, 0, b""
 
     def feed(self, new: bytes) -> None:
         """Takes the file's next bytes, which may end anywhere."""
@@ -90,7 +114,7 @@ class ProcessLog:
         if not fmt.MAGIC.startswith(data[: len(fmt.MAGIC)]):
             self.damage = f"{self.name} is not an unstall recording."
         elif len(data) >= fmt.FILE_HEADER.size:
-            _, version, self._origin_ns = fmt.FILE_HEADER.unpack_from(data)
+            _, version, self.origin_ns = fmt.FILE_HEADER.unpack_from(data)
             if version > fmt.VERSION:
                 raise UnstallError(
                     f"{self.name} has format version {version}, and this unstall reads up to {fmt.VERSION}: "
@@ -128,6 +152,9 @@ class ProcessLog:
         """Notes, the end, or a thread's first rows of a table. A kind that a later release added is passed over."""
         if kind == fmt.END:
             self.ended = True
+        elif kind == fmt.EMBEDDED:
+            name, _, chunk = payload.partition(b"\0")
+            self.embedded.setdefault(name.decode(errors="replace"), bytearray()).extend(chunk)
         elif kind == fmt.NOTES:
             for note in filter(None, [decoding.decode_note(line) for line in payload.splitlines()]):
                 self._notes[type(note)].append(note)
@@ -172,41 +199,63 @@ def files_of(folder: Path, *of_other_hosts: Path) -> dict[Path, int]:
     for each in (folder, *of_other_hosts):
         check_is_run(each)
         paths = {path.name: path for path in each.glob(f"*{fmt.SUFFIX}")} | paths
-    return {paths[name]: _size(paths[name]) for name in sorted(paths)}
+    return {paths[each.name]: size_of(paths[each.name]) for each in segments.current(paths)}
 
 
 def read_files(folder: Path, sizes: Mapping[Path, int]) -> Recording:
-    logs = [_read_file(path, size) for path, size in sizes.items()]
+    logs = read_logs(sizes).values()
     usable = [log for log in logs if log.notes(notes.Process)]
     return Recording(folder, usable, [log.damage for log in logs if log.damage])
+
+
+def read_logs(
+    sizes: Mapping[Path, int], begun: Mapping[str, ProcessLog] | None = None, *, strict: bool = False
+) -> dict[str, ProcessLog]:
+    """By process, from files in the order of `files_of`. If `strict`, one that cannot be read raises its OSError."""
+    logs = dict(begun or {})
+    for path, size in sizes.items():
+        segment = segments.segment_named(path.name)
+        log = logs.setdefault(segment.process, ProcessLog(str(path)))
+        damage, log.damage = log.damage, None  # it ends one segment, and the next can still be read
+        try:
+            _read_file(log, path, size)
+        except OSError as error:
+            if strict:
+                raise
+            log.damage = f"{path} cannot be read: {error.strerror}."
+        log.damage = damage or log.damage
+        if segment.is_summary:
+            logs |= {name: parse(bytes(data), str(path)) for name, data in log.embedded.items()}
+            log.damage = log.damage or (None if log.ended else f"{path} is cut short, so early totals are missing.")
+        elif segment.number and not log.notes(notes.Process) and log.offset:
+            log.damage = log.damage or f"{path} was left out, since the segments or summary before it are missing."
+    return dict(sorted(logs.items()))
 
 
 def read_run(folder: Path, *of_other_hosts: Path) -> Recording:
     return read_files(folder, files_of(folder, *of_other_hosts))
 
 
-def _size(path: Path) -> int:
+def size_of(path: Path) -> int:
     with contextlib.suppress(OSError):  # reading it will say why
         return path.stat().st_size
     return 0
 
 
-def _read_file(path: Path, size: int) -> ProcessLog:
-    log = ProcessLog(str(path))
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            return ProcessLog(str(path), damage=f"{path} is not an unstall recording.")
-        if size > fmt.MAX_FILE:
-            return ProcessLog(str(path), damage=f"{path} is larger than the limit of {fmt.MAX_FILE:,} bytes.")
+def _read_file(log: ProcessLog, path: Path, size: int) -> None:
+    log.begin_file(str(path))
+    if not stat.S_ISREG(path.stat().st_mode):
+        log.damage = f"{path} is not an unstall recording."
+    elif size > fmt.MAX_FILE:
+        log.damage = f"{path} is larger than the limit of {fmt.MAX_FILE:,} bytes."
+    else:
+        before = log.size
         with path.open("rb") as file:
-            while not log.damage and (new := file.read(min(CHUNK_BYTES, size - log.size))):
+            while not log.damage and (new := file.read(min(CHUNK_BYTES, size - log.offset))):
                 log.feed(new)
-    except OSError as error:
-        return ProcessLog(str(path), damage=f"{path} cannot be read: {error.strerror}.")
-    if not log.damage and log.size < size:
-        log.damage = f"{path} was cut short while it was being read: try again."
-    log.size = size
-    return log
+        if not log.damage and log.offset < size:
+            log.damage = f"{path} was cut short while it was being read: try again."
+        log.size = before + size
 
 
 def parse(data: bytes, name: str) -> ProcessLog:

@@ -134,7 +134,7 @@ BLOCKED_ON = Table(45, time=INSTANT, blocker="H")
 READS = Table(46, time=INSTANT, read="q", disk_read="q", opens="q")
 # The time in our own hooks during the one step that ended at `time`.
 HOOK_TIMES = Table(47, time=INSTANT, took=DURATION)
-# Past the cap on disk: a thread's totals from its last mark `until` the end of its loop so far.
+# Only read: past the cap, format 1 kept a thread's totals from its last mark `until` the end of its loop so far.
 # Time is added up in a slot for each activity, and one for the collector's pauses.
 PAUSED, FOLDED_SLOTS = Activity.COUNT, Activity.COUNT + 1
 FOLDED_COUNTS = ("steps", "eval_steps", "marked_steps", "updates", "pulls")

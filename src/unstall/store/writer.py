@@ -11,10 +11,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 
 from unstall.store import format as fmt
-from unstall.store import notes
+from unstall.store import notes, segments
 from unstall.store.masked import masked
 from unstall.store.tables import Table
-from unstall.store.thinning import Thinner, last_mark
 from unstall.timeline import facts
 
 BUFFER_BYTES = 1 << 20
@@ -75,30 +74,22 @@ class Stream:
 
 
 class Writer:
-    """Only `flush` touches the disk, and the first call creates the file."""
+    """Only `flush` touches the disk, and it creates each segment's file when there is something to write."""
 
     def __init__(self, folder: str, process: notes.Process, origin: int) -> None:
-        host = "".join(letter if letter.isalnum() else "_" for letter in process.host)
-        self.path = os.path.join(folder, f"{host}-{process.pid}-{origin}{fmt.SUFFIX}")
+        self.host = "".join(letter if letter.isalnum() else "_" for letter in process.host)
+        self.path = os.path.join(folder, f"{self.host}-{process.pid}-{origin}{fmt.SUFFIX}")  # of segment 0
+        self.segment = 0  # that the next flush writes to
         self.origin = origin
         self._streams: dict[int, Stream] = {}
         self._streams_made = 0
         self._notes: deque[facts.Fact | Callable[[], facts.Fact]] = deque([process])
+        self._open_segment = 0
         self._is_created = False
         self._written = 0  # bytes that are known to be in the file
         self._unwritten = b""
         self._drained_at = origin
         self.size = 0  # of all that has been drained
-        self._last_marks: dict[int, int] = {}
-        self._thinner: Thinner | None = None
-
-    @property
-    def is_thinning(self) -> bool:
-        return self._thinner is not None
-
-    def start_thinning(self) -> None:
-        """From now on only totals and a few readings are kept. Call it on the thread that flushes."""
-        self._thinner = self._thinner or Thinner(self.origin, self.size, self._last_marks)
 
     def stream(self, thread: int) -> Stream:
         return self._streams.get(thread) or self._streams.setdefault(thread, self._new_stream(thread))
@@ -114,7 +105,6 @@ class Writer:
         for thread, stream in self._streams.copy().items():
             if thread and thread not in keeping and stream.is_idle:
                 self._streams.pop(thread).before_drain = bool  # or the two would wait for the job's collector
-                self._last_marks.pop(thread, None)
 
     def note(self, note: facts.Fact | Callable[[], facts.Fact]) -> None:
         """Queue a note. A function is called while flushing, so it may read files."""
@@ -125,56 +115,56 @@ class Writer:
 
     def flush(self, *, last: bool = False) -> None:
         """After an OSError it may be called again: it goes on from the byte at which the write failed."""
+        if self._is_created:
+            self._finish_write()
+        if self.segment != self._open_segment:
+            self._open_segment, self._is_created, self._written = self.segment, False, 0
         self._append()
-        if data := self.drain(last=last):
-            self._unwritten = data if self._written else fmt.file_header(self.origin) + data
+        self._unwritten = self.drain(last=last)
+        self._append()
+
+    def _finish_write(self) -> None:
+        try:
             self._append()
+        except FileNotFoundError:
+            if self.segment == self._open_segment:
+                raise
+            self._unwritten = b""  # the disk failed for so long that a summary has replaced the segment
+            self.stream(0).dropped += 1
 
     def _append(self) -> None:
         if not self._unwritten:
             return
+        path = segments.name_of(self.path.removesuffix(fmt.SUFFIX), self._open_segment)
+        header = fmt.file_header(self.origin, fmt.VERSION if self._open_segment else 1)
+        data = self._unwritten if self._written else header + self._unwritten
         # Opened each time: a kept descriptor could be closed or reused by the job, and bucket mounts publish on close.
         creating = 0 if self._is_created else os.O_CREAT | os.O_EXCL
-        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | creating | getattr(os, "O_BINARY", 0), 0o666)
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | creating | getattr(os, "O_BINARY", 0), 0o666)
         self._is_created = True
         try:
             # A network file system may report a failure only on closing, so the file says how much of it arrived.
             arrived = os.fstat(descriptor).st_size - self._written
             if arrived < 0:
                 raise OSError(errno.EIO, "the file was cut short")
-            pending = memoryview(self._unwritten)[arrived:]
+            pending = memoryview(data)[arrived:]
             while pending:
                 pending = pending[os.write(descriptor, pending) :]
         finally:
             os.close(descriptor)
-        self._written, self._unwritten = self._written + len(self._unwritten), b""
+        self._written, self._unwritten = self._written + len(data), b""
 
     def drain(self, *, last: bool = False) -> bytes:
         """Everything recorded since the last call, as blocks."""
         streams = list(self._streams.values())
         payloads = {stream.thread: stream.drain() for stream in streams}
         self._note_gap(streams)
-        if (thinner := self._thinner) is None:
-            self._last_marks.update({thread: mark for thread, own in payloads.items() if (mark := last_mark(own))})
-        elif self.size:
-            payloads = thinner.thin(payloads, self.size, last=last)
-            if not thinner.has_room(self.size) and not last:
-                self._forget_notes(keeping=(notes.Name, notes.Exit))
-                return b""
-        else:  # a worker that began past the cap leaves a file only for the user's own totals
-            self._forget_notes(keeping=(notes.Process, notes.Worker, notes.Name))
-            if not (payloads := thinner.only_totals(payloads, last=last)):
-                return b""
         rows = [fmt.block(kind, thread, payload) for thread, own in payloads.items() for kind, payload in own.items()]
         # Notes are taken after the rows and written before them, so no row names a note that is not there yet.
         ending = [fmt.block(fmt.END, 0, b"")] if last else []
         data = b"".join([*self._drain_notes(), *rows, *ending])
         self.size += len(data)
         return data
-
-    def _forget_notes(self, keeping: tuple[type, ...]) -> None:
-        taken = [self._notes.popleft() for _ in range(len(self._notes))]
-        self._notes.extendleft(note for note in reversed(taken) if isinstance(note, keeping))
 
     def _note_gap(self, streams: list[Stream]) -> None:
         since, self._drained_at = self._drained_at, time.monotonic_ns()

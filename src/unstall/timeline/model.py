@@ -94,7 +94,7 @@ class HookTimes(Instants):
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """A part of the loop that the cap on disk left no detail of."""
+    """Of a loop, or of a part of it that the cap on disk left no detail of."""
 
     seconds: float = 0.0
     steps: int = 0
@@ -103,6 +103,12 @@ class Totals:
     batches: int = 0
     host_time: Floats = field(default_factory=lambda: np.zeros(len(Category)))
     lost: Floats = field(default_factory=lambda: np.zeros(len(Category)))
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals(**{name: value + vars(other)[name] for name, value in vars(self).items()})
+
+    def __sub__(self, other: Totals) -> Totals:
+        return Totals(**{name: value - vars(other)[name] for name, value in vars(self).items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +154,7 @@ class Timeline:
     gaps: Intervals = field(default_factory=Intervals.of)  # in which records were dropped
     known_from: float = -math.inf  # the records before this were let go
     steps_before: int = 0
+    earlier: Totals | None = None  # of the loop before `known_from`
     totals: Totals | None = None  # of what follows the last span
     steps_of_other_threads: Sequence[int] = ()  # for each that trained too
 

@@ -33,6 +33,8 @@ def loop_bounds(timeline: Timeline) -> tuple[float, float] | None:
     if not len(instants):
         return None
     start, end = max(float(instants.min()), timeline.known_from), float(instants.max())
+    if timeline.earlier is not None:  # the loop was already under way
+        start = timeline.known_from
     if end <= start:
         return None
     if timeline.totals is not None:  # they go on from the last span

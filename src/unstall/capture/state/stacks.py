@@ -15,7 +15,7 @@ from unstall.store import notes
 from unstall.store.writer import Writer
 
 MAX_DEPTH = 128
-MAX_REMEMBERED = 4096
+MAX_REMEMBERED = notes.STACKS_REMEMBERED
 MAX_SOURCE_LENGTH = 200
 
 _PACKAGE = os.path.dirname(os.path.dirname(CAPTURE_FOLDER)) + os.sep
@@ -87,6 +87,7 @@ class StackTable:
             if len(self._stacks) >= MAX_REMEMBERED:  # forgetting costs a repeated note, and keeps memory flat
                 self._stacks.clear()
                 self._frames.clear()
+                self._call_sites.clear()
             frames = [self._frames.get(line) or self._add_frame(line) for line in lines]
             number = next(self._ids)
             self._writer.note(notes.Stack(number, frames))

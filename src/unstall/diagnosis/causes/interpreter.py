@@ -69,7 +69,8 @@ def recompile(context: RankContext) -> Iterator[Attribution]:
         return
     step = np.searchsorted(rank.steps.end, rank.spans.start[spans], side="right")
     with_failure = np.searchsorted(rank.steps.end, [each.time for each in failures])
-    compiles = context.remainder.in_spans(spans[np.isin(step, with_failure) & (step > step[0])])
+    is_repeat = (step > step[0]) | (rank.earlier.host_time[Category.compile] > 0)
+    compiles = context.remainder.in_spans(spans[np.isin(step, with_failure) & is_repeat])
     guards = Counter((each.function, each.guard) for each in failures).most_common(_GUARDS_NAMED)
     yield Attribution(
         "recompile",

@@ -34,6 +34,14 @@ TEMPLATES = {
         "The loop ran outside the main thread, where a line that computes can be mistaken for the next one that calls "
         "into torch or numpy. Lines in loader workers are not affected."
     ),
+    "note.compacted": (
+        "The recording reached its cap on disk (--max-disk). The counts and the host time cover the whole loop; "
+        "causes, lines and loaders cover its last {seconds:duration}."
+    ),
+    "note.compacted_waiting": (
+        "That last part waited {later:percent} of the time, and the {seconds:duration} before it {earlier:percent}."
+    ),
+    "note.compaction": "While keeping the recording under --max-disk: {problem.message}",
     "note.cap_untimed": (
         "The cap on disk (--max-disk) was reached {seconds:duration} in; loaders cover that first part."
     ),

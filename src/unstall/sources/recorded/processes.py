@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from unstall.sources.recorded.numbering import stack_of
 from unstall.store import notes, tables
-from unstall.store.decoding import NANOSECOND, Rows
+from unstall.store.decoding import NANOSECOND
 from unstall.store.reader import ProcessLog, rows_of
 from unstall.timeline import facts
 from unstall.timeline.arrays import max_by
@@ -50,16 +50,16 @@ def _process(log: ProcessLog, last_heard: float) -> Process:
         stopped=stopped.reason if stopped else None,
         crash=Crash(crash.error, crash.message, stack_of(log, crash.stack), crash.unix_time) if crash else None,
         position=_position(log),
-        fetches=log.count(tables.BATCHES),
+        fetches=log.fetches,
         asked=log.last(facts.Asked),
         traces=log.notes(facts.Trace),
         operators=log.notes(facts.Operator),
         has_own_profiler=bool(log.notes(notes.TraceYielded)),
         span_totals={
             name: SpanTotal(int(row.calls[0]), float(row.total[0]), float(row.own[0]))
-            for name, row in _last_rows(log, tables.SPAN_TOTALS)
+            for name, row in log.last_rows(tables.SPAN_TOTALS)
         },
-        counts={name: float(row.total[0]) for name, row in _last_rows(log, tables.COUNTS)},
+        counts={name: float(row.total[0]) for name, row in log.last_rows(tables.COUNTS)},
         reads_from=log.notes(facts.ReadsFrom),
         problems=log.notes(facts.Problem),
         dropped_records=sum(gap.records for gap in log.notes(notes.Gap)),
@@ -78,14 +78,6 @@ def _position(log: ProcessLog) -> Position | None:
     stack, *others = (stack_of(log, number) for number in (note.stack, *note.other_threads))
     since = note.since * NANOSECOND
     return Position(time, since, note.is_stalled, note.activity, note.stage, stack, note.blocked_on, others)
-
-
-def _last_rows(log: ProcessLog, table: tables.Table) -> Iterator[tuple[str, Rows]]:
-    """A running total's latest row says all."""
-    if log.count(table):
-        rows, names = log.rows(table)[::-1], log.names()
-        for number, last in zip(*np.unique(rows.name, return_index=True), strict=True):
-            yield names.get(number, ""), rows[last : last + 1]
 
 
 def _monitor(log: ProcessLog, process: Process, machine: facts.Machine) -> Monitor:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections import defaultdict
 from pathlib import Path
 
 from unstall.sources.recorded.processes import host_of
 from unstall.sources.recorded.threads import timeline_of, training_threads
 from unstall.store.reader import ProcessLog, Recording, files_of, read_files
+from unstall.store.segments import segment_named
 from unstall.timeline.model import Part, Source
 
-_OUR_NAME = re.compile(r"(?P<host>\w+)-\d+[-.]")
+_TRIES = 3
 
 
 def open_run(folder: Path, *of_other_hosts: Path) -> Source:
@@ -20,8 +20,17 @@ def open_run(folder: Path, *of_other_hosts: Path) -> Source:
     sizes = files_of(folder, *of_other_hosts)
     sizes = {path.absolute(): size for path, size in sizes.items()}  # the program may change its working folder
 
+    folders = [each.absolute() for each in (folder, *of_other_hosts)]
+
     def read(paths: list[Path]) -> Part:
-        return part_of(read_files(folder, {path: sizes[path] for path in paths}))
+        recording = read_files(folder, {path: sizes[path] for path in paths})
+        host = segment_named(paths[0].name).host
+        for _ in range(_TRIES if recording.damage and all(map(Path.is_dir, folders)) else 0):
+            now = {path: size for path, size in files_of(*folders).items() if segment_named(path.name).host == host}
+            if not recording.damage or not any(segment_named(path.name).is_summary for path in now.keys() - paths):
+                break
+            recording, paths = read_files(folder, now), list(now)  # a summary has replaced some since they were listed
+        return part_of(recording)
 
     return Source(str(folder), [functools.partial(read, paths) for paths in _by_host(list(sizes))], sum(sizes.values()))
 
@@ -49,7 +58,7 @@ def _by_host(paths: list[Path]) -> list[list[Path]]:
     """Files that were renamed may be of any host, so then all are read together."""
     groups = defaultdict(list)
     for path in paths:
-        if not (name := _OUR_NAME.match(path.name)):
+        if not (host := segment_named(path.name).host):
             return [paths]
-        groups[name["host"]].append(path)
+        groups[host].append(path)
     return list(groups.values())

@@ -10,7 +10,7 @@ import numpy as np
 from unstall.sources.recorded.device import device_of
 from unstall.sources.recorded.loaders import loaders_of, workers_of
 from unstall.sources.recorded.numbering import numbered, shared_stacks
-from unstall.sources.recorded.totals import has_totals, totals_of
+from unstall.sources.recorded.totals import earlier_totals, has_totals, totals_of
 from unstall.store import notes, tables
 from unstall.store.decoding import NANOSECOND, Rows
 from unstall.store.follow import FollowedLog
@@ -59,6 +59,8 @@ def training_threads(log: ProcessLog) -> list[int]:
 def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> Timeline:
     """`of_host` are the logs of `host.processes`."""
     threads, process_of = training_threads(log), dict(zip(of_host, host.processes, strict=True))
+    earlier = log.last(notes.EarlierLoop)
+    threads = [earlier.thread] if earlier else threads
     thread = threads[0] if len(threads) == 1 else max(threads, key=lambda each: _training_done(log, each))
     logs, workers = workers_of(log, of_host)
     stacks, stack_numbers = shared_stacks(logs)
@@ -111,6 +113,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
         gaps=Intervals(*gaps.T),
         known_from=known_from,
         steps_before=steps_before,
+        earlier=earlier_totals(earlier) if earlier and not isinstance(log, FollowedLog) else None,
         totals=totals_of(log, thread, spans),
         steps_of_other_threads=[
             log.count(tables.STEPS, other)
@@ -154,13 +157,15 @@ def _layers(log: ProcessLog, thread: int) -> LayerTimeline:
 
 
 def _what_was_let_go(log: ProcessLog, spans: HostSpans) -> tuple[float, int]:
-    """Of a run that is being followed: from when it is known, and the steps before that."""
+    """From when the loop is known and, of a run that is being followed, the steps before that."""
+    earlier = log.last(notes.EarlierLoop)
+    known_from, summed = (earlier.known_from, earlier.steps) if earlier else (-math.inf, 0)
     if not isinstance(log, FollowedLog):
-        return -math.inf, 0
+        return known_from, 0
     counts = (log.forgotten[table.kind] for table in (tables.MARKED_STEPS, tables.STEPS))
     has_model = log.count(tables.STEPS) or log.count(tables.MARKED_STEPS)
     steps = next(filter(None, counts), 0 if has_model else log.forgotten[tables.NEXT_CALLS.kind])
-    return float(spans.start[0]) if log.forgotten[MARKS] and len(spans) else -math.inf, steps
+    return float(spans.start[0]) if log.forgotten[MARKS] and len(spans) else known_from, summed + steps
 
 
 def _unknown(log: ProcessLog, device: facts.DeviceInfo, loaders: Sequence[LoaderTimeline]) -> frozenset[Data]:

@@ -1,14 +1,29 @@
-"""The part of a loop that came after the cap on disk, of which there are only totals."""
+"""The part of a loop that the cap on disk left only totals of: its start or, in format 1, its end."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from unstall.store import tables
+from unstall.store import notes, tables
 from unstall.store.reader import ProcessLog
 from unstall.store.tables import FOLDED_SLOTS, PAUSED
 from unstall.timeline.codes import Category, Outcome, category_of
 from unstall.timeline.model import HostSpans, Totals
+
+
+def earlier_note(thread: int, known_from: float, totals: Totals) -> notes.EarlierLoop:
+    host_time, lost = (
+        dict(zip(Category.__members__, each.tolist(), strict=True)) for each in (totals.host_time, totals.lost)
+    )
+    counts = totals.steps, totals.eval_steps, totals.updates, totals.batches
+    return notes.EarlierLoop(thread, known_from, totals.seconds, *counts, host_time, lost)
+
+
+def earlier_totals(note: notes.EarlierLoop) -> Totals:
+    host_time, lost = (
+        np.array([named.get(each.name, 0.0) for each in Category]) for named in (note.host_time, note.lost)
+    )
+    return Totals(note.seconds, note.steps, note.eval_steps, note.updates, note.batches, host_time, lost)
 
 
 def has_totals(log: ProcessLog, thread: int) -> bool:
