@@ -91,17 +91,17 @@ class Job:
         self.watch = HangDetector(StackTable(writer), None, lambda: int(self.now * 1e9))
 
     def steps(self, count, seconds):
-        """Whether any of them was taken for a stall."""
-        stalls = []
+        """Whether any of them was taken for a hang."""
+        hangs = []
         for _ in range(count):
             for _ in range(round(seconds * 2)):
                 self.now += 0.5
-                stalls.append(getattr(self.watch.check(self.track), "is_stalled", False))
+                hangs.append(getattr(self.watch.check(self.track), "is_stalled", False))
             self.track.steps.count += 1
-        return any(stalls)
+        return any(hangs)
 
 
-def test_a_stall_is_much_longer_than_what_the_job_is_used_to():
+def test_a_hang_is_much_longer_than_what_the_job_is_used_to():
     quick, slow = Job(), Job()
     assert (quick.steps(30, 0.5), quick.steps(1, 12), quick.steps(1, 22), quick.steps(1, 60)) == (
         False,
@@ -112,7 +112,7 @@ def test_a_stall_is_much_longer_than_what_the_job_is_used_to():
     assert (slow.steps(30, 25), slow.steps(1, 200), slow.steps(1, 900)) == (False, False, True)
 
 
-def test_compiling_is_no_stall():
+def test_compiling_is_no_hang():
     job = Job()
     job.steps(30, 0.5)
     job.track.activity = Activity.COMPILE
@@ -126,7 +126,7 @@ def test_a_save_may_take_minutes():
     assert (job.steps(1, 300), job.steps(1, 30_000)) == (False, True)
 
 
-def test_skipping_batches_is_no_stall():
+def test_skipping_batches_is_no_hang():
     job = Job()
     job.steps(30, 0.5)
     for _ in range(600):

@@ -112,8 +112,10 @@ def test_two_hosts_with_their_own_folders_and_clocks(tmp_path):
     assert done.stderr.count("Only 1 of 2 ranks") == 2, done.stderr
     report = as_json("report", "first", "second", cwd=tmp_path)
     assert [rank["host"] for rank in report["by_rank"]] == ["first", "second"]
-    assert_blames(report["findings"][0], "loader")
-    assert any("on second" in line for line in report["findings"][0]["evidence"])
+    # The two hosts share this machine's cores, so each may really wait for the other's processes.
+    found = next(each for each in report["findings"] if each["cause"] != "cpu_contention")
+    assert_blames(found, "loader")
+    assert any("on second" in line for line in found["evidence"])
 
 
 def test_an_elastic_restart_is_reported(tmp_path):

@@ -31,13 +31,14 @@ def in_process(*words, cwd):
     """Like `unstall`, without the cost of a new Python. It is for commands that only read a run."""
     from unstall.cli.main import main
 
-    out, errors = io.StringIO(), io.StringIO()
+    out, errors = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
         patch.chdir(cwd)
         patch.setattr(sys, "argv", ["unstall", *map(str, words)])
         with pytest.raises(SystemExit) as ending:
             main()
-    return subprocess.CompletedProcess(words, ending.value.code or 0, out.getvalue(), errors.getvalue())
+    printed = (stream.buffer.getvalue().decode() for stream in (out, errors))
+    return subprocess.CompletedProcess(words, ending.value.code or 0, *printed)
 
 
 def as_json(*words, cwd):
