@@ -52,9 +52,6 @@ def counted(count: float, noun: str, plural: str | None = None) -> str:
 
 
 def speedup(likely: float, low: float | None, high: float | None) -> str:
-    """The top of a range that begins at no gain is only a bound."""
-    if low == 1 and high == likely:
-        return f"at most {likely:.2f}x"
     return f"{likely:.2f}x" + (f" ({low:.2f}-{high:.2f})" if low and high else "")
 
 

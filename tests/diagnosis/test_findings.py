@@ -64,7 +64,7 @@ def test_two_faults_are_both_found_in_order():
         settings=st.fixed_dictionaries({"iterable": st.booleans(), "shards_itself": st.booleans()}),
     )
 )
-def test_no_more_is_claimed_than_was_lost(loading):
+def test_no_more_is_attributed_than_was_lost(loading):
     report = report_of(loading.build())
     assert sum(found.lost_s for found in report.findings + report.minor) <= sum(report.lost.values()) + 1e-6
 

@@ -35,11 +35,9 @@ def row_overhead(context: LoaderContext) -> Iterator[Attribution]:
     is_users_collate = not loader.settings.default_collate and costs.mean("collate_cpu") > cpu / 2
     if rows < thresholds.FEWEST_ROWS or not is_read_by_row or is_users_collate or costs.mean(*_BLOCKED) > cpu / 2:
         return
-    profile = context.waits_in("sampling", "collating")
-    is_cheap = cpu / rows <= thresholds.CHEAP_ROW_S * pace_of(context.replay.machine)
-    indexing = sum(sum(seconds) for stack, seconds in profile.seconds.items() if _indexes_a_table(stack))
-    if not is_cheap and indexing <= thresholds.TABLE_INDEXING_SHARE * profile.total:
+    if cpu / rows > thresholds.CHEAP_ROW_S * pace_of(context.replay.machine) and not _mostly_indexes_a_table(context):
         return
+    profile = context.waits_in("sampling", "collating")
     left = thresholds.LEFT_AFTER_BATCHING
     gain = context.gain(context.alone(sampling=left, collating=left))
     if loader.settings.iterable:
@@ -50,6 +48,15 @@ def row_overhead(context: LoaderContext) -> Iterator[Attribution]:
     title = message("row_overhead.title", loader=context.label)
     evidence = message("row_overhead.cost", row=cpu / rows, rows=rows, batch=cpu)
     yield context.attribute("row_overhead", title, context.then(sampling=0, collating=0), profile, [evidence], fix)
+
+
+def _mostly_indexes_a_table(context: LoaderContext) -> bool:
+    """A row of a DataFrame or an Arrow table costs far more than one of an array, and is no more work."""
+    if not (stacks := set(filter(_indexes_a_table, context.rank.timeline.stacks))):
+        return False
+    profile = context.waits_in("sampling", "collating")
+    indexing = sum(sum(seconds) for stack, seconds in profile.seconds.items() if stack in stacks)
+    return indexing > thresholds.TABLE_INDEXING_SHARE * profile.total
 
 
 def _indexes_a_table(stack: Stack) -> bool:

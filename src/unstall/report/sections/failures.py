@@ -11,6 +11,7 @@ from unstall.report.document import Paragraph, Part, Section, Source, SourceLine
 from unstall.report.labels import source_line
 from unstall.report.sections.findings import fix_paragraph
 from unstall.results.hang import Hang
+from unstall.results.wording.names import NAMES
 from unstall.timeline.stacks import Line
 from unstall.wording import counted, duration, ranks_named
 
@@ -65,7 +66,7 @@ def _who(group: list[ProcessState]) -> str:
 
 
 def _doing(process: ProcessState) -> str:
-    return process.doing + (f" for {duration(process.for_s)}" if process.for_s else "")
+    return NAMES["doing"][process.doing.name] + (f" for {duration(process.for_s)}" if process.for_s else "")
 
 
 def _stacks(process: ProcessState) -> Iterator[Part]:
