@@ -44,12 +44,21 @@ $(ENVS)/oldest/.ready $(ENVS)/newest/.ready: pyproject.toml
 	touch $@
 
 # It fails if a target is missed, once it has shown them all.
-bench: $(ENVS)/peers/.ready
+bench: $(ENVS)/peers/.ready $(ENVS)/hta/.ready
 	$(ENVS)/peers/bin/python benchmarks/overhead.py; missed=$$?; \
+	$(ENVS)/peers/bin/python benchmarks/traces.py --hta $(ENVS)/hta/bin/python $(TRACE) || missed=1; \
 	$(ENVS)/peers/bin/python benchmarks/scale.py && exit $$missed
 
 fuzz: $(ENVS)/peers/.ready
 	$(ENVS)/peers/bin/python tests/store/fuzz_reader.py -max_total_time=60 -rss_limit_mb=512 -timeout=5
+	$(ENVS)/peers/bin/python tests/traces/fuzz_parser.py -max_total_time=60 -rss_limit_mb=512 -timeout=5
+
+# HolisticTraceAnalysis needs an older pandas, and none of the JupyterLab that it asks for.
+$(ENVS)/hta/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'pandas<3' plotly networkx psutil pydot pyyaml
+	$(@D)/bin/pip install --quiet --no-deps HolisticTraceAnalysis==0.5.0
+	touch $@
 
 $(ENVS)/peers/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)

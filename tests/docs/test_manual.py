@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 SLOW = ("bench", "demo", "tune")
 ONLY_READ = ("report", "whatif", "compare", "export")
 # These name files or programs that only their own page has. `make test-integrations` runs the examples.
-ELSEWHERE = re.compile(r"examples/|torchrun|accelerate|composer|srun|mpirun|host1/")
+ELSEWHERE = re.compile(r"examples/|torchrun|accelerate|composer|srun|mpirun|host1/|\.json\.gz|traces/")
 ACTIVATED_PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 DATA = """

@@ -53,6 +53,11 @@ class Job:
         """If not, when the device was idle is unknown, and so is all that follows from lost time."""
         return all(rank.is_timed for rank in self.ranks)
 
+    @property
+    def is_traced(self) -> bool:
+        """Whether it is read from profiler traces, and not from a recording."""
+        return self.detailed[0].timeline.traced is not None
+
     @functools.cached_property
     def intervals(self) -> SyncIntervals:
         return intervals_of(self.ranks)
@@ -61,6 +66,7 @@ class Job:
     def detailed(self) -> list[Rank]:
         """The ranks that most keep the others waiting. A report gives their lines, loaders, devices and hosts."""
         worst = sorted(self.ranks, key=lambda rank: rank.lost_s - 2 * rank.own_lost_s)[:RANKS_IN_DETAIL]
+        worst = worst[: self.source.most_in_detail]
         return sorted(self.each(worst), key=lambda rank: rank.number)
 
     @functools.cached_property

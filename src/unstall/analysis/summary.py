@@ -8,7 +8,7 @@ import numpy as np
 
 from unstall.analysis.counters import SpanSummary, summarise_counts, summarise_spans
 from unstall.analysis.devices.operators import TraceSummary, summarise_traces
-from unstall.analysis.devices.summary import DeviceSummary, summarise_device
+from unstall.analysis.devices.summary import DeviceSummary, summarise_devices
 from unstall.analysis.host.overhead import OwnCost, own_cost
 from unstall.analysis.host.usage import HostUse, ProcessUse, host_use, process_use
 from unstall.analysis.job import Job
@@ -17,6 +17,7 @@ from unstall.analysis.loaders.summary import LoaderSummary, summarise_loader
 from unstall.analysis.loop.host_time import named
 from unstall.analysis.rank import RankOverview
 from unstall.analysis.ranks.failure import Failure, ended_programs, find_failure
+from unstall.analysis.ranks.straggler import Straggler, straggler_of
 from unstall.analysis.stacks.lines import category_profile
 from unstall.analysis.stacks.profile import HotLine, Profile
 from unstall.analysis.statistics import Spread, spread_ms
@@ -60,6 +61,7 @@ class Summary:
     hosts: list[HostUse]
     processes: list[ProcessUse]
     devices: list[DeviceSummary]
+    straggler: Straggler | None
     layers: list[LayerSummary]  # the leaves of `layer_profile.tree`
     layer_profile: LayerProfile | None
     trace: TraceSummary | None
@@ -81,6 +83,7 @@ def summarise(job: Job) -> Summary:
     steps, eval_steps = whole.steps, whole.eval_steps
     launcher, ending, usual = lead.launcher, lead.exit, lead.steps.usual
     waits = np.concatenate([rank.steps.usual.lost for rank in detailed])
+    traced_batches = len(lead.timeline.traced.next_calls) if lead.timeline.traced else 0
     profile = next(filter(None, map(profile_layers, detailed)), None)
     return Summary(
         run=job.name,
@@ -96,7 +99,7 @@ def summarise(job: Job) -> Summary:
         train_steps=steps - eval_steps,
         eval_steps=eval_steps,
         updates=whole.updates,
-        pulls=whole.batches,
+        pulls=whole.batches + traced_batches,
         startup_s=lead.loop_began - launcher.started if launcher and launch else None,
         loop_s=loop_s,
         detailed_s=job.loop_s,
@@ -116,7 +119,8 @@ def summarise(job: Job) -> Summary:
         ],
         hosts=[host_use(each) for each in {rank.process.host: rank for rank in detailed}.values()],
         processes=process_use(lead)[:PROCESSES_LISTED],
-        devices=[summarise_device(rank) for rank in detailed],
+        devices=summarise_devices(job),
+        straggler=straggler_of(job),
         layers=[layer for layer in profile.tree if layer.is_leaf] if profile else [],
         layer_profile=profile,
         trace=summarise_traces([rank.process for rank in ranks]),

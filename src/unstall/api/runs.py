@@ -25,7 +25,7 @@ from unstall.results import compare as comparing
 from unstall.results import prediction as predicting
 from unstall.results import report as reporting
 from unstall.settings import parse_settings
-from unstall.sources.recorded.run import open_run
+from unstall.sources.opening import check_paths, open_source
 from unstall.store import folders
 
 # A report keeps what it was made from, so that its page shows the same moment of a job that is still running.
@@ -129,15 +129,17 @@ class Run:
 
 
 def load(path: str | os.PathLike[str] | None = None, *of_other_hosts: str | os.PathLike[str]) -> Run:
-    """Open a stored run; by default, the latest under `.unstall/`. Name each host's folder if they differ."""
+    """Open a stored run; by default, the latest under `.unstall/`. Name each host's folder if they differ.
+
+    A torch.profiler trace will do too: a file, several files, or a folder with one for each rank.
+    """
     paths = [folders.latest() if path is None else Path(path), *map(Path, of_other_hosts)]
-    for folder in paths:
-        folders.check_is_run(folder)
+    check_paths(*paths)
     return Run(*paths)
 
 
 def compare(before: Run | str | os.PathLike[str], after: Run | str | os.PathLike[str]) -> Comparison:
-    """Each side is a run, a run's folder, or a folder of runs."""
+    """Each side is a run, a run's folder, a folder of runs, a trace, or a folder with a trace for each rank."""
     return Comparison(**vars(comparing.compare(_jobs_of(before), _jobs_of(after))))
 
 
@@ -156,4 +158,4 @@ def _in_notebook(document: Document, height: int) -> str:
 
 
 def _job(*paths: Path) -> Job:
-    return analyse(open_run(*paths))
+    return analyse(open_source(*paths))

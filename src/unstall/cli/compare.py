@@ -13,8 +13,8 @@ from unstall.errors import UnstallError
 
 
 def compare(
-    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="A run, or a folder of runs.")],
-    after: Annotated[Path, typer.Argument(metavar="AFTER", help="A run, or a folder of runs.")],
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="A run, a folder of runs, or a trace.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="A run, a folder of runs, or a trace.")],
     fail_slower_than: Annotated[
         float | None, typer.Option(metavar="PERCENT", help="Exit with 1 if AFTER is clearly slower by more than this.")
     ] = None,

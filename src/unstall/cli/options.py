@@ -13,7 +13,9 @@ from unstall.errors import UnstallError
 
 RunFolders = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[RUN]...", help="A run's folder, or one from each host. By default, the latest run."),
+    typer.Argument(
+        metavar="[RUN]...", help="A run's folder, one from each host, or traces. By default, the latest run."
+    ),
 ]
 Target = Annotated[
     list[str], typer.Argument(metavar="TARGET", help="SCRIPT [ARGS], or module:factory returning the batches.")

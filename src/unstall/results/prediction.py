@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from unstall.analysis.job import Job
 from unstall.diagnosis.caveats import untimed_reason
 from unstall.diagnosis.whatif import Change, forecast
+from unstall.results.trace_notes import with_trace_notes
 from unstall.results.wording import say, say_each
 from unstall.simulation.model import Replay
 
@@ -30,7 +31,8 @@ class Prediction:
 
 def predict(job: Job, change: Change) -> Prediction:
     if not job.is_timed:
-        return Prediction(_described(change), job.loop_s, None, declined=say(untimed_reason(job)))
+        reason = with_trace_notes(job, [untimed_reason(job)])[0]
+        return Prediction(_described(change), job.loop_s, None, declined=say(reason))
     return predict_with([Replay(rank) for rank in job.detailed], change)
 
 

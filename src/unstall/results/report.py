@@ -12,6 +12,7 @@ from unstall.diagnosis.diagnose import Diagnosis, diagnose
 from unstall.diagnosis.thresholds import FINDING_SHARE, SMALLEST_LOSS_S
 from unstall.results.findings import Finding, Hazard
 from unstall.results.hang import Hang, find_hang
+from unstall.results.trace_notes import with_trace_notes
 from unstall.results.wording import say_each
 
 
@@ -42,7 +43,7 @@ def report_of(job: Job, diagnosis: Diagnosis) -> Report:
     hang = find_hang(job)
     return Report(
         **vars(summarise(job)),
-        notes=say_each(diagnosis.notes),
+        notes=say_each(with_trace_notes(job, diagnosis.notes)),
         threshold=diagnosis.threshold,
         findings=list(map(Finding.of, diagnosis.findings)),
         minor=list(map(Finding.of, diagnosis.minor)),

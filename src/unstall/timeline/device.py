@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from unstall.timeline.facts import DeviceInfo
 from unstall.timeline.table import Codes, Flags, Floats, Instants, Integers, Intervals
+from unstall.timeline.traced import Kernels
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,11 @@ class Device:
     known_until: float = math.inf  # it still had work when the record ended, which may have lasted from here on
     syncs: Syncs = field(default_factory=Syncs.of)
     copies: Copies = field(default_factory=Copies.of)
+    # Only a trace has these.
+    kernels: Kernels | None = None
+    doubtful: Intervals = field(default_factory=Intervals.of)  # a set in which a launch or its work is missing
+    unrecorded: Intervals = field(default_factory=Intervals.of)  # a set of whole steps whose work was dropped
+    compute_capability: int | None = None  # its major number; NVIDIA's tensor cores take TF32 from 8
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from unstall.timeline.loading import LoaderTimeline
 from unstall.timeline.process import Process
 from unstall.timeline.stacks import CallSites, Stack, StackSamples
 from unstall.timeline.table import Codes, Flags, Floats, Instants, Integers, Intervals
+from unstall.timeline.traced import Traced
 
 MAIN = 0  # the training process's place in `Timeline.processes`; its workers follow
 CPU = DeviceInfo("cpu")
@@ -137,6 +138,7 @@ class Timeline:
     memory: MemoryReadings = field(default_factory=MemoryReadings.of)
     loaders: Sequence[LoaderTimeline] = ()
     layers: LayerTimeline = field(default_factory=LayerTimeline)
+    traced: Traced | None = None  # if its source is a profiler trace
 
     stacks: Sequence[Stack] = ((),)
     samples: StackSamples = field(default_factory=StackSamples.of)
@@ -192,6 +194,7 @@ class Source:
     name: str
     parts: Sequence[Callable[[], Part]]
     size: int = 0  # bytes
+    most_in_detail: int | None = None  # where fewer ranks than usual fit in memory together
 
     @classmethod
     def of(cls, *timelines: Timeline, name: str = "") -> Source:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from unstall.analysis.devices.gpus import GpuUse, gpu_use, own_gpu
+from unstall.analysis.devices.kernels import KernelProfile, kernel_profile
 from unstall.analysis.devices.memory import MemoryUse, memory_use
 from unstall.analysis.devices.syncs import BlockingCalls, Site, blocking_calls
+from unstall.analysis.devices.time import DeviceTime, device_time
+from unstall.analysis.job import Job
 from unstall.analysis.loop.host_time import by_category
 from unstall.analysis.rank import Rank
 from unstall.timeline.arrays import count_before
 from unstall.timeline.codes import MODEL_CATEGORIES, SAME_INSTANT_S, Category
-from unstall.timeline.device import DeviceWork
+from unstall.timeline.device import Device, DeviceWork
 from unstall.timeline.table import Codes, Floats, Table
 
 SITES_LISTED = 10
@@ -36,7 +40,7 @@ class TransferSummary(SyncSummary):
 
 
 @dataclass(frozen=True)
-class DeviceSummary:
+class DeviceSummary(DeviceTime):
     """On the CPU, and on a device that cannot be timed, all that concerns a queue is None."""
 
     rank: int
@@ -51,14 +55,31 @@ class DeviceSummary:
     transfers: TransferSummary | None = None
     memory: MemoryUse | None = None
     gpu: GpuUse | None = None
+    profile: KernelProfile | None = None  # of a profiler trace
 
 
-def summarise_device(rank: Rank) -> DeviceSummary:
+def summarise_devices(job: Job) -> list[DeviceSummary]:
+    """Those of every rank of a trace. Of a recording, which may have thousands, those of the ranks in detail."""
+    ranks = job.map(_of_rank) if job.is_traced else map(_of_rank, job.detailed)
+    return [device for devices in ranks for device in devices]
+
+
+def _of_rank(rank: Rank) -> list[DeviceSummary]:
+    devices: Sequence[Device | None] = rank.timeline.devices or [None]
+    return [_summarise(rank, device) for device in devices]
+
+
+def _summarise(rank: Rank, own: Device | None) -> DeviceSummary:
+    """Syncs, copies and hidden waits are the whole rank's."""
+    times: dict[str, Any] = vars(device_time(rank, own)) | {"profile": kernel_profile(rank, own)}
     if not rank.has_queue:
-        return DeviceSummary(rank.number, rank.device, rank.is_timed, memory=memory_use(rank, None))
-    device, hidden, gpu = rank.timeline.device_info, rank.host_time - rank.lost, own_gpu(rank)
-    syncs, copies = blocking_calls(rank, rank.spans.lost)
-    phases = phase_times(rank)
+        return DeviceSummary(rank.number, rank.device, rank.is_timed, memory=memory_use(rank, None), **times)
+    device, gpu = own.info if own else rank.timeline.device_info, own_gpu(rank)
+    hidden = rank.host_time - rank.lost
+    if rank.timeline.traced:  # a collective is charged with more than its call's time
+        hidden = hidden.clip(min=0)
+    syncs, copies = blocking_calls(rank, rank.spans.lost, in_model=rank.timeline.traced is not None)
+    phases = phase_times(rank, own)
     totals = by_category(phases.category, phases.seconds)
     return DeviceSummary(
         rank.number,
@@ -74,6 +95,7 @@ def summarise_device(rank: Rank) -> DeviceSummary:
         ),
         memory=memory_use(rank, device.memory),
         gpu=gpu_use(rank.monitor, gpu, rank.start, rank.end) if rank.monitor and gpu else None,
+        **times,
     )
 
 
@@ -84,12 +106,12 @@ class PhaseTimes(Table):
     seconds: Floats
 
 
-def phase_times(rank: Rank) -> PhaseTimes:
-    """The device's time for each piece of the loop's work."""
+def phase_times(rank: Rank, device: Device | None = None) -> PhaseTimes:
+    """The device's time for each piece of the loop's work; by default, that of all devices."""
     spans = rank.spans
     if not rank.has_queue:
         return PhaseTimes(spans.start, spans.category, spans.seconds)
-    work = DeviceWork.join(device.work for device in rank.timeline.devices)
+    work = device.work if device else DeviceWork.join(each.work for each in rank.timeline.devices)
     work = work[(work.queued > rank.start + SAME_INSTANT_S) & (work.queued <= rank.end + SAME_INSTANT_S)]
     launched = work.launched.clip(min=rank.start)
     category = spans.category[count_before(spans.start, launched, or_at=True) - 1]

@@ -13,10 +13,11 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from unstall.analysis.loop.host_time import spans_in
+from unstall.analysis.loop.idle import lost_to_host
 from unstall.analysis.rank import Rank
 from unstall.analysis.stacks.profile import Profile
 from unstall.timeline.arrays import count_before, is_among, ratio, sum_by, take
-from unstall.timeline.codes import Category, ThreadState
+from unstall.timeline.codes import MODEL_CATEGORIES, Category, ThreadState
 from unstall.timeline.device import Copies, Syncs
 from unstall.timeline.stacks import Line, where
 from unstall.timeline.table import Array, Floats, Integers, Table
@@ -68,9 +69,16 @@ class BlockingCalls(Generic[S]):
         return sorted(sites, key=lambda site: (-site.idle_s, -site.host_s))
 
 
-def blocking_calls(rank: Rank, lost: Array) -> tuple[BlockingCalls[Syncs], BlockingCalls[Copies]]:
-    """`lost` is the time of each span that they may answer for."""
-    spans, devices, hideable = rank.spans, rank.timeline.devices, lost * _hideable_shares(rank)
+def blocking_calls(
+    rank: Rank, lost: Array, *, in_model: bool = False
+) -> tuple[BlockingCalls[Syncs], BlockingCalls[Copies]]:
+    """`lost` is the time of each span that they may answer for.
+
+    With `in_model`, they also answer for the gaps that follow them inside the model's phases, which a trace shows.
+    """
+    if rank.timeline.traced:
+        lost = np.minimum(lost, lost_to_host(rank.spans, rank.timeline))
+    spans, devices, hideable = rank.spans, rank.timeline.devices, lost * _hideable_shares(rank, in_model)
     # Nothing carries over from one step to the next, so a long run is taken a few thousand steps at a time.
     firsts = np.maximum.accumulate(count_before(spans.start, rank.steps.time[_STEPS_AT_ONCE::_STEPS_AT_ONCE]))
     bounds = itertools.pairwise(np.unique([0, *firsts, len(spans)]).tolist())
@@ -125,10 +133,11 @@ def _exposed(blocked: Array, hideable: Array, step: Array) -> Floats:
     return np.asarray((debits - np.diff(unpaid, prepend=0))[1::2].clip(0, hideable))
 
 
-def _hideable_shares(rank: Rank) -> Floats:
+def _hideable_shares(rank: Rank, in_model: bool) -> Floats:
     """Of each span. A host that ran ahead would not make workers any faster: it would only wait longer for them."""
     spans, waits = rank.spans, spans_in(rank.spans, Category.input)
-    shares, middle = is_among(spans.category, _HIDEABLE).astype(float), (spans.start[waits] + spans.end[waits]) / 2
+    hideable = (*_HIDEABLE, *MODEL_CATEGORIES) if in_model else _HIDEABLE
+    shares, middle = is_among(spans.category, hideable).astype(float), (spans.start[waits] + spans.end[waits]) / 2
     for loader in rank.loaders:
         calls = loader.next_calls
         calls = calls[calls.is_outermost & (loader.epochs.workers[calls.epoch] > 0)]

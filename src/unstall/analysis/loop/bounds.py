@@ -29,6 +29,8 @@ class _Iterators(Table):
 
 def loop_bounds(timeline: Timeline) -> tuple[float, float] | None:
     """None if the thread ran no loop."""
+    if timeline.traced is not None:
+        return timeline.traced.window
     instants = np.append(timeline.marked_steps.time, _as_seen(timeline) or ())
     if not len(instants):
         return None

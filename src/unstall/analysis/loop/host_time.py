@@ -27,7 +27,8 @@ def host_time_of(timeline: Timeline, loop: tuple[float, float], at_boundaries: I
     """`at_boundaries` are the calls into loaders that belong to an epoch's start or end."""
     spans, collections = timeline.spans, timeline.collections
     category = np.frombuffer(bytearray(spans.activity.tobytes()).translate(_CATEGORY_OF), np.uint8)
-    category[_is_unmarked_forward(spans, timeline.steps.time)] = Category.forward
+    if timeline.traced is None:  # a trace shows the operators themselves
+        category[_is_unmarked_forward(spans, timeline.steps.time)] = Category.forward
     pauses = np.column_stack([collections.start, collections.end]).ravel()
     cuts = np.concatenate([pauses, spans.end[-1:]])
     cuts = np.sort(np.append(cuts[(cuts > loop[0]) & (cuts < loop[1])], loop[0]))

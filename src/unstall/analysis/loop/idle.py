@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unstall.analysis.loop.host_time import HostTime, over_gaps
-from unstall.timeline.arrays import count_before, is_among, take
+from unstall.analysis.loop.host_time import HostTime, over_gaps, spans_in
+from unstall.timeline.arrays import count_before, is_among, sum_by, take
 from unstall.timeline.codes import MODEL_CATEGORIES, SAME_INSTANT_S, Activity, Category, ThreadState, WorkKind
 from unstall.timeline.device import Device, DeviceWork
+from unstall.timeline.intervals import clipped, outside, overlap, union, without
 from unstall.timeline.model import MAIN, Data, Timeline
 from unstall.timeline.table import Array, Floats, Intervals
+
+# An idle device starts on work within about this long of its launch, so that wait belongs to a late launch too.
+LAUNCH_LATENCY_S = 30e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +51,66 @@ def with_lost_time(spans: HostTime, timeline: Timeline) -> Spans:
 
 
 def _lost_on(device: Device, spans: HostTime, is_model: Array) -> Floats:
-    """Its idle time, and communication that no compute overlaps, which is charged to the span that queued it."""
-    work = device.work
-    lost = idle_in(spans, work)
+    """Its idle time, and communication that no compute overlaps."""
+    lost = idle_in(spans, device.work)
     if not device.shows_gaps:
         lost *= ~is_model
-    if len(collectives := work[work.kind == WorkKind.COMMUNICATION]):
-        span = count_before(spans.start, collectives.queued - SAME_INSTANT_S) - 1
-        exposed = idle_in(_once_queued(collectives), work[work.kind == WorkKind.COMPUTE])
-        is_in_loop = (span >= 0) & (collectives.queued <= spans.end[-1] + SAME_INSTANT_S)
-        np.add.at(lost, span[is_in_loop], exposed[is_in_loop])
+    if len(device.unrecorded):
+        lost = (lost - overlap(spans, device.unrecorded)).clip(min=0)
+    lost += exposed_communication(device, spans)
     lost[spans.start >= device.known_until] = 0
     return lost
+
+
+def exposed_communication(device: Device, spans: HostTime) -> Floats:
+    """It is charged to the span that queued it, and so may be longer than that span."""
+    work = device.work
+    if not len(collectives := work[work.kind == WorkKind.COMMUNICATION]):
+        return np.zeros(len(spans))
+    compute = work[work.kind == WorkKind.COMPUTE]
+    if not device.shows_gaps:
+        span = count_before(spans.start, collectives.queued - SAME_INSTANT_S) - 1
+        span[collectives.queued > spans.end[-1] + SAME_INSTANT_S] = -1
+        return sum_by(span, idle_in(_once_queued(collectives), compute), len(spans))
+    # Collectives on different streams overlap, and some were queued before the loop or by another thread.
+    collectives = collectives.sorted_by(collectives.start)
+    start = np.maximum(collectives.start, np.append(-np.inf, np.maximum.accumulate(collectives.end)[:-1]))
+    own = clipped(Intervals(start, np.maximum(start, collectives.end)), spans.start[0], spans.end[-1])
+    calls = spans_in(spans, Category.peers)
+    calls = calls if len(calls) else np.arange(len(spans))
+    span = calls[(count_before(spans.start[calls], collectives.queued) - 1).clip(min=0)]
+    return sum_by(span, idle_in(own, compute).clip(min=0), len(spans))
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """A device's idle time as three sets. All of it is lost, but only the first is the host's doing."""
+
+    host: Intervals  # nothing was queued
+    queued: Intervals  # the next work had been launched, and the device or another stream held it back
+    unknown: Intervals  # events may be missing
+
+
+def gaps_of(device: Device, start: float, end: float) -> Gaps:
+    """For a device that shows its gaps. The work that ends a gap tells whose it is."""
+    work = device.work.sorted_by(device.work.start)
+    gaps = outside(union(work), start, end)
+    is_unknown = (overlap(gaps, device.doubtful) > 0) | (overlap(gaps, device.unrecorded) > 0)
+    unknown, gaps = without(gaps[is_unknown], device.unrecorded), gaps[~is_unknown]
+    queued = take(work.queued, count_before(work.start, gaps.end), np.inf).clip(gaps.start, gaps.end)
+    is_prompt = (queued > gaps.start) & (gaps.end - queued < LAUNCH_LATENCY_S)
+    queued = np.where(is_prompt, gaps.end, queued)
+    return Gaps(
+        Intervals(gaps.start, queued)[queued > gaps.start], Intervals(queued, gaps.end)[gaps.end > queued], unknown
+    )
+
+
+def lost_to_host(spans: Spans, timeline: Timeline) -> Floats:
+    """The part of each span's lost time that the host's doings in it can be blamed for."""
+    if not any(device.shows_gaps for device in timeline.devices):
+        return spans.lost
+    each = [overlap(spans, gaps_of(device, spans.start[0], spans.end[-1]).host) for device in timeline.devices]
+    return np.asarray(np.minimum(np.mean(each, axis=0), spans.lost))
 
 
 def _once_queued(work: DeviceWork) -> Intervals:
@@ -73,14 +125,7 @@ def idle_in(intervals: Intervals, work: DeviceWork) -> Floats:
     first, last = intervals.start.min(initial=np.inf), intervals.end.max(initial=-np.inf)
     start = np.append(first, np.maximum.accumulate(busy.end)).clip(first, last)
     end = np.append(busy.start, last).clip(first, last)
-    gaps = Intervals(start, end)[end > start]
-    if not len(gaps):
-        return np.zeros(len(intervals))
-    edges, so_far = (
-        np.column_stack([gaps.start, gaps.end]).ravel(),
-        np.append(0, np.cumsum(gaps.seconds)).repeat(2)[1:-1],
-    )
-    return np.asarray(np.interp(intervals.end, edges, so_far) - np.interp(intervals.start, edges, so_far))
+    return overlap(intervals, Intervals(start, end)[end > start])
 
 
 def _backlog(device: Device, spans: HostTime) -> Floats:

@@ -16,7 +16,7 @@ from unstall.timeline.table import Array, Flags, Floats, Intervals, Table
 
 @dataclass(frozen=True, eq=False)
 class Steps(Intervals):
-    """Each step runs from the end of the one before to the end of its own model work, so its waits come first."""
+    """Each step runs from the end of the one before to the end of its model work, or to its mark."""
 
     time: Floats  # when its batch reached the model
     is_eval: Flags
@@ -41,7 +41,11 @@ class _Found(Table):
 
 def steps_of(timeline: Timeline, spans: Spans, batch_times: Array) -> tuple[Steps, bool]:
     """As marked by hand, or else as the model ran. With no model, which it also tells, each batch is a step."""
-    found = _as_the_model_ran(timeline.steps, spans)
+    found = (
+        _as_traced(timeline, timeline.traced.steps, spans)
+        if timeline.traced
+        else _as_the_model_ran(timeline.steps, spans)
+    )
     if len(marked := timeline.marked_steps.time[timeline.marked_steps.time >= spans.start[0]]):
         found = _as_marked(marked, found, float(spans.end[-1]))
     if not (has_model := len(found) > 0):
@@ -70,6 +74,12 @@ def _as_the_model_ran(starts: StepStarts, spans: Spans) -> _Found:
     is_backward = spans.activity == Activity.BACKWARD
     trained = last_in_step(is_backward if is_backward.any() else spans.activity == Activity.UPDATE) >= 0
     return _Found(starts.time, end, ~trained & (starts.evaluating | ~trained.any()), trained)
+
+
+def _as_traced(timeline: Timeline, steps: Intervals, spans: Spans) -> _Found:
+    training = spans.start[is_among(spans.activity, (Activity.BACKWARD, Activity.UPDATE))]
+    trained = count_before(training, steps.end) > count_before(training, steps.start)
+    return _Found(timeline.steps.time, steps.end, ~trained & timeline.steps.evaluating, trained)
 
 
 def _as_marked(marked: Array, found: _Found, loop_end: float) -> _Found:

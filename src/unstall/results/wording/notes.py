@@ -82,6 +82,26 @@ TEMPLATES = {
     "note.communication": "Even the last rank to arrive spent {seconds:duration} in collectives: that is the network.",
     "paid_once.compile": "The first compile took {seconds:duration}. It is paid once, so it is no finding.",
     "paid_once.first_batch": "The {name} loader took {seconds:duration} for its very first batch, which is paid once.",
+    # Profiler traces.
+    "note.trace_untimed": (
+        "The trace has no device events, though the job may have used a GPU, so this is only the host's view and lost "
+        "time is unknown. Add ProfilerActivity.CUDA to the profiler's activities."
+    ),
+    "note.trace_missing_ranks": (
+        "This covers {here} of {world_size} ranks: to compare them, name a folder with a trace of each."
+    ),
+    "note.other_traces": (
+        "This covers the longest trace of each rank, and leaves out {traces:#other trace}: name a file to read it."
+    ),
+    "note.steps_by_update": "The trace marks no steps, so each optimizer update is taken to end one.",
+    "note.one_step": "The trace marks no steps, so all of it counts as one. Call the profiler's step() to mark them.",
+    "note.no_operators": (
+        "The trace has no operators, so the host's phases are unknown. Add ProfilerActivity.CPU to see them."
+    ),
+    "note.dropped_steps": (
+        "The device's events are missing from {steps:#step}, as when the profiler's buffer is full. That time is not "
+        "counted as idle. Profile fewer steps."
+    ),
     # Predictions.
     "declined.too_short": (
         "The run is too short to predict from ({steps:#step} in {seconds:duration}): record more of it."
