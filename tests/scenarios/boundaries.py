@@ -58,7 +58,7 @@ def slow_batches_in_short_epochs(options):
 def stream_flushing_when_it_ends(options):
     def read(worker, workers):
         yield from [ROW] * (60 // workers)
-        time.sleep(0 if options.fixed else 1.6)  # planted
+        time.sleep(0 if options.fixed else 2.2)  # planted
 
     train(options.loader(Stream(read), num_workers=1), step_ms=8, epochs=2)
 
@@ -66,7 +66,7 @@ def stream_flushing_when_it_ends(options):
 @scenario("epoch_tail", whatif=["persistent_workers=True"])
 def worker_waiting_for_its_thread_to_exit(options):
     def start(_):
-        threading.Thread(target=time.sleep, args=(1.8,), daemon=options.fixed).start()
+        threading.Thread(target=time.sleep, args=(2.4,), daemon=options.fixed).start()
 
     train(options.loader(Samples(48), num_workers=1, worker_init_fn=start), step_ms=8, epochs=2)
 

@@ -98,7 +98,8 @@ def handoff(context: LoaderContext) -> Iterator[Attribution]:
         return
     tensors, nbytes = mean(loader.fetched.tensors.astype(float)) or 0, batch_bytes(costs)
     receive = cost.receive_cpu + cost.receive_blocked
-    expected, measured = expected_parts(tensors, nbytes, context.replay.machine), receive + cost.send_cpu
+    # Pickling is work. On a busy machine even one small tensor is slow to arrive, but that time is spent blocked.
+    expected, measured = expected_parts(tensors, nbytes, context.replay.machine), cost.receive_cpu + cost.send_cpu
     is_ordinary, freeing_cpu = False, cost.unmapping
     if expected.more_tensors > max(expected.fixed, expected.copying):
         left, advice = 1 - expected.more_tensors / sum(expected), message("handoff.pack")
