@@ -192,6 +192,19 @@ def test_ranks_on_hosts_that_compact_apart_are_still_compared_step_by_step(tmp_p
     assert job.intervals.communication_s == pytest.approx(0.001 * job.lead.step_count, rel=1e-3)
 
 
+def test_duplicate_data_is_still_found_in_an_epoch_whose_start_is_gone(tmp_path):
+    for number in range(2):
+        host = Host(tmp_path, f"host{number}", placement=facts.Placement(number, 2, in_group=True))
+        for seq in range(300):
+            fetch = {"start": host.rank.now, "end": host.rank.now, "fingerprint": (seq + 1) * (seq < 4)}
+            host.rank.add(tables.BATCHES, in_process=True, generation=host.epoch, seq=seq, **fetch)
+            host.train(1)
+            if seq % 50 == 49:
+                host.next_segment()
+                host.compact()
+    assert [each.cause for each in unstall.load(host.folder).report().hazards] == ["duplicate_data"]
+
+
 def test_a_hang_that_outlasts_all_the_segments_and_a_crash_are_still_reported(tmp_path):
     host = Host(tmp_path)
     host.run_past_the_cap(segments=2)

@@ -28,7 +28,8 @@ _RANK_COUNTS_EVERY = 1 / 2000  # of its own bytes, as its workers may write many
 
 # Listing a large folder on a network file system is slow, so it gets at most this share of the time.
 _LISTING_BUDGET = 0.005
-_RETRY_S = 60
+_RETRY_S = 60  # after a compaction that failed
+_REST = 2  # after one that made too little room, as a multiple of its time
 _HOLDS_OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _WAS_FULL = "old records were not compacted in time, so new ones were held back for a while."
 
@@ -67,7 +68,8 @@ class DiskCap:
         self._writer, self._cap, self._is_monitor = writer, cap, is_monitor
         self._folder, self._host = os.path.dirname(writer.path), writer.host
         self._is_full = self._was_full = False
-        self._counted_at_size, self._count_due, self._retry_due = 0, 0.0, 0.0
+        self._counted_at_size = 0
+        self._count_due = self._retry_due = self._started_at = 0.0
         self._compaction: subprocess.Popen[bytes] | None = None
 
     def flush(self, *, last: bool = False) -> None:
@@ -111,15 +113,12 @@ class DiskCap:
         if is_full and not self._was_full:
             self._was_full = True
             self._writer.note(facts.Problem("compaction", _WAS_FULL))
-        if is_due and self._may_compact():
-            self._compaction = self._start_compaction()
-
-    def _may_compact(self) -> bool:
-        if self._compaction is not None:
-            if (code := self._compaction.poll()) is None:
-                return False
-            self._compaction, self._retry_due = None, time.monotonic() + (_RETRY_S if code else 0)
-        return time.monotonic() >= self._retry_due
+        if self._compaction is not None and (code := self._compaction.poll()) is not None:
+            now = time.monotonic()
+            rest_s = _RETRY_S if code else _REST * (now - self._started_at) * is_due
+            self._compaction, self._retry_due = None, now + rest_s
+        if is_due and self._compaction is None and time.monotonic() >= self._retry_due:
+            self._compaction, self._started_at = self._start_compaction(), time.monotonic()
 
     def _start_compaction(self) -> subprocess.Popen[bytes]:
         """In a process of its own, since it needs numpy and memory, and must not hold the job's GIL."""

@@ -64,6 +64,8 @@ def _rows_kept(table: Table, rows: Array, epochs: Array, since: float | None) ->
         return np.isin(rows["step"], np.unique(rows["step"])[:_PROBED_STEPS])
     if since is not None and table in _LOOP_TABLES:
         return np.asarray(rows[_LOOP_TABLES[table]] * NANOSECOND >= since)
+    if table is tables.BATCHES:  # only an epoch's first have a fingerprint, by which duplicate data is found
+        return np.union1d(np.flatnonzero(rows["fingerprint"])[-_LAST_ROWS:], np.arange(len(rows))[-_LAST_ROWS:])
     return slice(-_LAST_ROWS, None)
 
 
