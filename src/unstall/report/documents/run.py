@@ -65,7 +65,7 @@ def full_report_pointer(report: Report, page: Path | None) -> Code:
 def _headline(report: Report, cost: Cost | None) -> Headline:
     share, loop = report.waiting_share, duration(report.loop_s)
     counts = {"step": report.steps}
-    if report.loaders:
+    if report.loaders and report.detailed_s == report.loop_s:  # past the cap on disk, only some epochs are known
         counts["epoch"] = max(report.loaders, key=lambda loader: loader.batches).epoch_count
     counts["rank"] = report.ranks
     stats = [Stat(*counted(count, noun).split()) for noun, count in counts.items()]
