@@ -254,8 +254,8 @@ def test_a_reader_whose_files_are_replaced_meanwhile_gets_the_same_totals(tmp_pa
         host.next_segment()
     opened = open_run(host.folder)
     host.compact()
-    report = summarise(analyse(opened))
-    assert (report.steps, [note for note in report.notes if ".rec" in note]) == (200, [])
+    job = analyse(opened)
+    assert (job.lead.whole.steps, job.damage) == (200, [])
 
 
 @pytest.mark.parametrize("polls_every", [1, 4])
@@ -301,7 +301,7 @@ def test_a_write_that_failed_until_its_segment_was_replaced_is_given_up(tmp_path
     host.segment += 1
     host.train(1)
     host.end()
-    assert any("dropped" in note for note in summary_of(host.folder).notes)
+    assert any("dropped" in note for note in unstall.load(host.folder).report().notes)
 
 
 def test_a_full_host_holds_records_back_until_there_is_room(tmp_path, monkeypatch):
