@@ -244,6 +244,6 @@ def slow_loader_inside_a_packer(options):
 @scenario("sample_io")
 def slow_loader_behind_a_prefetching_thread(options):
     def read(_):
-        time.sleep(0 if options.fixed else 0.01)  # planted
+        time.sleep(0 if options.fixed else 0.04)  # planted
 
-    train(Prefetch(options.loader(Samples(120, read))), step_ms=10)
+    train(Prefetch(options.loader(Samples(64, read))), step_ms=10)
