@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from unstall.analysis.job import Job
+from unstall.analysis.loop.host_time import spans_in
 from unstall.analysis.rank import Rank
 from unstall.diagnosis.attribution import Attribution
 from unstall.diagnosis.context import LoaderContext, RankContext
@@ -18,7 +17,6 @@ from unstall.diagnosis.merging import RankAttribution, merged, ranks_to_diagnose
 from unstall.diagnosis.registry import CAUSES, Cause
 from unstall.diagnosis.remainder import Portion, Remainder
 from unstall.simulation.model import Replay
-from unstall.timeline.arrays import is_among
 from unstall.timeline.codes import LOADER_CATEGORIES
 from unstall.timeline.table import Floats
 
@@ -113,5 +111,4 @@ class _RankRunner:
         seconds, spans = self._seconds, portion.spans
         seconds[spans.span] = (seconds[spans.span] - spans.lost).clip(min=0)
         if portion.categories and (there := self._context.remainder.total(*portion.categories)) > 0:
-            is_chosen = is_among(self._rank.spans.category, portion.categories)
-            np.multiply(seconds, max(0.0, 1 - spread_s / there), out=seconds, where=is_chosen)
+            seconds[spans_in(self._rank.spans, *portion.categories)] *= max(0.0, 1 - spread_s / there)

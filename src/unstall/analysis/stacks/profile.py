@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from unstall.timeline.arrays import chunks, count_before, is_among, sum_by
+from unstall.timeline.arrays import count_before, is_among
 from unstall.timeline.codes import ThreadState
 from unstall.timeline.model import MAIN, Timeline
 from unstall.timeline.stacks import NO_STACK, Line, Stack, StackSamples, where
-from unstall.timeline.table import Array, Floats
+from unstall.timeline.table import Array, Floats, is_sorted
 
 RUNNING_OR_BLOCKED = (ThreadState.ON_CPU, ThreadState.BLOCKED)
 
@@ -109,27 +108,35 @@ class SampledStacks:
 
         With no `process`, the intervals are the thread's own.
         """
-        samples = self.own if process is None else self.samples
         process = np.full(len(start), MAIN) if process is None else process
         rows = np.flatnonzero((seconds > 0) & (end > start) & (process >= 0))
         if not len(rows):
             return Profile()
-        rate_at, sums = _rates(start[rows], end[rows], seconds[rows], process[rows]), self._sums(StackSamples.of(), ())
-        for part in (samples[chunk] for chunk in chunks(len(samples))):
-            part = part[is_among(part.state, states) & (stages is None or is_among(part.stage, stages))]
-            sums += self._sums(part, rate_at(part) * part.weight)
-        return self._scaled(sums, float(seconds[rows].sum()))
+        samples, (at, first, length) = self._in_order
+        is_wanted = is_among(samples.state, states) & (stages is None or is_among(samples.stage, stages))
+        if not is_wanted.any():
+            return Profile()
+        start, end, seconds, offset = start[rows], end[rows], seconds[rows], process[rows] * length
+        firsts, lasts = (
+            count_before(at, each.clip(first, first + length - 1) + offset, or_at=True) for each in (start, end)
+        )
+        rates = _covering(firsts, lasts, seconds / (end - start), len(at))
+        is_wanted &= _covering(firsts, lasts, None, len(at)) > 0  # rounding leaves a little between the intervals
+        return self.profile(samples, rates * samples.weight * is_wanted, float(seconds.sum()))
+
+    @functools.cached_property
+    def _in_order(self) -> tuple[StackSamples, tuple[Floats, float, float]]:
+        """The samples on one axis, on which the processes are laid end to end so that one search serves them all."""
+        samples = self.samples
+        first, last = (float(samples.time.min()) - 1, float(samples.time.max())) if len(samples) else (0.0, 0.0)
+        length = last - first + 2
+        at = samples.time + samples.process * length
+        return samples.sorted_by(at), (at if is_sorted(at) else np.sort(at), first, length)
 
     def profile(self, samples: StackSamples, weight: Array, total: float) -> Profile:
         """The result adds up to `total`."""
-        return self._scaled(self._sums(samples, weight), total)
-
-    def _sums(self, samples: StackSamples, weight: ArrayLike) -> Floats:
-        """For each stack, on CPU and blocked."""
         cell = 2 * samples.stack + (samples.state == ThreadState.BLOCKED)
-        return sum_by(cell, np.fmax(weight, 0), 2 * len(self._timeline.stacks)).reshape(-1, 2)
-
-    def _scaled(self, sums: Floats, total: float) -> Profile:
+        sums = np.bincount(cell, np.fmax(weight, 0), 2 * len(self._timeline.stacks)).reshape(-1, 2)
         result, whole = Profile(), sums.sum()
         for number in np.flatnonzero(sums.any(axis=1)).tolist():
             result.add(self.stack(number), *(sums[number] * (total / whole)).tolist())
@@ -141,13 +148,8 @@ class SampledStacks:
         return self.profile(calls, np.where(stacks != NO_STACK, seconds, 0), float(seconds.sum()))
 
 
-def _rates(start: Array, end: Array, seconds: Array, process: Array) -> Callable[[StackSamples], Array]:
-    """The seconds that the intervals charge for each second, at a sample's instant in its process."""
-    # The processes are laid end to end on one axis, so that one search serves them all.
-    first, last = float(start.min()) - 1, float(end.max()) + 1
-    edges = np.concatenate([start, end]) + np.tile(process * (last - first), 2)
-    order = np.argsort(edges, kind="stable")
-    rate = seconds / (end - start)
-    is_open = np.cumsum(np.where(order < len(start), 1, -1)) > 0  # so that rounding leaves nothing between intervals
-    edges, rates = edges[order], np.append(0, np.cumsum(np.concatenate([rate, -rate])[order]) * is_open)
-    return lambda samples: rates[count_before(edges, samples.time.clip(first, last) + samples.process * (last - first))]
+def _covering(firsts: Array, lasts: Array, values: Array | None, count: int) -> Array:
+    """For each of `count` rows, the sum of the `values` of the ranges that hold it; with None, their number."""
+    changes = np.bincount(firsts, values, count + 1)
+    changes -= np.bincount(lasts, values, count + 1)
+    return np.cumsum(changes, out=changes)[:-1]
