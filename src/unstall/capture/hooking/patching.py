@@ -58,6 +58,13 @@ def replace(owner: Any, name: str, replacement: object) -> Undo:
     return restore
 
 
+def takes_exactly(function: Function, arguments: int) -> bool:
+    """Python calls a hook much faster if it has no `*args`, but another torch may pass more than we know of."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    is_variadic = code is None or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return code is not None and not is_variadic and code.co_argcount + code.co_kwonlyargcount == arguments
+
+
 class StandIn(functools.partial):  # type: ignore[type-arg]
     """Calls a hook. It has the attributes of `original`, and a copy or a pickle of it is that of `original`."""
 

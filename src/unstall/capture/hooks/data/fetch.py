@@ -10,6 +10,7 @@ from typing import Any
 
 from unstall.capture.hooking.guard import Arguments, Function, Guard, Keywords
 from unstall.capture.hooking.inspection import is_array
+from unstall.capture.hooking.patching import takes_exactly
 from unstall.capture.loaders.detail import Detail
 from unstall.capture.loaders.fetches import Fetch
 from unstall.capture.recorder import Recorder
@@ -136,17 +137,17 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
         """A batch that `Detail` skips is fetched with nothing around it."""
         measured = guard.around(original, hooks.before_map, hooks.after_map)
 
-        def hooked(fetcher: Any, *args: Any, **kwargs: Any) -> Any:
+        def hooked(fetcher: Any, possibly_batched_index: Any) -> Any:
+            indices = possibly_batched_index  # torch's name, by which a subclass may pass it
             track = None if guard.is_wary and is_tracing() else local.track
-            if track is not None and track.epoch is not None and (detail := track.epoch.detail).may_skip:
-                indices = args[0] if len(args) == 1 and not kwargs else None
-                if type(indices) is list and len(indices) == detail.samples:
-                    detail.may_skip -= 1
-                    track.stage = _FETCH
-                    return original(fetcher, indices)
-            return measured(fetcher, *args, **kwargs)
+            is_quick = track is not None and track.epoch is not None and (detail := track.epoch.detail).may_skip
+            if track is not None and is_quick and type(indices) is list and len(indices) == detail.samples:
+                detail.may_skip -= 1
+                track.stage = _FETCH
+                return original(fetcher, indices)
+            return measured(fetcher, indices)
 
-        return hooked
+        return hooked if takes_exactly(original, 2) else measured
 
     guard.hook(torch.utils.data._DatasetKind, "create_fetcher", hooks.before_fetcher, hooks.after_fetcher)
     guard.wrap(fetchers._MapDatasetFetcher, "fetch", unless_quick)

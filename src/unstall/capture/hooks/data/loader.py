@@ -9,7 +9,7 @@ from time import monotonic_ns
 from typing import Any, Protocol
 
 from unstall.capture.hooking.guard import After, Arguments, Function, Guard, Keywords
-from unstall.capture.hooking.patching import Make
+from unstall.capture.hooking.patching import Make, takes_exactly
 from unstall.capture.loaders.calls import Epoch, LoaderCall, recording_next
 from unstall.capture.loaders.registry import LoaderRegistry
 from unstall.capture.recorder import Recorder
@@ -122,18 +122,21 @@ def _timing_sampler(local: PerThread, guard: Guard, original: Function) -> Funct
     """Nothing in it can fail, so it needs no guard but to be turned off."""
     is_tracing, sampler = guard.is_tracing, Stage.SAMPLER
 
-    def hooked(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+    def timed(iterator: Any, call: Function = original) -> Any:
         track = None if guard.is_wary and (is_tracing() or not guard.on) else local.track
         if track is None or (epoch := track.epoch) is None or (stage := track.stage) == sampler:
-            return original(iterator, *args, **kwargs)
+            return call(iterator)
         start, track.stage = monotonic_ns(), sampler
         try:
-            return original(iterator, *args, **kwargs) if args or kwargs else original(iterator)
+            return call(iterator)
         finally:
             track.stage = stage
             epoch.sampler += monotonic_ns() - start
 
-    return hooked
+    def with_arguments(iterator: Any, *args: Any, **kwargs: Any) -> Any:
+        return timed(iterator, lambda own: original(own, *args, **kwargs))
+
+    return timed if takes_exactly(original, 1) else with_arguments
 
 
 def _delivering_worker(iterator: Any, epoch: Epoch) -> int:
