@@ -12,7 +12,7 @@ from unstall.capture.hooking.imports import ImportWatcher
 
 _PACKAGES = ("unstall.capture", "unstall.store", "unstall.masking")
 # These call the job's code, which dynamo must still see. It is kept out of all that the others call, too.
-_PASS_THROUGH = frozenset({"hooked", "call_module", "call_root", "switch_evaluation"})
+_PASS_THROUGH = frozenset({"hooked", "with_arguments", "call_module", "call_root", "switch_evaluation"})
 _MADE_WHEN_USED = (("torch._dynamo.eval_frame", "OptimizeContext"), ("torch._dynamo.output_graph", "OutputGraph"))
 
 

@@ -122,7 +122,7 @@ def _timing_sampler(local: PerThread, guard: Guard, original: Function) -> Funct
     """Nothing in it can fail, so it needs no guard but to be turned off."""
     is_tracing, sampler = guard.is_tracing, Stage.SAMPLER
 
-    def timed(iterator: Any, call: Function = original) -> Any:
+    def hooked(iterator: Any, call: Function = original) -> Any:
         track = None if guard.is_wary and (is_tracing() or not guard.on) else local.track
         if track is None or (epoch := track.epoch) is None or (stage := track.stage) == sampler:
             return call(iterator)
@@ -134,9 +134,9 @@ def _timing_sampler(local: PerThread, guard: Guard, original: Function) -> Funct
             epoch.sampler += monotonic_ns() - start
 
     def with_arguments(iterator: Any, *args: Any, **kwargs: Any) -> Any:
-        return timed(iterator, lambda own: original(own, *args, **kwargs))
+        return hooked(iterator, lambda own: original(own, *args, **kwargs))
 
-    return timed if takes_exactly(original, 1) else with_arguments
+    return hooked if takes_exactly(original, 1) else with_arguments
 
 
 def _delivering_worker(iterator: Any, epoch: Epoch) -> int:
