@@ -36,6 +36,6 @@ class StepRange:
         return range(len(rank.steps))[self.first - 1 : self.last]
 
     def window(self, rank: Rank) -> tuple[float, float]:
-        """On the trainer's clock. It is empty for a rank that never got this far."""
+        """On the rank's clock. It is empty for a rank that never got this far."""
         starts, rows = np.append(rank.steps.start, rank.end), self.rows(rank)
         return float(starts[rows.start]) if self.first > 1 else rank.start, float(starts[rows.stop])

@@ -36,7 +36,7 @@ def metrics(prefix: str = PREFIX) -> dict[str, float]:
 
 
 class Meter:
-    """Reads back one trainer's own file, so that its figures are the report's."""
+    """Reads back one rank's own file, so that its figures are the report's."""
 
     def __init__(self, file: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self._run = LiveRun(file.parent, WINDOW_S, only=file.name)

@@ -46,7 +46,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class BucketChange:
+class CategoryChange:
     """Milliseconds on the host for one unit."""
 
     before_ms: float
@@ -66,7 +66,7 @@ class Comparison:
     unmatched: Unmatched | None  # then the verdict is "inconclusive"
     before: Side
     after: Side
-    buckets: dict[str, BucketChange]
+    buckets: dict[str, CategoryChange]
     findings_gone: list[Finding]
     findings_new: list[Finding]
     findings_kept: list[Finding]  # as they are after
@@ -173,9 +173,9 @@ def _side(runs: list[Run], reports: list[Report], blocks: Array, unit: str) -> S
     )
 
 
-def _change(before: Array, after: Array, noise: float) -> BucketChange:
+def _change(before: Array, after: Array, noise: float) -> CategoryChange:
     old, new, margin = float(before.mean()), float(after.mean()), margin_of_difference(before, after, noise)
-    return BucketChange(*(seconds * 1000 for seconds in (old, new, new - old - margin, new - old + margin)))
+    return CategoryChange(*(seconds * 1000 for seconds in (old, new, new - old - margin, new - old + margin)))
 
 
 def _usual_findings(reports: list[Report]) -> dict[tuple[str, str | None], Finding]:

@@ -18,7 +18,7 @@ CLAIM = "run.json"
 STOP = "stop"
 # Written when an in-process recording ends, for the workers that outlive it.
 CLOSED = "closed"
-# With a host's name after it: a trainer there has stalled.
+# With a host's name after it: a rank there has stalled.
 STALLED = "stalled-"
 TRACES = "traces"
 _TRIES_TO_READ_A_CLAIM = 10

@@ -48,7 +48,7 @@ NEXT_CALLS = Table(
     sampler=DURATION,
     receive=DURATION,
 )
-# One fetch. In a worker, `generation` is as in EPOCHS; in the process that pulled, it is the epoch's id.
+# One fetch. In a worker, `generation` is as in EPOCHS; in the training process, it is the epoch's id.
 BATCHES = Table(
     21,
     in_process="?",
@@ -74,7 +74,7 @@ BATCHES = Table(
 )
 # A worker making its dataset ready for an epoch. The totals are the thread's, at the end.
 FETCHERS = Table(22, generation="I", start=INSTANT, end=INSTANT, cpu=TOTAL, run_queue=TOTAL)
-# A worker pickling a batch for the trainer.
+# A worker pickling a batch for the training process.
 SENDS = Table(23, generation="I", seq="I", start=INSTANT, end=INSTANT, cpu=DURATION)
 # `weight` is the time that the sample stands for.
 SAMPLES = Table(24, time=INSTANT, weight=DURATION, stack="I", state="B", stage="B")
@@ -102,7 +102,7 @@ PROCESSES = Table(
 )
 # `unstall.tag` while a batch was made; the first three columns are those of its row in BATCHES.
 TAGS = Table(31, in_process="?", generation="I", seq="I", name="I", count="f")
-# `unstall.tag` after a batch was pulled; the first three columns are those of its row in NEXT_CALLS.
+# `unstall.tag` after the loop took a batch; the first three columns are those of its row in NEXT_CALLS.
 NEXT_TAGS = Table(32, epoch="I", worker="h", seq="I", name="I", count="f")
 MARKED_STEPS = Table(33, time=INSTANT)
 # The totals of `unstall.span` and `unstall.count` so far, whenever they have changed, and the longer spans one by one.

@@ -17,7 +17,7 @@ class OwnCost:
 
     step_us: float | None  # in hooks on the training thread: the median of the steps on which they were timed
     loop_share: float | None  # those hooks, with the work for --trace and --layers
-    background_cores: float | None  # the threads that sample and write, in the trainer and its workers
+    background_cores: float | None  # the threads that sample and write, in the rank and its workers
     disk_bytes: int
 
 

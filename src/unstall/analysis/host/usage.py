@@ -1,4 +1,4 @@
-"""What the machine offered a trainer during its loop, and who else was using it."""
+"""What the machine offered a rank during its loop, and who else was using it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class HostUse:
     throttled_s: float | None = None
     busy_cores: float | None = None
     stolen_cores: float | None = None  # by a virtual machine's host
-    job_cores: float | None = None  # all recorded trainers and workers
+    job_cores: float | None = None  # all recorded ranks and workers
     memory_free_bytes: int | None = None  # the least seen
     shm_size_bytes: int | None = None
     shm_free_bytes: int | None = None  # the least seen
@@ -108,7 +108,7 @@ def _busy_cores(monitor: Monitor, rank: Rank) -> float | None:
 
 
 def process_use(rank: Rank) -> list[ProcessUse]:
-    """The job's processes on the trainer's host that the monitor saw during the loop, the busiest first."""
+    """The job's processes on the rank's host that the monitor saw during the loop, the busiest first."""
     monitor = rank.monitor
     if monitor is None:
         return []

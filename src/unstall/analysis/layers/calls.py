@@ -1,4 +1,4 @@
-"""The module calls of a trainer's probed steps."""
+"""The module calls of a rank's profiled steps."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ class TagCost:
     batch_ms: Distribution  # to make those batches
     own_ms: float | None = None  # added by each one of it, with the other tags held fixed
     error_ms: float | None = None  # half of the 95% interval
-    share: float | None = None  # of the time that making batches takes
+    share: float | None = None  # of the time that fetching batches takes
     note: str | None = None  # why `own_ms` is unknown, or what it is measured from
 
 

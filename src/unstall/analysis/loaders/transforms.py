@@ -19,7 +19,7 @@ class TransformCost:
     name: str
     batch_ms: float
     sample_ms: float | None
-    share: float  # of the time that making a batch takes
+    share: float  # of the time that fetching a batch takes
 
 
 def transform_tag(pipeline: str, place: Sequence[int], name: str) -> str:

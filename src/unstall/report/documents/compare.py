@@ -11,7 +11,7 @@ from unstall.report.charts.figures import stacked_rows
 from unstall.report.document import Cell, Chart, ChartGroup, Document, Headline, Paragraph, Row, Section, Table, Tone
 from unstall.report.labels import phase_label
 from unstall.report.sections.failures import failure_headline
-from unstall.results.compare import BucketChange, Comparison, Unmatched
+from unstall.results.compare import CategoryChange, Comparison, Unmatched
 from unstall.timeline.codes import MODEL_CATEGORIES, Category
 from unstall.wording import counted, duration, milliseconds, percent, speedup
 
@@ -109,7 +109,7 @@ def _host_time(comparison: Comparison) -> Table:
     return Table(["category", "before", "after", "change", "95% interval"], rows)
 
 
-def _change_cells(change: BucketChange) -> tuple[Cell, Cell]:
+def _change_cells(change: CategoryChange) -> tuple[Cell, Cell]:
     difference, is_clear = change.after_ms - change.before_ms, change.low_ms > 0 or change.high_ms < 0
     return (
         Cell(_signed(difference), difference / 1000) if is_clear else Cell("unclear"),
