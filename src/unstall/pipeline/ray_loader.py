@@ -119,7 +119,7 @@ class _Recipe:
         """The dataset's own. Each Ray worker has a copy, and would repeat the others' draws."""
 
     def start(self, seed: int) -> None:
-        """Augmentation then depends on the training process's seed alone, not on which worker happened to get the task."""
+        """Augmentation then depends on the job's seed alone, not on which worker happened to get the task."""
         if self._worker_init_fn is not None:
             worker._worker_info = worker.WorkerInfo(id=0, num_workers=1, seed=seed, dataset=self._dataset)
             self._worker_init_fn(0)
