@@ -3,6 +3,8 @@
 python benchmarks/scale.py [steps|ranks|workers|device]...
 """
 
+import concurrent.futures
+import contextlib
 import json
 import multiprocessing
 import os
@@ -13,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from unstall.store import format as fmt
 from unstall.store import notes, tables
@@ -23,7 +26,7 @@ from unstall.timeline.codes import Activity, Stage, ThreadState
 # At full size and at a tenth; and the seconds and bytes that a report may take, where there is a target.
 SIZES = {
     "steps": ({"steps": 1_000_000}, {"steps": 100_000}, (5, 1e9)),
-    "ranks": ({"ranks": 1024, "steps": 10_000}, {"ranks": 102, "steps": 10_000}, (60, 4e9)),
+    "ranks": ({"ranks": 1024, "steps": 10_000}, {"ranks": 102, "steps": 10_000}, (40, 0.8e9)),
     "workers": ({"steps": 250_000, "epochs": 5000}, {"steps": 25_000, "epochs": 500}, None),
     "device": ({"steps": 1_000_000, "on_device": True}, {"steps": 100_000, "on_device": True}, None),
 }
@@ -126,6 +129,17 @@ def device_rows(times):
     ]
 
 
+def peak_with_children(pid):
+    """Sampled, since the system keeps a peak only for each process. A page that they share counts once."""
+    peak, parent = 0, psutil.Process(pid)
+    while parent.is_running():
+        with contextlib.suppress(psutil.Error):
+            if children := parent.children():
+                peak = max(peak, sum(each.memory_full_info().pss for each in [parent, *children]))
+        time.sleep(0.25)
+    return peak
+
+
 def measure(steps, ranks=1, **kind):
     with tempfile.TemporaryDirectory() as folder:
         # In a process of its own, since a child's peak of memory starts at its parent's.
@@ -136,9 +150,11 @@ def measure(steps, ranks=1, **kind):
         with subprocess.Popen(
             [sys.executable, "-m", "unstall", "report", folder, "--json"], stdout=subprocess.PIPE
         ) as reporting:
-            report = json.load(reporting.stdout)
-            memory = os.wait4(reporting.pid, 0)[2].ru_maxrss * 1024
-        seconds = time.perf_counter() - began
+            with concurrent.futures.ThreadPoolExecutor() as pool:
+                together = pool.submit(peak_with_children, reporting.pid)
+                report = json.load(reporting.stdout)
+                seconds = time.perf_counter() - began
+                memory = max(os.wait4(reporting.pid, 0)[2].ru_maxrss * 1024, together.result())
     assert (report["ranks"], report["steps"], report["findings"][0]["cause"]) == (ranks, steps, "sample_cpu")
     size = f"{ranks:5,} ranks of {steps:9,} steps, {len(sizes):6,} files, {sum(sizes) / 1e6:5,.0f} MB"
     print(f"  {size}: {seconds:6.1f} s {memory / 1e9:5.2f} GB")
