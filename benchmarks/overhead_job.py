@@ -22,6 +22,10 @@ DEVICE_STEP_S = 0.019
 DEVICE_COPIES = 256
 SMALL_LAYERS = 200
 
+OPERATORS = torch.library.Library("overhead", "DEF")
+OPERATORS.define("work(float seconds) -> ()")
+OPERATORS.impl("work", lambda seconds: time.sleep(seconds), "CompositeExplicitAutograd")
+
 
 class Pictures(Dataset):
     def __init__(self):
@@ -44,7 +48,7 @@ class OnADevice(nn.Linear):
     """Most of its time passes with the host asleep, as a GPU's does. Unlike computing, that takes a steady time."""
 
     def forward(self, inputs):
-        time.sleep(DEVICE_STEP_S)
+        torch.ops.overhead.work(DEVICE_STEP_S)
         return super().forward(inputs)
 
 

@@ -10,10 +10,15 @@ from streaming import StreamingDataLoader, StreamingDataset
 BATCH_SIZE = 8
 DEVICE_S = 0.05
 
+# This operator stands in for a GPU's kernels, which leave the host's cores free.
+OPERATORS = torch.library.Library("example", "DEF")
+OPERATORS.define("work(float seconds) -> ()")
+OPERATORS.impl("work", lambda seconds: time.sleep(seconds), "CompositeExplicitAutograd")
+
 
 class Model(torch.nn.Linear):
     def forward(self, inputs):
-        time.sleep(DEVICE_S)  # stands in for a GPU, which leaves the host's cores free
+        torch.ops.example.work(DEVICE_S)
         return super().forward(inputs)
 
 

@@ -41,9 +41,13 @@ TRAIN = """
     import time, torch
     from data import make_loader
 
+    OPERATORS = torch.library.Library("manual", "DEF")
+    OPERATORS.define("work(float seconds) -> ()")
+    OPERATORS.impl("work", lambda seconds: time.sleep(seconds), "CompositeExplicitAutograd")
+
     class Model(torch.nn.Sequential):
         def forward(self, x):
-            time.sleep(0.01)
+            torch.ops.manual.work(0.01)
             return super().forward(x)
 
     model = Model(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))

@@ -6,6 +6,16 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
+OPERATORS = torch.library.Library("support", "DEF")
+OPERATORS.define("work(float seconds) -> ()")
+OPERATORS.impl("work", lambda seconds: time.sleep(seconds), "CompositeExplicitAutograd")
+
+
+def work(seconds):
+    """Stands for a model's kernels. It is a torch operator, since a bare sleep in forward is lost time."""
+    if seconds:
+        torch.ops.support.work(seconds)
+
 
 class SlowBackward(torch.autograd.Function):
     @staticmethod
@@ -26,7 +36,7 @@ class Model(nn.Module):
         self.layers = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
 
     def forward(self, x):
-        time.sleep(self.forward_s)
+        work(self.forward_s)
         return SlowBackward.apply(self.layers(x), self.backward_s)
 
 

@@ -10,6 +10,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 STEPS, STEP_S, LATE_S = 25, 0.03, 0.04
+OPERATORS = torch.library.Library("two_ranks", "DEF")
+OPERATORS.define("work(float seconds) -> ()")
+OPERATORS.impl("work", lambda seconds: time.sleep(seconds), "CompositeExplicitAutograd")
 
 
 class Rows(Dataset):
@@ -31,7 +34,7 @@ class Network(nn.Module):
         self.backward_s = backward_s
 
     def forward(self, x):
-        time.sleep(STEP_S)
+        torch.ops.two_ranks.work(STEP_S)
         out = self.layers(x)
         out.register_hook(lambda _: time.sleep(self.backward_s))  # backward
         return out

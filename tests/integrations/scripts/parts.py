@@ -6,6 +6,11 @@ from pathlib import Path
 
 import torch
 
+# It stands for a model's kernels. A bare sleep in forward would be lost time.
+OPERATORS = torch.library.Library("parts", "DEF")
+OPERATORS.define("work(float seconds) -> ()")
+OPERATORS.impl("work", lambda seconds: time.sleep(seconds), "CompositeExplicitAutograd")
+
 
 class Reviews(torch.utils.data.Dataset):
     def __init__(self, count, read_s=0.0):
@@ -43,7 +48,7 @@ class Model(torch.nn.Linear):
         self.step_s = step_s
 
     def forward(self, x):
-        time.sleep(self.step_s)
+        torch.ops.parts.work(self.step_s)
         return {"loss": super().forward(x).square().mean()}
 
 
