@@ -147,14 +147,16 @@ def measure(steps, ranks=1, **kind):
         generating.start()
         generating.join()
         sizes, began = [path.stat().st_size for path in Path(folder).iterdir()], time.perf_counter()
-        with subprocess.Popen(
-            [sys.executable, "-m", "unstall", "report", folder, "--json"], stdout=subprocess.PIPE
-        ) as reporting:
-            with concurrent.futures.ThreadPoolExecutor() as pool:
-                together = pool.submit(peak_with_children, reporting.pid)
-                report = json.load(reporting.stdout)
-                seconds = time.perf_counter() - began
-                memory = max(os.wait4(reporting.pid, 0)[2].ru_maxrss * 1024, together.result())
+        with (
+            subprocess.Popen(
+                [sys.executable, "-m", "unstall", "report", folder, "--json"], stdout=subprocess.PIPE
+            ) as reporting,
+            concurrent.futures.ThreadPoolExecutor() as pool,
+        ):
+            together = pool.submit(peak_with_children, reporting.pid)
+            report = json.load(reporting.stdout)
+            seconds = time.perf_counter() - began
+            memory = max(os.wait4(reporting.pid, 0)[2].ru_maxrss * 1024, together.result())
     assert (report["ranks"], report["steps"], report["findings"][0]["cause"]) == (ranks, steps, "sample_cpu")
     size = f"{ranks:5,} ranks of {steps:9,} steps, {len(sizes):6,} files, {sum(sizes) / 1e6:5,.0f} MB"
     print(f"  {size}: {seconds:6.1f} s {memory / 1e9:5.2f} GB")
