@@ -64,7 +64,7 @@ def test_steps_whose_device_events_were_dropped_are_not_idle(report_of):
     report = report_of(trace)
     assert (report.devices[0].unrecorded_s, report.devices[0].idle_share) == approx((0.1, 0.59))
     assert report.lost_s == approx(0.118)
-    assert any("missing from 1 step" in note for note in report.notes)
+    assert any("events are missing for" in note for note in report.notes)
 
 
 def test_the_window_takes_in_queued_work_and_steps_leave_out_earlier_work(report_of):

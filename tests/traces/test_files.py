@@ -6,7 +6,7 @@ import json
 
 import pytest
 from pytest import approx
-from support.traces import Trace, training
+from support.traces import BACKWARD_THREAD, Trace, training
 
 import unstall
 from unstall.sources.traces import files
@@ -47,6 +47,15 @@ def test_a_cut_file_gives_what_is_there_and_says_so(report_of, pack):
     report = report_of(data[: len(data) * 4 // 5])
     assert not report.complete and "cut short" in report.notes[0]
     assert 5 < report.steps < 50 and report.devices[0].idle_share == approx(0.59, abs=0.02)
+
+
+def test_kernels_that_a_cut_took_from_one_thread_are_not_idle_time(report_of):
+    trace = training(10)
+    of_backward = {each["args"].get("correlation") for each in trace.events if each["tid"] == BACKWARD_THREAD} - {None}
+    trace.events.sort(key=lambda event: event["args"].get("correlation") in of_backward)
+    text = trace.text()
+    report = report_of(text[: text.index(json.dumps(trace.events[-10])) + 20].encode())
+    assert (report.loop_s, report.devices[0].compute_s) == approx((0.56, 5 * 0.041 + 0.018))
 
 
 def test_an_event_with_no_time_is_left_out_and_counted(report_of):

@@ -32,5 +32,6 @@ def _about_the_trace(job: Job) -> Iterator[Message]:
         yield message("note.steps_by_update" if rank.updates else "note.one_step")
     if Data.LOADER_CALLS in rank.unknown:
         yield message("note.no_operators")
-    if dropped := max((len(each.unrecorded) for rank in job.detailed for each in rank.timeline.devices), default=0):
-        yield message("note.dropped_steps", steps=dropped)
+    devices = [device for rank in job.detailed for device in rank.timeline.devices]
+    if seconds := max((float(device.unrecorded.seconds.sum()) for device in devices), default=0):
+        yield message("note.unrecorded_device", seconds=seconds)

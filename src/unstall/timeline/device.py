@@ -49,7 +49,7 @@ class Device:
     # Only a trace has these.
     kernels: Kernels | None = None
     doubtful: Intervals = field(default_factory=Intervals.of)  # a set in which a launch or its work is missing
-    unrecorded: Intervals = field(default_factory=Intervals.of)  # a set of whole steps whose work was dropped
+    unrecorded: Intervals = field(default_factory=Intervals.of)  # a set whose work was dropped or cut off
     compute_capability: int | None = None  # its major number; NVIDIA's tensor cores take TF32 from 8
 
 

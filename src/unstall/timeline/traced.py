@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from unstall.timeline.arrays import take
 from unstall.timeline.table import Array, Codes, Flags, Integers, Intervals, Table
 
 
@@ -38,7 +39,10 @@ class KernelKind(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class HostCalls(Intervals):
-    """By thread, and then in order of start, so a call comes after the one that it is in."""
+    """By thread, and then in order of start, so a call comes after the one that it is in.
+
+    A large trace has millions, so its integers have only 32 bits.
+    """
 
     thread: Integers
     kind: Codes  # CallKind
@@ -49,17 +53,17 @@ class HostCalls(Intervals):
 
     def innermost(self, is_wanted: Flags) -> Integers:
         """For each call, the closest wanted one among itself and those that it is in, or -1."""
-        return _follow(np.where(is_wanted, np.arange(len(self)), self.parent))
+        return _follow(np.where(is_wanted, np.arange(len(self), dtype=np.int32), self.parent))
 
     def outermost(self, is_wanted: Flags) -> Integers:
         closest = self.innermost(is_wanted)
-        above = np.append(closest, -1)[self.parent]
+        above = take(closest, self.parent, -1)
         return _follow(np.where(is_wanted & (above >= 0), above, closest))
 
 
 def _follow(pointers: Array) -> Integers:
     """To the row that points at itself, or to -1. Each round doubles the distance covered."""
-    pointers = np.append(pointers, -1)
+    pointers = np.append(pointers, np.full(1, -1, pointers.dtype))
     while not np.array_equal(further := pointers[pointers], pointers):
         pointers = further
     return pointers[:-1]

@@ -29,7 +29,7 @@ class DeviceTime:
     idle_by_host: dict[str, float] | None = None  # with nothing queued, by what the host was doing
     idle_queued_s: float | None = None  # before work that had been launched already
     idle_unknown_s: float | None = None  # where events may be missing
-    unrecorded_s: float | None = None  # steps whose device events the profiler dropped
+    unrecorded_s: float | None = None  # whose device events were dropped or cut off
     earlier_work_s: float | None = None  # at the loop's start, spent on work that was launched before it
 
 

@@ -98,9 +98,9 @@ TEMPLATES = {
     "note.no_operators": (
         "The trace has no operators, so the host's phases are unknown. Add ProfilerActivity.CPU to see them."
     ),
-    "note.dropped_steps": (
-        "The device's events are missing from {steps:#step}, as when the profiler's buffer is full. That time is not "
-        "counted as idle. Profile fewer steps."
+    "note.unrecorded_device": (
+        "The device's events are missing for {seconds:duration}, which is not counted as idle. That happens when the "
+        "profiler's buffer is full, or the file is cut."
     ),
     # Predictions.
     "declined.too_short": (

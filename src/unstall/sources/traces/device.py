@@ -13,7 +13,7 @@ from unstall.timeline.arrays import count_before, count_by, is_among, take
 from unstall.timeline.codes import SAME_INSTANT_S, WorkKind
 from unstall.timeline.device import Copies, Device, DeviceWork, Syncs
 from unstall.timeline.facts import DeviceInfo
-from unstall.timeline.intervals import overlap, union
+from unstall.timeline.intervals import outside, overlap, union
 from unstall.timeline.table import Array, Floats, Integers, Intervals
 from unstall.timeline.traced import CallKind, HostCalls, KernelKind, Kernels
 
@@ -52,7 +52,7 @@ def kernels_of(trace: Trace, events: Events, calls: HostCalls, call: Integers) -
     is_vague = is_among(meanings.computes, (KernelKind.other, KernelKind.matrix)) & (of_operator != 0)
     computes = np.where(is_vague, of_operator, meanings.computes)
     return Kernels(
-        events.label.astype(np.int64),
+        events.label,
         stream[events.lane],
         call,
         computes,
@@ -66,7 +66,7 @@ def devices_of(
 ) -> list[Device]:
     keys = [_number(lane.device, _number(lane.pid, -1)) for lane in trace.lanes]
     index, order = np.array(keys)[events.lane], np.argsort(work.queued, kind="stable")
-    doubtful, unrecorded = _doubtful(work[order], kernels[order], calls), _unrecorded(work, calls, steps)
+    doubtful, unrecorded = _doubtful(work, kernels, calls), _unrecorded(work, calls, steps)
     is_rocm = any(trace.names[name].startswith("hip") for name in np.unique(calls.name[is_runtime(calls.kind)]))
     devices = []
     for number in np.unique(index).tolist():
@@ -75,6 +75,8 @@ def devices_of(
         memory, major = (_number(facts.get(key), -1) for key in ("totalGlobalMem", "computeMajor"))
         major = _number(facts.get("major"), major)
         name = "rocm" if is_rocm or "AMD" in (model or "") else "cuda"
+        # In a cut file, a gap beside a missing event is not merely doubtful.
+        gaps = outside(union(work[own]), 0, work.end.max()) if trace.is_cut else Intervals.of()
         devices.append(
             Device(
                 DeviceInfo(name, number if number >= 0 else None, model, memory=memory if memory > 0 else None),
@@ -82,7 +84,7 @@ def devices_of(
                 shows_gaps=True,
                 kernels=kernels[own],
                 doubtful=doubtful,
-                unrecorded=unrecorded,
+                unrecorded=union(unrecorded, gaps[overlap(gaps, doubtful) > 0]),
                 compute_capability=major if major > 0 and name == "cuda" else None,
             )
         )
@@ -112,7 +114,12 @@ def _doubtful(work: DeviceWork, kernels: Kernels, calls: HostCalls) -> Intervals
     has_work = calls.outermost(is_runtime(calls.kind))  # a runtime call may launch through a driver call
     is_answered = count_by(take(has_work, kernels.call, -1), len(calls)) > 0
     lost = calls.end[(calls.kind == int(CallKind.LAUNCH)) & ~take(is_answered, has_work, True)]
-    until = take(work.start, count_before(work.queued, lost), max(work.end.max(initial=0), calls.end.max(initial=0)))
+    order = np.argsort(work.queued, kind="stable")
+    until = take(
+        work.start[order],
+        count_before(work.queued[order], lost),
+        max(work.end.max(initial=0), calls.end.max(initial=0)),
+    )
     return union(Intervals(unlinked - SAME_INSTANT_S, unlinked), Intervals(lost, until))
 
 

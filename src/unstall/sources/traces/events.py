@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unstall.sources.traces import names
 from unstall.sources.traces.files import NotATrace
@@ -29,8 +28,8 @@ _LATEST_US = 1e17
 class Events(Intervals):
     """Those that have a duration, in the order of the file. Instants are seconds since the first."""
 
-    label: NDArray[np.int32]  # its row of `Trace.meanings`, `names` and `lines`
-    lane: NDArray[np.int32]
+    label: Array  # its row of `Trace.meanings`, `names` and `lines`
+    lane: Array
     correlation: Integers  # ties device work to the call that launched it
     nbytes: Floats
 

@@ -15,6 +15,9 @@ from unstall.timeline.traced import CallKind
 _SOLE_USER_SHARE = 0.75
 
 
+Rows = Integers | slice
+
+
 def numbered(keys: Iterable[Hashable]) -> Integers:
     """Equal keys get equal numbers, from 0."""
     numbers: dict[Hashable, int] = {}
@@ -26,7 +29,7 @@ def is_ranked(trace: Trace) -> bool:
     return all(isinstance(lane.rank, int) and lane.rank >= 0 for lane in trace.lanes)
 
 
-def rows_by_process(trace: Trace) -> list[Integers]:
+def rows_by_process(trace: Trace) -> list[Rows]:
     """The events of each process that launched work; if none did, of each that ran operators."""
     events, roles = trace.events, trace.roles(trace.events)
     if is_ranked(trace):
@@ -37,7 +40,8 @@ def rows_by_process(trace: Trace) -> list[Integers]:
         if len(processes := np.flatnonzero(np.bincount(owner[is_sign]))):
             break
     if len(processes) == 1 or on_device.all():
-        return [np.flatnonzero(on_device | (owner == processes[0]))]
+        is_own = on_device | (owner == processes[0])
+        return [slice(None) if is_own.all() else np.flatnonzero(is_own)]
     work = np.flatnonzero(on_device)
     device = owner[work]
     launcher = take(owner, launches_of(events.correlation, np.flatnonzero(is_runtime(roles)), work), -1)

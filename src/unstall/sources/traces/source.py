@@ -88,7 +88,7 @@ def part_of(trace: Trace, assumed: Placement) -> Part:
     stated = info if isinstance(info := trace.header.get("distributedInfo"), dict) else {}
     ranks: Sequence[object] = range(assumed.rank * len(groups), (assumed.rank + 1) * len(groups))
     if is_ranked(trace):
-        ranks = [trace.lanes[trace.events.lane[rows[0]]].rank for rows in groups]
+        ranks = [trace.lanes[trace.events.lane[rows][0]].rank for rows in groups]
     elif len(groups) == 1:
         ranks = [stated.get("rank")]
     world_size = max(_count(stated.get("world_size"), assumed.world_size * len(groups)), len(groups))

@@ -8,10 +8,10 @@ import numpy as np
 
 from unstall.sources.traces.calls import calls_of
 from unstall.sources.traces.device import blocking_calls, devices_of, kernels_of, listed_devices, work_of
-from unstall.sources.traces.events import Trace, is_runtime, is_work
+from unstall.sources.traces.events import Events, Trace, is_runtime, is_work
 from unstall.sources.traces.names import Role
 from unstall.sources.traces.phases import phases_of, spans_of, step_times, training_threads
-from unstall.sources.traces.processes import launches_of, numbered
+from unstall.sources.traces.processes import Rows, launches_of, numbered
 from unstall.timeline.arrays import count_before, is_among, take
 from unstall.timeline.codes import Activity, WorkKind
 from unstall.timeline.device import DeviceWork
@@ -19,26 +19,63 @@ from unstall.timeline.facts import DeviceInfo, Placement
 from unstall.timeline.intervals import clipped, union
 from unstall.timeline.model import CPU, Data, HostSpans, StepStarts, Timeline
 from unstall.timeline.process import Process
+from unstall.timeline.stacks import Stack
 from unstall.timeline.table import Integers, Intervals
 from unstall.timeline.traced import CallKind, HostCalls, LoaderWaits, Traced
 
 _NEVER_KNOWN = frozenset({Data.STACKS, Data.FETCHES, Data.COLLECTIONS})
 
 
-def timeline_of(trace: Trace, rows: Integers, process: Process, placement: Placement) -> Timeline:
-    events = trace.events if len(rows) == len(trace.events) else trace.events[rows]
-    roles, thread = trace.roles(events), numbered((lane.pid, lane.tid) for lane in trace.lanes)[events.lane]
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Linked:
+    """A process's events, with the device's tied to the host's."""
+
+    calls: HostCalls
+    stacks: list[Stack]
+    threads: list[int]  # that train
+    marks: Intervals  # of steps
+    ran: Events  # on a device
+    work: DeviceWork  # a row for each of those
+    call: Integers  # that launched each
+
+
+def _linked(trace: Trace, events: Events) -> _Linked:
+    roles = trace.roles(events)
+    thread = numbered((lane.pid, lane.tid) for lane in trace.lanes).astype(np.int32)[events.lane]
     is_step, on_device = roles == int(Role.STEP), is_work(roles)
-    on_host = np.flatnonzero(~is_step & ~on_device)
-    calls, order, stacks = calls_of(trace, events[on_host], thread[on_host])
-    call_of_event = np.full(len(events), -1)
-    call_of_event[on_host[order]] = np.arange(len(calls))
+    calls, rows, stacks = calls_of(trace, events, thread, np.flatnonzero(~is_step & ~on_device))
+    call_of_event = np.full(len(events), -1, np.int32)
+    call_of_event[rows] = np.arange(len(calls))
     launches = launches_of(events.correlation, np.flatnonzero(is_runtime(roles)), np.flatnonzero(on_device))
     ran, call = events[on_device], take(call_of_event, launches, -1)
-    work = work_of(trace, ran, calls, call, events.correlation[on_host[order]])
-
+    work = work_of(trace, ran, calls, call, events.correlation[rows])
     threads = training_threads(calls, trace.meanings, thread[is_step])
-    marks = union(events[is_step & (thread == threads[0])])
+    return _Linked(calls, stacks, threads, union(events[is_step & (thread == threads[0])]), ran, work, call)
+
+
+def _before_the_cut(linked: _Linked) -> _Linked:
+    """The host's events come first in a file, and then the device's, by the thread that launched them.
+
+    So the device's work is whole only until some training thread runs an operator after its last known launch.
+    """
+    calls, until = linked.calls, np.inf
+    launches = calls[linked.call[linked.call >= 0]]
+    for thread in linked.threads:
+        last = launches.end.max(initial=-np.inf, where=launches.thread == thread)
+        is_later = (calls.thread == thread) & (calls.kind == int(CallKind.OPERATOR)) & (calls.start > last)
+        until = calls.start.min(initial=until, where=is_later)
+    is_kept = linked.work.queued <= until
+    if len(linked.marks) and not np.any(is_kept & (linked.work.end > linked.marks.start[0])):
+        is_kept[:] = False
+    return dataclasses.replace(linked, ran=linked.ran[is_kept], work=linked.work[is_kept], call=linked.call[is_kept])
+
+
+def timeline_of(trace: Trace, rows: Rows, process: Process, placement: Placement) -> Timeline:
+    linked = _linked(trace, trace.events[rows])
+    if trace.is_cut:
+        linked = _before_the_cut(linked)
+    calls, threads, marks, work = linked.calls, linked.threads, linked.marks, linked.work
+    ran, call = linked.ran, linked.call
     window = _window(marks, work, calls, is_cut=trace.is_cut)
     if window[1] <= window[0]:
         return Timeline(HostSpans.of(), [process], placement=placement)
@@ -75,7 +112,7 @@ def timeline_of(trace: Trace, rows: Integers, process: Process, placement: Place
         steps=StepStarts.of(time=step_times(steps, spans), evaluating=has_operators),
         device_info=info,
         devices=devices,
-        stacks=stacks,
+        stacks=linked.stacks,
         unknown=_NEVER_KNOWN | {data for data, is_unknown in unknown.items() if is_unknown},
         traced=Traced(
             window, steps, len(marks) > 0, calls, trace.names, threads, _next_calls(trace, calls, threads[0], window)
@@ -88,7 +125,7 @@ def _window(marks: Intervals, work: DeviceWork, calls: HostCalls, *, is_cut: boo
     if len(marks):
         start, end = marks.start[0], marks.end[-1]
         end = work.end.max(initial=end, where=work.launched <= end)
-        # The device's events come last in a file, so what follows the last one was cut off and is not idle time.
+        # What follows the last work of a cut file is missing, and is not idle time.
         return float(start), float(min(end, work.end.max()) if is_cut and len(work) else end)
     operators = calls[calls.kind == int(CallKind.OPERATOR)]
     rows: Intervals = work if len(work) else operators if len(operators) else calls
