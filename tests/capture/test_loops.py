@@ -153,6 +153,35 @@ def no_module_or_optimizer(*_):
         (X @ weight).sum().backward()
 
 
+def no_loader_or_optimizer(model, _):
+    for _ in range(2):
+        for _ in range(3):
+            model.train()(X).sum().backward()
+        with torch.no_grad():
+            for _ in range(2):
+                model.eval()(X)
+
+
+def evaluation_with_no_loader_inside_an_epoch(model, optimizer):
+    for number, x in enumerate(batches(6)):
+        model.train()(x).sum().backward()
+        optimizer.step()
+        with torch.no_grad():
+            for _ in range(2 * (number % 3 == 1)):
+                model.eval()(X)
+
+
+def acting_now_and_then(model, optimizer):
+    target = Model()
+    for number in range(6):
+        if number % 2:
+            model(X)
+        with torch.no_grad():
+            wanted = target(X)
+        (model(X) - wanted).sum().backward()
+        optimizer.step()
+
+
 def activation_checkpointing(model, optimizer):
     for x in batches(6):
         checkpoint(model, x.requires_grad_(), use_reentrant=True).sum().backward()
@@ -189,6 +218,9 @@ def no_model(*_):
         (recurrent_with_no_loader, 6, 0, 6, 0),
         (loaded_once, 6, 0, 6, 3),
         (no_module_or_optimizer, 6, 0, 0, 0),
+        (no_loader_or_optimizer, 6, 4, 0, 0),
+        (evaluation_with_no_loader_inside_an_epoch, 6, 4, 6, 6),
+        (acting_now_and_then, 6, 0, 6, 0),
         (activation_checkpointing, 6, 0, 6, 6),
         (on_another_thread, 6, 0, 6, 6),
         (no_model, 6, 0, 0, 6),

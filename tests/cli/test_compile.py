@@ -68,7 +68,7 @@ def test_compiling_is_unchanged_and_accounted_for(tmp_path):
     report = as_json("report", cwd=tmp_path)
     assert (report["train_steps"], report["eval_steps"], report["updates"]) == (16, 4, 16)
     assert report["lost"]["compile"] > 0.5 * report["loop_s"]
-    assert [note for note in report["notes"] if "paid once" not in note] == []
+    assert report["notes"] == []
 
 
 def test_tracing_that_begins_inside_a_model_after_eager_steps_sees_none_of_our_code(tmp_path):

@@ -69,12 +69,6 @@ def test_no_more_is_attributed_than_was_lost(loading):
     assert sum(found.lost_s for found in report.findings + report.minor) <= sum(report.lost.values()) + 1e-6
 
 
-def test_a_start_that_is_paid_once_is_a_note_and_no_finding():
-    report = report_of(Loading([1] * 100, boot_ms=1000).build())
-    assert report.findings == []
-    assert any("paid once" in note for note in report.notes)
-
-
 def test_the_threshold_divides_findings_from_minor_ones():
     job = job_of(Loading([1] * 200, after_step=lambda rank: rank.spend(0.6, line=7)).build())
     assert [len(each) for each in (make_report(job).findings, make_report(job).minor)] == [0, 1]
@@ -121,8 +115,9 @@ def test_only_compiles_after_a_failed_guard_are_recompiles():
             rank.do(Activity.COMPILE, 1000 if number in (0, 5, 9, 15) else 0, line=9)
             rank.spend(10)
         rank.do(Activity.BACKWARD, 10)
-    (found,) = report_of(rank).findings
+    found, first = report_of(rank).findings
     assert (found.cause, found.where.line, found.lost_s) == ("recompile", 9, pytest.approx(2))
+    assert (first.cause, first.where.line, first.lost_s) == ("warmup", 9, pytest.approx(2))
     assert "size mismatch" in found.evidence[1]
 
 

@@ -65,16 +65,8 @@ def test_a_cause_cannot_change_the_remainder():
 @pytest.mark.parametrize("hook", ["stacks", "loader", "backward", "collectives"])
 def test_what_a_failed_hook_missed_is_not_called_loop_code(hook):
     report = report_of(failed(hook, LOGGING.build()))
-    assert report.findings == []
-    assert any("No cause could be looked for in" in note for note in report.notes)
-
-
-def test_a_wait_for_workers_that_left_no_record_stays_unattributed():
-    rank = Loading([60] * 50).build()
-    rank.others.clear()
-    job = job_of(rank)
-    assert Data.FETCHES in job.lead.unknown
-    assert attribute(job).unattributed[0] == pytest.approx(job.lead.lost, abs=1e-3)
+    assert [found.cause for found in report.findings] == ["unexplained"]
+    assert "the recording lacks" in report.findings[0].evidence[-1]
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -19,6 +19,7 @@ from unstall.store.reader import parse
 
 DATA = Path(__file__).parent / "data"
 REPORTS, COLUMNS = (json.loads((DATA / f"v1-{name}.json").read_text()) for name in ("reports", "columns"))
+NEWER_CAUSES = ("input", "unexplained")  # of time that the release left without an owner
 FILES = sorted(DATA.rglob("*.rec"))
 
 
@@ -37,7 +38,7 @@ def test_the_main_figures_are_those_of_the_release_that_recorded_it(run):
     report |= {
         "layers": [each["name"] for each in report["layers"]],
         "hangs": any(each["cause"] == "hang" for each in report["hazards"]),
-        "first_finding": [each["cause"] for each in report["findings"][:1]],
+        "first_finding": [each["cause"] for each in report["findings"] if each["cause"] not in NEWER_CAUSES][:1],
         "traced": report["trace"] is not None,
     }
     expected = dict(REPORTS[run])

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from unstall.analysis.rank import RankOverview, rank_of
-from unstall.timeline.model import Part, Source, Timeline, Totals
+from unstall.timeline.model import Source, Timeline, Totals
 
 
 def measure(timeline: Timeline) -> tuple[float, float, Totals] | None:
@@ -23,15 +22,10 @@ def aligned(source: Source, ranks: Sequence[RankOverview]) -> Source | None:
     step = max(rank.earlier.steps - rank.earlier.eval_steps for rank in ranks) + 1
     own = {(rank.process.host, rank.process.pid) for rank in ranks}
 
-    def timeline(build: Callable[[], Timeline]) -> Timeline:
-        built = build()
-        return _after_step(built, step) if (built.process.host, built.process.pid) in own else built
+    def cut(timeline: Timeline) -> Timeline:
+        return _after_step(timeline, step) if (timeline.process.host, timeline.process.pid) in own else timeline
 
-    def part(read: Callable[[], Part]) -> Part:
-        found = read()
-        return dataclasses.replace(found, timelines=[functools.partial(timeline, each) for each in found.timelines])
-
-    return dataclasses.replace(source, parts=[functools.partial(part, each) for each in source.parts])
+    return source.with_each(cut)
 
 
 def _after_step(timeline: Timeline, step: int) -> Timeline:

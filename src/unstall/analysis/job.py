@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from unstall.analysis.earlier import aligned
@@ -13,7 +13,7 @@ from unstall.analysis.parallel import run_all
 from unstall.analysis.rank import Rank, RankOverview, rank_of
 from unstall.analysis.ranks.intervals import SyncIntervals, intervals_of
 from unstall.errors import UnstallError
-from unstall.timeline.facts import Launch
+from unstall.timeline.facts import Launch, Placement
 from unstall.timeline.model import Source, Timeline
 from unstall.timeline.process import Process
 
@@ -35,6 +35,7 @@ class Job:
     ranks: list[RankOverview]  # in order
     others: list[RankOverview]  # further loops: earlier attempts, other scripts of the command, helper processes
     _places: Mapping[RankOverview, tuple[int, int]]  # its part of the source, and its timeline in that
+    trains_apart: bool = False  # its ranks are processes with no rank of their own, as under Hogwild
 
     @property
     def name(self) -> str:
@@ -120,7 +121,32 @@ class Job:
 
 def analyse(source: Source) -> Job:
     job = _job_of(source)
+    if job.others and not job.is_traced and len(processes := _training_side_by_side(job)) > 1:
+        return replace(_job_of(_as_ranks(source, processes)), trains_apart=True)
     return _job_of(later) if (later := aligned(source, job.ranks)) else job
+
+
+def _training_side_by_side(job: Job) -> list[tuple[str, int]]:
+    """The host and pid of each process with no rank that trains mostly while the chosen one does."""
+    chosen = job.ranks[0]
+    return sorted(
+        (each.process.host, each.process.pid)
+        for each in (chosen, *job.others)
+        if each.placement == Placement(0, 1, chosen.placement.attempt) == chosen.placement
+        and each.process.host == chosen.process.host
+        and _trains(each)
+        and min(each.end, chosen.end) - max(each.start, chosen.start) > each.loop_s / 2
+    )
+
+
+def _as_ranks(source: Source, processes: list[tuple[str, int]]) -> Source:
+    def numbered(timeline: Timeline) -> Timeline:
+        if (own := (timeline.process.host, timeline.process.pid)) not in processes:
+            return timeline
+        placement = replace(timeline.placement, rank=processes.index(own), world_size=len(processes))
+        return replace(timeline, placement=placement)
+
+    return source.with_each(numbered)
 
 
 def _job_of(source: Source) -> Job:
@@ -163,7 +189,11 @@ def _read_part(source: Source, number: int, is_large: bool) -> _ReadPart:
 
 
 def _importance(rank: RankOverview) -> tuple[bool, bool, float]:
-    return rank.has_model and rank.whole.eval_steps < rank.whole.steps, rank.has_model, rank.whole.seconds
+    return _trains(rank), rank.has_model, rank.whole.seconds
+
+
+def _trains(rank: RankOverview) -> bool:
+    return rank.has_model and rank.whole.eval_steps < rank.whole.steps
 
 
 def _why_nothing(name: str, processes: list[Process]) -> str:

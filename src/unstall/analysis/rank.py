@@ -45,6 +45,7 @@ class RankOverview:
     has_model: bool
     step_count: int
     eval_steps: int
+    eval_busy_s: float  # the time in those that is not lost
     updates: int
     steps_before: int  # of a job that is being followed, whose records were let go
     first_step_ends: Floats
@@ -178,6 +179,7 @@ def rank_of(timeline: Timeline) -> Rank | None:
         has_model=has_model,
         step_count=len(steps),
         eval_steps=int(steps.is_eval.sum()),
+        eval_busy_s=float((steps.seconds - steps.lost)[steps.is_eval].sum()),
         updates=int(np.count_nonzero(in_loop.begins & (in_loop.activity == Activity.UPDATE))),
         steps_before=timeline.steps_before,
         first_step_ends=steps.end[:_STEP_ENDS_KEPT].copy(),

@@ -14,14 +14,18 @@ from unstall.analysis.host.usage import HostUse, ProcessUse, host_use, process_u
 from unstall.analysis.job import Job
 from unstall.analysis.layers.profile import LayerProfile, LayerSummary, profile_layers
 from unstall.analysis.loaders.summary import LoaderSummary, summarise_loader
+from unstall.analysis.loop.evaluation import evaluations_of
 from unstall.analysis.loop.host_time import named
-from unstall.analysis.rank import RankOverview
+from unstall.analysis.rank import Rank, RankOverview
 from unstall.analysis.ranks.failure import Failure, ended_programs, find_failure
 from unstall.analysis.ranks.straggler import Straggler, straggler_of
 from unstall.analysis.stacks.lines import category_profile
+from unstall.analysis.stacks.outside import TimedLine, lines_between
 from unstall.analysis.stacks.profile import HotLine, Profile
 from unstall.analysis.statistics import Spread, spread_ms
+from unstall.timeline.arrays import count_by
 from unstall.timeline.codes import Category
+from unstall.timeline.model import Totals
 
 LINES_A_BUCKET = 5
 PROCESSES_LISTED = 64
@@ -42,13 +46,18 @@ class Summary:
     train_steps: int
     eval_steps: int
     updates: int
+    epochs: int | None  # of the loader that is trained on
+    update_ms: float | None  # without evaluation; with no optimizer, of a training step
     pulls: int
     startup_s: float | None
+    startup: list[TimedLine]
     loop_s: float
     detailed_s: float  # less if the cap on disk was reached: of the rest there are only the totals
     shutdown_s: float | None
+    shutdown: list[TimedLine]
+    evaluation_s: float | None  # the model's work in it; the waits in it are in `lost`
     waiting_share: float | None  # None on a device that cannot be timed, as is all lost time
-    steps_per_s: float
+    steps_per_s: float  # the rates are of training, unless the job only evaluates
     samples_per_s: float | None  # over all ranks
     tokens_per_s: float | None
     ledger: dict[str, float]  # the mean over ranks, as is `lost`
@@ -80,11 +89,15 @@ def summarise(job: Job) -> Summary:
     lost = named(np.mean([each.lost for each in wholes], axis=0).clip(min=0))
     host_time = named(np.mean([each.host_time for each in wholes], axis=0).clip(min=0))
     loop_s = sum(each.seconds for each in wholes) / len(ranks)
-    steps, eval_steps = whole.steps, whole.eval_steps
+    counted = sum(wholes, Totals()) if job.trains_apart else whole
+    steps, eval_steps, evaluations = counted.steps, counted.eval_steps, evaluations_of(lead)
     launcher, ending, usual = lead.launcher, lead.exit, lead.steps.usual
     waits = np.concatenate([rank.steps.usual.lost for rank in detailed])
     traced_batches = len(lead.timeline.traced.next_calls) if lead.timeline.traced else 0
     profile = next(filter(None, map(profile_layers, detailed)), None)
+    startup_s = lead.loop_began - launcher.started if launcher and launch else None
+    shutdown_s = ending.time - lead.end - lead.totals.seconds if ending else None
+    busy_s = [float(evaluations_of(rank).busy.sum()) for rank in detailed]
     return Summary(
         run=job.name,
         command=launch.command if launch else None,
@@ -98,14 +111,19 @@ def summarise(job: Job) -> Summary:
         steps=steps,
         train_steps=steps - eval_steps,
         eval_steps=eval_steps,
-        updates=whole.updates,
-        pulls=whole.batches + traced_batches,
-        startup_s=lead.loop_began - launcher.started if launcher and launch else None,
+        updates=counted.updates,
+        epochs=_epochs(lead),
+        update_ms=_update_ms(lead, float(evaluations.seconds.sum())),
+        pulls=counted.batches + traced_batches,
+        startup_s=startup_s,
+        startup=lines_between(lead, lead.loop_began - (startup_s or 0), startup_s),
         loop_s=loop_s,
         detailed_s=job.loop_s,
-        shutdown_s=ending.time - lead.end - lead.totals.seconds if ending else None,
+        shutdown_s=shutdown_s,
+        shutdown=lines_between(lead, lead.end + lead.totals.seconds, shutdown_s),
+        evaluation_s=sum(busy_s) / len(busy_s) if job.is_timed and not _is_capped(lead) else None,
         waiting_share=sum(lost.values()) / loop_s if job.is_timed else None,
-        steps_per_s=steps / loop_s,
+        steps_per_s=(steps - eval_steps or steps) / loop_s,
         samples_per_s=_rate(job, "samples"),
         tokens_per_s=_rate(job, "tokens"),
         ledger=host_time,
@@ -139,10 +157,33 @@ def _is_complete(job: Job) -> bool:
     )
 
 
+def _is_capped(rank: RankOverview) -> bool:
+    return bool(rank.earlier.seconds or rank.totals.seconds)
+
+
+def _epochs(rank: Rank) -> int | None:
+    """Those that fed training steps, of the loader that fed the most. Past the cap on disk only some are known."""
+    found = []
+    for loader in rank.loaders:
+        used, count = loader.delivered[loader.delivered.step >= 0], len(loader.epochs)
+        trained = count_by(used.epoch[~rank.steps.is_eval[used.step]], count)
+        if (is_training := 2 * trained > count_by(used.epoch, count)).any():
+            # Of two that are read side by side, the shorter one starts again more often.
+            found.append((loader.settings.is_dataloader, int(trained[is_training].sum()), -int(is_training.sum())))
+    return -max(found)[-1] if found and not _is_capped(rank) else None
+
+
+def _update_ms(rank: Rank, evaluating_s: float) -> float | None:
+    """Two optimizers in one step make one update."""
+    trained = rank.step_count - rank.eval_steps
+    return (rank.loop_s - evaluating_s) / min(rank.updates or trained, trained) * 1000 if trained else None
+
+
 def _delivered_in_loop(rank: RankOverview, column: str) -> int | None:
-    """Samples or tokens. A loader that feeds another is not counted, unless none feeds the trainer directly."""
+    """Samples or tokens. A loader that feeds another is not counted, unless none feeds the loop directly."""
     loaders = [loader for loader in rank.loader_stats if not loader.is_inner]
     loaders = loaders or [loader for loader in rank.loader_stats if not loader.is_nested]
+    loaders = [loader for loader in loaders if loader.is_trained_on] or loaders
     totals = [getattr(loader, column) for loader in loaders]
     return sum(filter(None, totals)) if any(total is not None for total in totals) else None
 

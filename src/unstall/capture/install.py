@@ -52,7 +52,13 @@ def install_from_environment() -> Recorder | None:
     if switch.manual is not None:
         return switch.manual.recorder
     options = Options.from_variables(os.environ)
-    return install(options) if options else None
+    if options is None:
+        return None
+    recorder = install(options)
+    if options.launcher is not None:  # which alone knows when the job began
+        guard = recorder.guard("startup")
+        guard.guarded(recorder.startup.begin)(guard)
+    return recorder
 
 
 @contextlib.contextmanager

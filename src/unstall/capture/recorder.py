@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import itertools
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,11 +16,13 @@ from unstall.capture.flush_loop import FlushLoop, until_next_flush
 from unstall.capture.hooking.guard import Function, Guard, Meter, say
 from unstall.capture.hooking.imports import ImportWatcher
 from unstall.capture.options import Options
+from unstall.capture.sampling.startup import StartupSampler
 from unstall.capture.state.session import MakeWatcher, Session, StepWatcher
 from unstall.capture.state.track import PerThread, Track
 from unstall.capture.stopping.halt import halt_rank
 from unstall.masking import mask_message
 from unstall.store import notes
+from unstall.store.tables import INFERENCE_CALLS
 from unstall.timeline import facts
 
 _FLUSH_TAKES_S = 0.05
@@ -36,6 +39,7 @@ class Recorder:
         self.imports = ImportWatcher()
         self.meter = Meter()
         self.local = PerThread()
+        self.startup = StartupSampler()
         self.has_live_workers: Callable[[], bool] = bool
         self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
@@ -84,6 +88,7 @@ class Recorder:
             session = self.session
             track = self.local.track = session.tracks.get(threading.get_ident()) or session.add_track()
             self.opened()
+            self.guard("startup").guarded(self.startup.hand_over)(session, track)
         return track
 
     def opened(self) -> Session:
@@ -108,6 +113,12 @@ class Recorder:
         self.step_watchers.append((guard, make))
 
     def begin_step(self, track: Track, evaluating: bool, model: Any = None) -> None:
+        if evaluating and track.steps.follows_training and not track.steps.will_train:
+            stack, in_eval_mode = (
+                self.session.stacks.at_call_site(sys._getframe()),
+                not getattr(model, "training", True),
+            )
+            track.stream.add(INFERENCE_CALLS, monotonic_ns(), stack, in_eval_mode)
         if (now := monotonic_ns()) < track.next_check:
             track.journal.steps += now, evaluating
             return
@@ -164,6 +175,7 @@ class Recorder:
             halt_rank(limit, lambda: self.close(wait_for_workers=False))
 
     def close(self, wait_for_workers: bool = True) -> None:
+        self.startup.end()
         session = self._session
         if session is None or session.is_closed:
             return
@@ -188,13 +200,15 @@ class Recorder:
             self._flush_loop.flush_now()
 
     def pause(self) -> None:
-        """End both of our threads until `resume`."""
+        """End our threads until `resume`."""
+        self.startup.pause(PAUSE_FOR_FORK_S)
         if (session := self._session) is not None and not session.is_closed:
             for thread in (session.sampler.thread, self._flush_loop.thread):
                 thread.stop(PAUSE_FOR_FORK_S)
                 thread.wait_until_gone(PAUSE_FOR_FORK_S)
 
     def resume(self) -> None:
+        self.startup.resume()
         if (session := self._session) is not None and not session.is_closed:
             if session.tracks:
                 session.sampler.thread.start()
@@ -205,6 +219,7 @@ class Recorder:
         inherited, self._session = self._session, None
         self.local.track = None
         self.meter.reset()
+        self.startup.after_fork_in_child()
         self._session_lock = threading.RLock()
         if inherited is not None:
             with contextlib.suppress(OSError):

@@ -50,6 +50,8 @@ def _about_the_ending(job: Job) -> Iterator[Message]:
     attempt, attempts = ranks[0].placement.attempt, sorted({each.placement.attempt for each in ranks + job.others})
     if len(attempts) > 1:
         yield message("note.attempts", attempts=len(attempts), number=attempts.index(attempt) + 1)
+    if job.trains_apart:
+        yield message("note.trains_apart", processes=len(ranks))
     if others := [other for other in job.others if other.placement.attempt == attempt]:
         yield message("note.other_loops", processes=len(others), seconds=max(other.loop_s for other in others))
 

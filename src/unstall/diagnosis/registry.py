@@ -13,11 +13,15 @@ from unstall.diagnosis.causes import (
     contention,
     device,
     dispatch,
+    evaluation,
     fetching,
     interpreter,
     loop,
     prefetching,
     ranks,
+    resuming,
+    unrecorded,
+    warmup,
 )
 from unstall.diagnosis.context import LoaderContext, RankContext
 from unstall.timeline.model import Data
@@ -37,6 +41,7 @@ _LOADING = {Data.LOADER_CALLS, Data.FETCHES}
 CAUSES: tuple[Cause[Any], ...] = (
     Cause(interpreter.gil_contention, RankContext, {Data.STACKS}),
     Cause(device.syncs_and_transfers, RankContext, {Data.SYNCS}),
+    Cause(resuming.skipped_batches, RankContext, {Data.LOADER_CALLS, Data.MODEL_CALLS}),
     Cause(prefetching.behind_a_thread, RankContext, _LOADING),
     Cause(boundaries.iterator_per_step, LoaderContext, _LOADING),
     Cause(boundaries.epoch_tail, LoaderContext, _LOADING),
@@ -52,8 +57,11 @@ CAUSES: tuple[Cause[Any], ...] = (
     Cause(fetching.slow_fetches, LoaderContext, _LOADING),
     Cause(interpreter.gc, RankContext, {Data.COLLECTIONS}),
     Cause(interpreter.recompile, RankContext, {Data.COMPILES}),
+    Cause(warmup.warmup, RankContext),
+    Cause(unrecorded.unrecorded_workers, RankContext, {Data.LOADER_CALLS}),
     Cause(loop.checkpoint, RankContext),
     # Calls that were not seen would pass for the loop's own code.
     Cause(loop.loop_code, RankContext, {Data.STACKS, Data.LOADER_CALLS, Data.MODEL_CALLS, Data.COLLECTIVES}),
+    Cause(evaluation.evaluation, Job, {Data.MODEL_CALLS}),
     Cause(ranks.slow_rank, Job, {Data.MODEL_CALLS}),
 )

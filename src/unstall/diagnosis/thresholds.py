@@ -4,11 +4,12 @@
 `tests/scenarios`, which were written beside the rules. The replay's typical costs are in `simulation`.
 """
 
-# What is reported. All four are judgements.
+# What is reported. All are judgements.
 FINDING_SHARE = 0.10  # of the loop; two runs of one job differ by up to 6%, so a gain of this size can be shown
 MINOR_SHARE = 0.02
 SMALLEST_SHARE = 0.015  # just under a minor finding, so that what is skipped could not have been one
 SMALLEST_LOSS_S = 0.05  # a few samples of the stack, or one hiccup of the scheduler
+SMALLEST_WARMUP_S = 1.0  # less that is paid once is worth no edit, however short the run, so it is at most minor
 
 # Epoch boundaries. Judgements.
 FEWEST_DROPPED_ITERATORS = 4  # a script may well peek at a batch once or twice
@@ -51,6 +52,8 @@ DEEPER_READ_AHEAD = 4  # times as far as a library reads ahead now
 HAND_OVER_S = 0.01  # a wait was for another thread's batch if it ends this soon after it: twice Python's GIL interval
 
 # The loop. Judgements.
+FEWEST_SKIPPED_BATCHES = 8  # a script may peek at a few
+MOST_TIMES_RARER = 10  # for evaluation; a curve with fewer points than that tells little
 STEPS_FOR_A_TREND = 20  # five for each quarter
 GROWTH_WORTH_SAYING = 1.5  # from the first quarter to the last
 NAMED_WAIT_SHARE = 0.1  # of what a sync or a copy loses
@@ -67,6 +70,7 @@ STRONG_CORRELATION = 0.5  # the usual convention
 # Hazards. Judgements.
 FEWEST_MATCHING_BATCHES = 2  # one could match by chance, or be a constant
 PADDING_SHARE = 0.3
+FEWEST_REPLAYED_STEPS = 8
 FEWEST_MEMORY_SAMPLES = 6
 GROWTH_OF_THE_PROCESS = 0.2  # of its memory, beyond what an allocator's free lists come to
 GROWTH_OF_THE_MACHINE = 0.01  # of its memory, which is enough however large the process is

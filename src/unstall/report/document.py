@@ -105,7 +105,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Bars:
-    """The parts of a whole. The first is the useful one."""
+    """The parts of a whole. The first, and any of its colour, are the useful ones."""
 
     title: str
     bars: Sequence[Bar]

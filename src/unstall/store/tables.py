@@ -28,6 +28,8 @@ class Table:
 TABLES: dict[int, Table] = {}
 
 STEPS = Table(16, time=INSTANT, evaluating="?")
+# The caller of the first in each series of steps that are not expected to train.
+INFERENCE_CALLS = Table(60, time=INSTANT, stack="I", in_eval_mode="?")
 # One iter(loader). `generation` counts the epochs that its workers served before.
 EPOCHS = Table(
     17, id="I", loader="I", start=INSTANT, end=INSTANT, generation="I", workers="H", sampler=DURATION, stack="I"

@@ -56,6 +56,14 @@ class StepStarts(Instants):
 
 
 @dataclass(frozen=True, eq=False)
+class InferenceCalls(Instants):
+    """The first call to the model in each series of steps that do not train."""
+
+    stack: Integers
+    in_eval_mode: Flags
+
+
+@dataclass(frozen=True, eq=False)
 class ModelInputs(Instants):
     """The first tensor that a model was given, in a step that no loader fed."""
 
@@ -129,6 +137,7 @@ class Timeline:
     steps: StepStarts = field(default_factory=StepStarts.of)
     marked_steps: Instants = field(default_factory=Instants.of)  # by `unstall.step()`
     profiled_steps: Instants = field(default_factory=Instants.of)  # an instant in each that we slowed on request
+    inference_calls: InferenceCalls = field(default_factory=InferenceCalls.of)
     inputs: ModelInputs = field(default_factory=ModelInputs.of)
     collections: Collections = field(default_factory=Collections.of)
     recompiles: Sequence[Recompile] = ()
@@ -201,3 +210,15 @@ class Source:
         processes = [process for timeline in timelines for process in timeline.processes]
         part = Part(processes, [functools.partial(timelines.__getitem__, n) for n in range(len(timelines))])
         return cls(name, [lambda: part])
+
+    def with_each(self, change: Callable[[Timeline], Timeline]) -> Source:
+        """Each timeline is changed as it is built."""
+
+        def timeline(build: Callable[[], Timeline]) -> Timeline:
+            return change(build())
+
+        def part(read: Callable[[], Part]) -> Part:
+            found = read()
+            return dataclasses.replace(found, timelines=[functools.partial(timeline, each) for each in found.timelines])
+
+        return dataclasses.replace(self, parts=[functools.partial(part, each) for each in self.parts])

@@ -16,6 +16,8 @@ MODEL_WORK = (Activity.FORWARD, Activity.LOSS, Activity.COMPILED, Activity.BACKW
 MAX_PEEKS = 4
 MAX_PEEKED_BATCHES = 2
 MAX_DRY_RUNS = 2
+# A pause before the first step is set-up if it lasts this long, and this many usual steps.
+SHORTEST_SET_UP_S, SET_UP_STEPS = 0.1, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +58,26 @@ def _as_seen(timeline: Timeline) -> tuple[float, float] | None:
         after_peeks = np.fmax.reduce(iterators.last_call[:peeks], initial=-np.inf)
         # With a closure, the update begins before the step that it runs.
         start = min(start, training_from, steps[steps > after_peeks].min(initial=np.inf))
+    start = _after_set_up(timeline, start)
     in_loop = is_among(spans.activity, (*MODEL_WORK, Activity.NEXT))
     if not in_loop.any():
         return None
     end = spans.end[-1 - in_loop[::-1].argmax()]
     return (float(start), float(end)) if end > start else None
+
+
+def _after_set_up(timeline: Timeline, start: float) -> float:
+    """A script may call `iter(loader)`, and even take a batch, before it builds its model and its optimizer."""
+    spans, steps = timeline.spans, timeline.steps.time[timeline.steps.time >= start]
+    if len(steps) <= SET_UP_STEPS:
+        return start
+    early = spans[slice(*np.searchsorted(spans.start, [start, steps[0]]))]
+    first_work = early.start[is_among(early.activity, (*MODEL_WORK, Activity.COMPILE))].min(initial=steps[0])
+    calls = early[is_among(early.activity, (Activity.ITER, Activity.NEXT)) & (early.end <= first_work)]
+    resumed = np.append(calls.start[1:], first_work)[: len(calls)]
+    is_long = resumed - calls.end > max(SHORTEST_SET_UP_S, SET_UP_STEPS * float(np.median(np.diff(steps))))
+    is_peek = np.cumsum(calls.begins & (calls.activity == Activity.NEXT)) <= MAX_PEEKED_BATCHES
+    return float(resumed[is_long & is_peek].max(initial=start))
 
 
 def _own_iterators(timeline: Timeline) -> _Iterators:

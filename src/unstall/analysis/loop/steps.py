@@ -27,8 +27,8 @@ class Steps(Intervals):
 
     @property
     def usual(self) -> Steps:
-        """For statistics: not those that were profiled, nor a first marked one whose start was not seen."""
-        return self[~self.is_profiled & (self.end > self.start)]
+        """For statistics: those that train, if any do, but none that was profiled or whose start was not seen."""
+        return self[~self.is_profiled & (self.end > self.start) & (~self.is_eval | self.is_eval.all())]
 
 
 @dataclass(frozen=True, eq=False)

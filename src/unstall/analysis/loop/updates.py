@@ -24,6 +24,7 @@ class UpdateTimes(Table):
     waiting: NDArray[np.float32]  # seconds in collectives
     lost: NDArray[np.float32]  # to anything else
     busy: NDArray[np.float32]
+    evaluating: NDArray[np.float32]  # the part of `busy` in steps that do not train, if others do
     nbytes: NDArray[np.float32]  # of the batches that it used
 
 
@@ -33,7 +34,9 @@ def update_times(spans: Spans, steps: Steps, loaders: Sequence[Loader]) -> Updat
     update, nbytes = np.append(count_before(ends, steps.time), -1), np.zeros(len(ends))
     for loader in loaders:
         nbytes += sum_by(update[loader.delivered.step], loader.delivered_counts("nbytes").clip(min=0), len(ends))
-    columns = waiting, lost - waiting, np.diff(ends, prepend=spans.start[0]) - lost, nbytes
+    is_aside = steps.is_eval & ~steps.is_eval.all()
+    evaluating = sum_by(update[:-1][is_aside], (steps.seconds - steps.lost)[is_aside], len(ends))
+    columns = waiting, lost - waiting, np.diff(ends, prepend=spans.start[0]) - lost, evaluating, nbytes
     return UpdateTimes(*(column.astype(np.float32) for column in columns))
 
 

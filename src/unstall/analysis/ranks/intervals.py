@@ -33,6 +33,10 @@ class SyncIntervals:
     def at_last(self, table: Array) -> Array:
         return table[self.last, np.arange(len(self.last))]
 
+    def training(self) -> Array:
+        """`busy` without evaluation."""
+        return np.asarray(self.busy - _table(self.ranks, "evaluating"))
+
     def batch_bytes(self) -> Array:
         return _table(self.ranks, "nbytes")
 

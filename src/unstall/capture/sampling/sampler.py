@@ -58,6 +58,7 @@ class Sampler:
     def watch_current_thread(self, track: Track) -> None:
         if threading.current_thread() is threading.main_thread():
             self._main, self._main_cpu = track, time.thread_time_ns()
+            self._sampled_at = time.monotonic_ns()  # the session may be much older than its first track
             self._timer.start(track.thread, SHORTEST_SLICE_NS)
 
     def stop(self) -> None:

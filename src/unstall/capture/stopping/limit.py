@@ -21,8 +21,9 @@ from unstall.store.folders import STOP
 
 # Long enough for every rank to read the agreed step before it gets there.
 AGREEMENT_S = 1.5
-# A job that has made an optimizer is expected to train, but may only be evaluating.
-MAX_STEPS_BEFORE_TRAINING = 1000
+# A job that has made an optimizer is expected to train, but may only be evaluating. A first evaluation, or an agent's
+# first rollout, can take some thousands of steps.
+MAX_STEPS_BEFORE_TRAINING = 20_000
 
 
 class Limit:

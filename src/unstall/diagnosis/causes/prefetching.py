@@ -14,6 +14,7 @@ from unstall.analysis.stacks.lines import wait_profile
 from unstall.analysis.stacks.profile import Profile, SampledStacks
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix, Gain
+from unstall.diagnosis.causes import warmup
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.remainder import Portion, SpanLosses
 from unstall.diagnosis.settings import edit_first, for_loader, obstacle_to
@@ -91,19 +92,21 @@ def _shared_out(context: RankContext, loader: Loader, waits: SpanLosses) -> Iter
         share = {"sample_io": blocked, "sample_cpu": 1 - blocked}.get(cause, 1.0)
         lost = share * sum(float(loader.lost_in(part).sum()) for part in parts)
         title = message("behind_a_thread.title", name=loader.name, cause=cause)
-        if is_paid_once := cause == "worker_startup" and len(loader.epochs) == 1:
-            title = message("paid_once.first_batch", name=loader.name, seconds=lost)
+        spans = waits.replace(lost=waits.lost * lost / waits.total)
+        profile = Profile(wait_profile(of_thread, loader, part, loader.lost_in(part)) for part in parts)
+        if cause == "worker_startup" and len(loader.epochs) == 1:
+            yield warmup.paid_once(context, [warmup.of_loader(loader, lost, profile, spans)], loader.settings.id)
+            continue
         yield Attribution(
             cause,
             title,
             lost,
-            Portion(waits.replace(lost=waits.lost * lost / waits.total)),
-            Profile(wait_profile(of_thread, loader, part, loader.lost_in(part)) for part in parts),
+            Portion(spans),
+            profile,
             [message("behind_a_thread.cost", seconds=fetching / len(fetched))],
             _fix(rank, loader, cause, context.at_most(lost)),
             loader.name,
             loader.settings.id,
-            is_paid_once=is_paid_once,
         )
 
 

@@ -23,20 +23,20 @@ def slow_rank(job: Job) -> Iterator[Attribution]:
     """It answers only for waits in collectives, which no rank's own cause does."""
     if len(job.ranks) < 2:
         return
-    intervals = job.intervals
+    intervals, busy = job.intervals, job.intervals.training()
     waited = intervals.waiting.max(axis=0) - intervals.at_last(intervals.waiting)
 
     def lost_against(usual: Array) -> float:
-        return float((intervals.at_last(intervals.busy) - usual).clip(0, waited).sum())
+        return float((intervals.at_last(busy) - usual).clip(0, waited).sum())
 
-    lost = lost_against(np.percentile(intervals.busy, 25, axis=0, method="lower"))
+    lost = lost_against(np.percentile(busy, 25, axis=0, method="lower"))
     if lost <= 0:
         return
-    totals = intervals.busy.sum(axis=1)
+    totals = busy.sum(axis=1)
     typical = int(np.argsort(totals)[(len(totals) - 1) // 4])
     excess = totals - totals[typical]
     if excess.max() < thresholds.STEADY_SHARE * lost:
-        yield _rotating(job, lost_against(intervals.busy.mean(axis=0)))
+        yield _rotating(job, lost_against(busy.mean(axis=0)))
         return
     slow = [job.ranks[row].number for row in np.flatnonzero(excess >= thresholds.AT_FAULT_SHARE * excess.max())]
     worst, usual = (job.in_full(job.ranks[row]) for row in (int(excess.argmax()), typical))

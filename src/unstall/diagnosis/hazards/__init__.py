@@ -9,6 +9,7 @@ from unstall.diagnosis.hazards.hazard import FoundHazard
 _FINDERS = (
     ranks.uneven_ranks,
     data.duplicate_data,
+    data.replayed_data,
     data.streaming_mistakes,
     memory.memory_growth,
     memory.shm_pressure,

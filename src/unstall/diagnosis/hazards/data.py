@@ -9,9 +9,12 @@ import numpy as np
 
 from unstall.analysis.job import Job
 from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.hazards.hazard import FoundHazard
 from unstall.messages import Message, message
+from unstall.timeline.arrays import count_before
+from unstall.timeline.stacks import Stack, where
 
 _SPLITTERS: dict[tuple[str | None, str], Message] = {
     ("webdataset", "worker"): message("webdataset.split_by_worker"),
@@ -25,7 +28,8 @@ def duplicate_data(job: Job) -> Iterator[FoundHazard]:
     """Each stream's first batches have a fingerprint: of their indices or, with none, of their contents."""
     holders: dict[tuple[str, bool, int, tuple[int, ...]], set[tuple[int, int]]] = defaultdict(set)
     for rank in job.detailed:
-        group = rank.data_parallel_group
+        # Processes that train apart may be the trials of a search, which should see the same data.
+        group = rank.number if job.trains_apart else rank.data_parallel_group
         for loader in rank.loaders:
             if loader.settings.accelerate == "dispatch" and rank.number:
                 continue  # its workers read ahead, but only rank 0's batches are used
@@ -64,6 +68,37 @@ def _first_fingerprints(loader: Loader) -> Iterator[tuple[int, tuple[int, ...]]]
     )
     for worker, prints in streams.items():
         yield worker, tuple(prints[:shortest])
+
+
+def replayed_data(job: Job) -> Iterator[FoundHazard]:
+    rank = job.detailed[0]
+    for loader, stats in zip(rank.loaders, rank.loader_stats, strict=True):
+        if rank.has_model and stats.is_trained_on and (steps := _steps_on_stored_batches(rank, loader)):
+            evidence = message("replayed_data.count", batches=int(loader.epochs.batches.max()), steps=steps)
+            title, effect = message("replayed_data.title", name=loader.name), message("replayed_data.effect")
+            yield FoundHazard("replayed_data", title, [evidence, effect], message("replayed_data.fix"), loader.name)
+
+
+def _steps_on_stored_batches(rank: Rank, loader: Loader) -> int:
+    """The training steps that follow an epoch which fed each step until it ran out. `list(loader)` is deliberate."""
+    epochs, times = loader.epochs, rank.steps.time[rank.steps.has_backward]
+    begun, ended, replaced = (
+        count_before(times, each) for each in (epochs.start, epochs.last_call, np.append(epochs.start[1:], np.inf))
+    )
+    during, extra = ended - begun, replaced - begun - epochs.batches
+    is_replayed = epochs.ran_out & (2 * during > epochs.batches) & (during <= epochs.batches + 1)
+    is_replayed &= extra >= thresholds.FEWEST_REPLAYED_STEPS
+    if sum(each.is_trained_on and not each.is_nested for each in rank.loader_stats) > 1:
+        # The later steps may well be another loader's, so only the line that made the iterator can tell.
+        cycling = [n for n in np.unique(epochs.stack).tolist() if _cycles(rank.stacks.stack(n))]
+        is_replayed &= np.isin(epochs.stack, cycling)
+    elif len(times) - begun[0] - epochs.batches.sum() < thresholds.FEWEST_REPLAYED_STEPS:
+        return 0  # they were fetched ahead, during the epoch before
+    return int(extra[is_replayed].sum())
+
+
+def _cycles(stack: Stack) -> bool:
+    return (line := where(stack)) is not None and "cycle(" in line.source
 
 
 def streaming_mistakes(job: Job) -> Iterator[FoundHazard]:

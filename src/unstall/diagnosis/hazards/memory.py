@@ -23,13 +23,16 @@ def memory_growth(job: Job) -> Iterator[FoundHazard]:
         if monitor is None:
             continue
         rows, roles = monitor.processes, process_roles(rank)
-        # Caches and allocators fill at first.
-        rows = rows[(rows.time >= rank.start + rank.loop_s / 5) & (rows.time <= rank.end)]
+        # Caches and allocators fill at first, and workers may be long in starting before the first step.
+        began, ready = float(rank.steps.time.min(initial=rank.end)), _ready_at(rank)
+        rows = rows[(rows.time >= began + (rank.end - began) / 5) & (rows.time <= rank.end)]
         rows = rows.sorted_by(rows.pid)
         pids, firsts = np.unique(rows.pid, return_index=True)
         slopes = {}
         for pid, (first, last) in zip(pids.tolist(), itertools.pairwise([*firsts, len(rows)]), strict=True):
             own = rows[first:last]
+            if not len(own := own[own.time >= ready.get(pid, -np.inf)]):
+                continue
             smallest = min(
                 thresholds.GROWTH_OF_THE_PROCESS * max(own.private[0], own.anonymous[0]),
                 thresholds.GROWTH_OF_THE_MACHINE * monitor.machine.memory_limit,
@@ -47,6 +50,18 @@ def memory_growth(job: Job) -> Iterator[FoundHazard]:
         fix = message("memory_growth.in_worker" if role == "worker" else "memory_growth.in_loop")
         title = message("memory_growth.title", role=role)
         yield FoundHazard("memory_growth", title, evidence, fix, ranks=[rank.number])
+
+
+def _ready_at(rank: Rank) -> dict[int, float]:
+    """By pid, when each worker had imported, unpickled and opened its dataset."""
+    ready = {}
+    for loader in rank.loaders:
+        workers = loader.workers[loader.workers.is_new & (loader.workers.process >= 0)]
+        for process, time in zip(
+            workers.process.tolist(), np.nan_to_num(workers.ready, nan=np.inf).tolist(), strict=True
+        ):
+            ready[rank.timeline.processes[process].pid] = time
+    return ready
 
 
 def _steady_slope(times: Array, nbytes: Array, smallest: float) -> float:

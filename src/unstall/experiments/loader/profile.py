@@ -27,7 +27,7 @@ from unstall.wording import counted, percent
 
 _NOTABLE_SHARE = 0.1
 _FEW_BATCHES_A_WORKER = 5
-_SAID_OF_WARMUP = ("paid_once.compile", "paid_once.first_batch", "note.profiling")
+_NOT_ABOUT_BATCHES = ("loop_code", "warmup", "unexplained")
 
 
 @dataclass(frozen=True)
@@ -133,12 +133,12 @@ def _times(measured: list[LoopBatch], step_s: float, works_meanwhile: bool) -> _
 
 
 def _about_the_loader(diagnosis: Diagnosis, request: Request) -> Diagnosis:
-    """The loop's code is ours, and with no step every loader keeps it waiting."""
+    """The loop's code is ours, its start is given apart, and with no step every loader keeps it waiting."""
 
     def kept(findings: list[Attribution]) -> list[Attribution]:
-        return [each for each in findings if request.step_ms and each.cause != "loop_code"]
+        return [each for each in findings if request.step_ms and each.cause not in _NOT_ABOUT_BATCHES]
 
-    notes = [note for note in diagnosis.notes if note.key not in _SAID_OF_WARMUP]
+    notes = [note for note in diagnosis.notes if note.key != "note.profiling"]
     findings, minor = kept(diagnosis.findings), kept(diagnosis.minor)
     return replace(diagnosis, threshold=FINDING_SHARE, findings=findings, minor=minor, notes=notes)
 

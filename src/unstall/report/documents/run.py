@@ -20,9 +20,10 @@ from unstall.report.sections.hosts import host_sections, rank_section
 from unstall.report.sections.layers import layer_sections, slowest_layers
 from unstall.report.sections.loaders import loader_section
 from unstall.report.sections.loop import loop_sections
+from unstall.report.sections.overview import overview
 from unstall.report.sections.shares import Cost, share_bars, throughput, waiting
 from unstall.results.report import Report
-from unstall.wording import counted, duration, percent
+from unstall.wording import counted, duration, milliseconds, percent
 
 _EARLIEST_DATE = 1e6  # a wall clock that shows less was never set
 
@@ -38,7 +39,7 @@ def run_document(report: Report, gpu_hour_cost: float | None = None, *, in_full:
             *([failure_section(report.failure, report.ranks)] if report.failure else []),
             *([hang_section(report.hang)] if report.hang else []),
         ],
-        summary=[*([bars] if bars else []), *([Paragraph(str(cost))] if cost else [])],
+        summary=[*([bars] if bars else []), *overview(report), *([Paragraph(str(cost))] if cost else [])],
         verdict=[*findings(report, in_full, cost), *hazards(report)],
         notes=[Paragraph(note, Tone.DIM, "Note") for note in report.notes],
         details=list(_details(report) if in_full else _gist(report)),
@@ -64,11 +65,7 @@ def full_report_pointer(report: Report, page: Path | None) -> Code:
 
 def _headline(report: Report, cost: Cost | None) -> Headline:
     share, loop = report.waiting_share, duration(report.loop_s)
-    counts = {"step": report.steps}
-    if report.loaders and report.detailed_s == report.loop_s:  # past the cap on disk, only some epochs are known
-        counts["epoch"] = max(report.loaders, key=lambda loader: loader.batches).epoch_count
-    counts["rank"] = report.ranks
-    stats = [Stat(*counted(count, noun).split()) for noun, count in counts.items()]
+    stats = list(_counts(report))
     flags = {"incomplete recording": not report.complete, f"exit code {report.exit_code}": report.exit_code}
     return Headline(
         waiting(report),
@@ -81,6 +78,23 @@ def _headline(report: Report, cost: Cost | None) -> Headline:
         origin=[f"on {report.device}"],
         flags=[flag for flag, applies in flags.items() if applies],
     )
+
+
+def _counts(report: Report) -> Iterator[Stat]:
+    def stat(count: int, noun: str) -> Stat:
+        return Stat(*counted(count, noun).split(maxsplit=1))
+
+    if not report.train_steps:
+        yield stat(report.eval_steps, "evaluation step")
+    else:
+        yield stat(report.train_steps, "training step")
+    if 0 < report.updates < report.train_steps:
+        yield stat(report.updates, "update")
+    if report.epochs is not None:
+        yield stat(report.epochs, "epoch")
+    if report.update_ms is not None:
+        yield Stat(milliseconds(report.update_ms), "an update" if report.updates else "a step")
+    yield stat(report.ranks, "rank")
 
 
 def _subject(report: Report) -> str:

@@ -11,7 +11,7 @@ from unstall.analysis.rank import RankOverview
 from unstall.analysis.recent import since_last_step, steps_so_far, worker_paces
 from unstall.report import cells
 from unstall.report.document import Document, Headline, Paragraph, Part, Problem, Row, Section, Table, Tone
-from unstall.report.labels import category_label
+from unstall.report.labels import MODEL, category_label
 from unstall.report.sections.failures import failure_headline
 from unstall.report.sections.findings import at_line, fix_paragraph, gain_of, hazards, loss_of, nothing_found, source_of
 from unstall.report.sections.shares import share_bars, throughput, waiting
@@ -99,7 +99,7 @@ def status_line(view: View) -> str:
     if job is None or report is None:
         return view.state
     bars = share_bars(report)
-    waits = ", ".join(f"{bar.label} {bar.share}" for bar in bars.bars[1:4]) if bars else ""
+    waits = ", ".join([f"{bar.label} {bar.share}" for bar in bars.bars if bar.colour != MODEL][:3]) if bars else ""
     parts = [f"step {_step(job):,}", _rates(report), f"waiting {percent(report.waiting_share)}"]
     parts[-1] += f" ({waits})" * bool(waits) if job.is_timed else f" ({report.device} cannot be timed)"
     if len(job.ranks) > 1 and job.is_timed:

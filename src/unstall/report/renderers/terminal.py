@@ -162,11 +162,11 @@ class _Layout:
 
     def _bars(self, bars: Bars) -> Iterator[Text]:
         width = max(bars.label_width, *(len(bar.label) + 2 for bar in bars.bars))
-        for at, bar in enumerate(bars.bars):
+        for bar in bars.bars:
             filled = round((bar.share.value or 0) * BAR_WIDTH)
             yield Text.assemble(
                 _text(f"  {bar.label:{width}}"),
-                (self._full * filled, "yellow" if at else "cyan"),
+                (self._full * filled, "cyan" if bar.colour == bars.bars[0].colour else "yellow"),
                 (self._empty * (BAR_WIDTH - filled), "dim"),
                 f" {bar.share.text:>4}",
             )

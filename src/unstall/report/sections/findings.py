@@ -9,6 +9,7 @@ from unstall.experiments.launcher.command import as_typed
 from unstall.masking import MASK
 from unstall.report.document import Code, Gain, Paragraph, Part, Problem, Section, Source, Tone
 from unstall.report.labels import place_of, source_line
+from unstall.report.sections.overview import next_steps
 from unstall.report.sections.shares import Cost
 from unstall.results.findings import Finding, Hazard
 from unstall.results.report import Report
@@ -29,7 +30,7 @@ def findings(report: Report, in_full: bool, cost: Cost | None = None) -> Iterato
     for number, finding in enumerate(report.findings, 1):
         yield problem(Problem.Kind.FINDING, f"{number}. {finding.title}", finding)
     if not report.findings:
-        yield Section(nothing_found(report))
+        yield Section(nothing_found(report), list(next_steps(report)))
     if in_full:
         yield from (problem(Problem.Kind.MINOR, finding.title, finding) for finding in report.minor)
     elif report.minor:

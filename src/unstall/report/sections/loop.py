@@ -11,6 +11,7 @@ from unstall.results.report import Report
 from unstall.wording import counted, duration, ranks_named
 
 LINES_SHOWN = 3
+OUTSIDE_LINES_SHOWN = 5
 SMALLEST_SHARE_WITH_LINES = 0.01
 
 
@@ -20,6 +21,14 @@ def loop_sections(report: Report) -> Iterator[Section]:
     yield Section("Steps", list(_steps(report)))
     if (lines := _hottest_lines(report)).rows:
         yield Section("Hottest lines", [lines])
+    outside: list[Row] = [
+        (name if number == 0 else "", cells.duration(each.time_s), str(source_line(each.where)))
+        for name, own in (("start-up", report.startup), ("shutdown", report.shutdown))
+        for number, each in enumerate(own[:OUTSIDE_LINES_SHOWN])
+        if each.time_s >= SMALLEST_SHARE_WITH_LINES * report.loop_s
+    ]
+    if outside:
+        yield Section("Lines outside the loop", [Table(["", "time", "line"], outside)])
 
 
 def _host_time(report: Report) -> Iterator[Part]:

@@ -28,8 +28,11 @@ def share_bars(summary: Summary, label_width: int = 0) -> Bars | None:
         for category, lost in sorted(summary.lost.items(), key=lambda item: -item[1])
         if lost >= SMALLEST_SHARE_SHOWN * summary.loop_s
     ]
-    working = bar(MODEL, MODEL, max(0.0, 1 - summary.waiting_share) * summary.loop_s)
-    return Bars("Where the time went", [working, *waits], label_width)
+    useful = max(0.0, 1 - summary.waiting_share) * summary.loop_s
+    working = [bar(MODEL, MODEL, useful)]
+    if evaluating := min(useful, summary.evaluation_s or 0):
+        working = [bar("training", MODEL, useful - evaluating), bar("evaluation", MODEL, evaluating)]
+    return Bars("Where the time went", [*working, *waits], label_width)
 
 
 def waiting(summary: Summary, of: str = "the time") -> str:

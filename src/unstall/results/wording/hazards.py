@@ -6,6 +6,12 @@ TEMPLATES = {
     "duplicate_data.split_by_worker": "Give each worker its own share, by torch.utils.data.get_worker_info().",
     "duplicate_data.split_by_rank": "Give each rank its own share.",
     "duplicate_data.use_sampler": "Give each rank its own share: sampler=DistributedSampler(dataset)",
+    "replayed_data.title": "Training goes on with stored batches of the {name} loader",
+    "replayed_data.count": "It ran out after {batches:#batch/batches}, and {steps:#more step} took none from it.",
+    "replayed_data.effect": (
+        "itertools.cycle keeps every batch in memory and replays it, with the same order and the same augmentation."
+    ),
+    "replayed_data.fix": "Iterate over the loader again for each pass: `while True: yield from loader` in a generator.",
     "batch_size_mismatch.title": "The {name} loader and its dataset have different batch sizes",
     "batch_size_mismatch.sizes": (
         "The dataset gives samples to workers {dataset:,} at a time, and the loader batches {loader:,}."

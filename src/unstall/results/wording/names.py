@@ -43,7 +43,13 @@ NAMES = {
         ),
         "unknown": "Whether the store can serve more workers at once cannot be told from this run.",
     },
-    "wait": {"input": "the loader", "epoch_boundary": "epoch starts", "other": "loop code", "gc": "garbage collection"},
+    "wait": {
+        "input": "the loader",
+        "epoch_boundary": "epoch starts",
+        "other": "loop code",
+        "gc": "garbage collection",
+        "peers": "collectives",
+    },
     "fault": {
         "worker_startup": "starts its workers again and again",
         "epoch_tail": "is slow to end each epoch",

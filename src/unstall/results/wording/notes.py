@@ -19,6 +19,10 @@ TEMPLATES = {
         "folder, or see why they never trained."
     ),
     "note.attempts": "The job was started {attempts} times. This covers its longest attempt, number {number}.",
+    "note.trains_apart": (
+        "{processes} processes train side by side with no process group, as under Hogwild. Each counts as a rank, and "
+        "their steps are added up."
+    ),
     "note.other_loops": (
         "{processes:#other process/other processes} also ran a loop (up to {seconds:duration}), left out."
     ),
@@ -65,7 +69,9 @@ TEMPLATES = {
     "note.unapplied": "--set {setting!s} was applied to no loader (this job has: {loaders:, }).",
     "note.none": "none",
     "note.own_profiler": "The job has a profiler of its own, and two cannot run at once, so --trace gave way to it.",
-    "note.no_trace": "No trace was written: it was to begin at step {step}. Run longer, or lower --trace-wait.",
+    "note.no_trace": (
+        "No trace was written: it was to begin at training step {step}. Run longer, or lower --trace-wait."
+    ),
     "note.no_layers": "No layer was timed: --layers needs at least two steps that call a module.",
     "note.unmatched_option": "{option} matched no module that ran.",
     "note.device_hook_failed": (
@@ -76,12 +82,6 @@ TEMPLATES = {
     "note.profiling": (
         "{seconds:duration} of the loop went to --trace or --layers; it is in `other`, and is not lost time."
     ),
-    "note.unattributed": (
-        "No cause could be looked for in {seconds:duration} of the lost time, since the recording lacks {missing:data}."
-    ),
-    "note.communication": "Even the last rank to arrive spent {seconds:duration} in collectives: that is the network.",
-    "paid_once.compile": "The first compile took {seconds:duration}. It is paid once, so it is no finding.",
-    "paid_once.first_batch": "The {name} loader took {seconds:duration} for its very first batch, which is paid once.",
     # Profiler traces.
     "note.trace_untimed": (
         "The trace has no device events, though the job may have used a GPU, so this is only the host's view and lost "

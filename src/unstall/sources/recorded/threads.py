@@ -29,6 +29,7 @@ from unstall.timeline.model import (
     Data,
     HookTimes,
     HostSpans,
+    InferenceCalls,
     ModelInputs,
     Recompile,
     StepStarts,
@@ -89,6 +90,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
         steps=log.rows(tables.STEPS, thread).typed(StepStarts),
         marked_steps=log.rows(tables.MARKED_STEPS, thread).typed(Instants),
         profiled_steps=log.rows(tables.PROFILED_STEPS, thread).typed(Instants),
+        inference_calls=with_stacks(log.rows(tables.INFERENCE_CALLS, thread)).typed(InferenceCalls),
         inputs=log.rows(tables.INPUTS, thread).typed(ModelInputs),
         collections=collections.sorted_by(collections.start).typed(Collections),
         recompiles=[

@@ -73,7 +73,7 @@ class _Watcher:
         self._session, self._guard, self._torch = session, guard, torch
         self._catalog = Catalog(session.writer, session.options)
         self._observer: Observer | None = None
-        # Training and evaluation are counted apart, so that neither can take all the profiled steps.
+        # Evaluation is profiled only until the job trains, and is counted apart.
         self._seen = [0, 0]
         self._due = [FIRST_STEP, FIRST_STEP]
         self._has_dataflow = [False, False]
@@ -82,8 +82,10 @@ class _Watcher:
         self._unmatched_probes = dict(session.options.probes)
         self._any_read = False
 
-    def step_begins(self, track: Track, evaluating: bool) -> None:
+    def step_begins(self, track: Track, _evaluating: bool) -> None:
         self._end_step()
+        if (evaluating := not track.steps.will_train) and track.steps.trained:
+            return
         self._seen[evaluating] += 1
         if self._seen[evaluating] < self._due[evaluating] or len(self._unread) >= MAX_UNREAD or self._catalog.is_full:
             return

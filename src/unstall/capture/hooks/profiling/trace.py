@@ -5,7 +5,6 @@ from __future__ import annotations
 import multiprocessing.process
 import os
 import threading
-from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
@@ -22,6 +21,7 @@ from unstall.timeline import facts
 from unstall.timeline.codes import Activity
 
 OPERATORS_KEPT = 30
+MOST_UNTRAINED_STEPS = 2  # in a row, as when an agent acts between its updates
 MAX_NAME_LENGTH = 200
 _STEP_RANGE = "ProfilerStep#"  # the name by which other tools find steps
 _PHASE_RANGE = "unstall::"
@@ -36,7 +36,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     users_profiler_seen = False
 
     def make(session: Session) -> _Tracer:
-        tracers[:] = [_Tracer(session, guard, torch, recorder.is_capturing)]
+        tracers[:] = [_Tracer(session, guard, torch, recorder)]
         if users_profiler_seen:
             tracers[0].give_way()
         return tracers[0]
@@ -70,10 +70,10 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
 
 
 class _Tracer:
-    def __init__(self, session: Session, guard: Guard, torch: Any, is_capturing: Callable[[], object]) -> None:
-        self._session, self._torch, self._is_capturing = session, torch, is_capturing
+    def __init__(self, session: Session, guard: Guard, torch: Any, recorder: Recorder) -> None:
+        self._session, self._torch, self._recorder = session, torch, recorder
         self._observer = guard.guarded(self._mark_phase)
-        self._steps = self._cycle = self._recorded = 0
+        self._steps = self._cycle = self._recorded = self._untrained = 0
         self._is_closed = False
         self._track: Track | None = None
         self._profile: Any = None
@@ -88,16 +88,21 @@ class _Tracer:
         return self.is_running and self._track is not None and self._track.thread.ident == threading.get_ident()
 
     def step_begins(self, track: Track, _evaluating: bool) -> None:
-        if self._is_capturing():  # starting or stopping a trace synchronises, which would break the job's graph
+        if (
+            self._recorder.is_capturing()
+        ):  # starting or stopping a trace synchronises, which would break the job's graph
             return
         if self._is_closed or (self.is_running and not self.is_running_here):
             self.close()
             return
         options = self._session.options
         cycle, place = divmod(self._steps, options.trace_wait + options.trace_warmup + options.trace_active)
-        self._steps += 1
         if place == 0 and self._profile is not None:
             self._stop()
+        if not track.steps.will_train and (track.steps.trained or self._recorder.has_optimizer):
+            self._pass_over(track)
+            return
+        self._steps, self._untrained = self._steps + 1, 0
         if place == options.trace_wait and self._cycle == cycle < options.trace_repeat:
             self._prepare(track)
         if self._profile is None:
@@ -111,6 +116,14 @@ class _Tracer:
             self._recorded += 1
             self._end_ranges()
             self._begin_range(f"{_STEP_RANGE}{self._steps}")
+
+    def _pass_over(self, track: Track) -> None:
+        """A step that does not train. A few belong to the training step before them; more end the trace early."""
+        self._untrained += 1
+        if self._profile is not None:
+            track.stream.add(PROFILED_STEPS, monotonic_ns())
+            if self._recorded and self._untrained > MOST_UNTRAINED_STEPS:
+                self._stop()
 
     def give_way(self) -> None:
         if self._session.is_closed or self._is_closed:

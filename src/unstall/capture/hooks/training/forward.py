@@ -90,7 +90,8 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
             site = key, 0, 0
         steps = track.steps
         evaluating = not (is_grad_enabled() and getattr(module, "training", False))  # a frozen module has none
-        if steps.model_called(site, evaluating) if is_model else steps.loss_called(site, evaluating):
+        in_eval_mode = evaluating and not is_grad_enabled() and not getattr(module, "training", True)
+        if steps.model_called(site, evaluating, in_eval_mode) if is_model else steps.loss_called(site, evaluating):
             recorder.begin_step(track, evaluating, module)
         if is_model and not steps.is_fed and track is recorder.session.training:
             note_input(track, site, (*args, *kwargs.values()))
