@@ -4,6 +4,7 @@ import io
 import threading
 import time
 
+import numpy as np
 import torch
 
 from scenarios.kit import ROW, Samples, Stream, counting, scenario, train
@@ -51,3 +52,19 @@ def rare_saves_and_a_sleeping_thread(options):
     finally:
         done.set()
         thread.join()
+
+
+@scenario()
+def a_costly_loss_and_an_update_by_hand(options):
+    class Attention(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) @ self.weight / np.sqrt(4)
+
+    model, batch = Attention(700, 700), torch.ones(200, 700)
+    for _ in range(40):
+        model.zero_grad()
+        scores = model(batch)
+        (scores @ model.weight).logsumexp(1).mean().backward()
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter -= 1e-6 * parameter.grad.tanh() / (parameter.grad.abs().sqrt() + 1)

@@ -6,9 +6,12 @@ import pickle
 import threading
 import time
 
+import numpy as np
 import torch
+from support.models import Model, sgd, work
+from support.models import train as train_model
 
-from scenarios.kit import Samples, counting, scenario, stepper, train
+from scenarios.kit import ROW, Samples, counting, scenario, stepper, train
 
 
 @scenario("loop_code", whatif=["num_workers=2"])
@@ -27,6 +30,64 @@ def hand_written_batches(options):
     step = stepper(6)
     for _ in range(50):
         step(get_batch())
+
+
+@scenario("loop_code", fix_names="Prefetch")
+def reading_between_forward_and_backward(options):
+    def get_batch():
+        time.sleep(0 if options.fixed else 0.015)  # planted
+        return ROW
+
+    model, batch = Model(0.006), ROW
+    optimizer = sgd(model)
+    for _ in range(40):
+        loss = model(batch).sum()
+        batch = get_batch()
+        loss.backward()
+        optimizer.step()
+
+
+@scenario("loop_code")
+def augmenting_with_a_module(options):
+    noise = torch.rand(10 if options.fixed else 200_000)
+
+    class Jitter(torch.nn.Module):
+        def forward(self, x):
+            return x + noise.sort().values[0]  # planted
+
+    train(map(Jitter(), options.loader(Samples(160))), step_ms=6)
+
+
+@scenario("step_code")
+def sorting_with_numpy_in_forward(options):
+    keys = np.random.default_rng(0).random(10 if options.fixed else 150_000)
+
+    class Ranking(Model):
+        def forward(self, x):
+            np.sort(keys, kind="stable")  # planted
+            return super().forward(x)
+
+    train_model(options.loader(Samples(160)), Ranking(0.006))
+
+
+@scenario("shape_warmup")
+def a_plan_for_each_new_shape(options):
+    planned = set()
+
+    class Planning(Model):
+        def forward(self, x):
+            work(0 if options.fixed or x.shape in planned else 0.06)
+            planned.add(x.shape)
+            return super().forward(x)
+
+    train_model((torch.ones(1 + number * 7 % 10, 4) for number in range(50)), Planning(0.006))
+
+
+@scenario("debug_mode")
+def anomaly_detection_left_on(options):
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(20)))
+    with torch.autograd.set_detect_anomaly(not options.fixed):  # planted
+        train_model(options.loader(Samples(160)), torch.nn.Sequential(Model(0.006), model))
 
 
 @scenario("checkpoint")

@@ -45,7 +45,12 @@ class Process:
         self.writer.stream(thread).add(table, *row)
 
     def stack(self, line):
-        """A stack through `line` of the user's train.py, ending in a library."""
+        """A stack through `line` of the user's train.py, ending in a library. Or that of some `(file, function)`s."""
+        if line not in self._stacks and isinstance(line, tuple):
+            frames, self._stacks[line] = [next(self._ids) for _ in line], next(self._ids)
+            for number, (file, function) in zip(frames, line, strict=True):
+                self.writer.note(notes.Frame(number, file, 1, function, "site-packages" not in file))
+            self.writer.note(notes.Stack(self._stacks[line], frames))
         if line not in self._stacks:
             library, users, self._stacks[line] = (next(self._ids) for _ in range(3))
             self.writer.note(notes.Frame(library, "/site-packages/library.py", 1, "work", False))

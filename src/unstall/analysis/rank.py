@@ -14,17 +14,16 @@ from unstall.analysis.loaders.stats import LoaderStats, is_trained_on, stats_of
 from unstall.analysis.loop.bounds import loop_bounds
 from unstall.analysis.loop.host_time import by_category, host_time_of
 from unstall.analysis.loop.idle import Spans, with_lost_time
+from unstall.analysis.loop.own_code import SpanSamples, in_their_spans, with_own_code_apart
 from unstall.analysis.loop.steps import Steps, steps_of
 from unstall.analysis.loop.updates import UpdateTimes, update_times
 from unstall.analysis.stacks.profile import SampledStacks
-from unstall.timeline.arrays import count_before
 from unstall.timeline.codes import Activity, Category
 from unstall.timeline.facts import Placement
 from unstall.timeline.host import Monitor
 from unstall.timeline.model import CPU, Data, Timeline, Totals
 from unstall.timeline.process import Exit, Process
-from unstall.timeline.stacks import StackSamples
-from unstall.timeline.table import Floats, Integers
+from unstall.timeline.table import Floats
 
 _STEP_ENDS_KEPT = 1000
 
@@ -106,11 +105,6 @@ class RankOverview:
 
 
 @dataclass(frozen=True, eq=False)
-class SpanSamples(StackSamples):
-    span: Integers  # that the sample fell in
-
-
-@dataclass(frozen=True, eq=False)
 class Rank(RankOverview):
     timeline: Timeline
     monitor: Monitor | None
@@ -131,9 +125,7 @@ class Rank(RankOverview):
     @functools.cached_property
     def sampled(self) -> SpanSamples:
         """The training thread's samples in the loop."""
-        samples = self.stacks.own
-        samples = samples[(samples.time > self.start) & (samples.time <= self.end)]
-        return SpanSamples(**vars(samples), span=count_before(self.spans.start, samples.time) - 1)
+        return in_their_spans(self.spans, self.stacks.own)
 
     def trains_on(self, loader: Loader) -> bool:
         return is_trained_on(loader, self.steps)
@@ -156,7 +148,8 @@ def rank_of(timeline: Timeline) -> Rank | None:
     sources = loaders_within(timeline, *loop)
     places = [places_in_epoch(source, timeline.known_from) for source in sources]
     outermost = outermost_calls(sources, places, timeline.thread)
-    spans = with_lost_time(host_time_of(timeline, loop, outermost[outermost.at_boundary]), timeline)
+    host_time = with_own_code_apart(host_time_of(timeline, loop, outermost[outermost.at_boundary]), timeline)
+    spans = with_lost_time(host_time, timeline)
     calls = charged(outermost, spans)
     steps, has_model = steps_of(timeline, spans, batch_times(sources, calls))
     loaders = [

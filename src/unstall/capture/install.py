@@ -15,7 +15,16 @@ from unstall.capture.hooking import dynamo
 from unstall.capture.hooks.data import fetch, handoff, loader, ray, stateful, webdataset
 from unstall.capture.hooks.process import children, collector, crash, monitor
 from unstall.capture.hooks.profiling import device, layers, memory, trace
-from unstall.capture.hooks.training import backward, checkpoint, collectives, compiler, forward, optimizer, parallelism
+from unstall.capture.hooks.training import (
+    anomalies,
+    backward,
+    checkpoint,
+    collectives,
+    compiler,
+    forward,
+    optimizer,
+    parallelism,
+)
 from unstall.capture.manual import Manual
 from unstall.capture.options import Options
 from unstall.capture.recorder import Recorder
@@ -26,7 +35,7 @@ HOOKS = (
     *(children, crash, loader, fetch, handoff),
     trace,  # before `layers`, which skips the steps that are traced
     *(backward, layers, forward),  # in this order, since each wraps what the one before has made
-    *(optimizer, collectives, parallelism, checkpoint, collector, compiler),
+    *(optimizer, collectives, parallelism, checkpoint, collector, compiler, anomalies),
     *(device, memory, monitor),
     *(stateful, webdataset, ray),
 )

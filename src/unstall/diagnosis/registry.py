@@ -17,6 +17,7 @@ from unstall.diagnosis.causes import (
     fetching,
     interpreter,
     loop,
+    model,
     prefetching,
     ranks,
     resuming,
@@ -60,6 +61,10 @@ CAUSES: tuple[Cause[Any], ...] = (
     Cause(warmup.warmup, RankContext),
     Cause(unrecorded.unrecorded_workers, RankContext, {Data.LOADER_CALLS}),
     Cause(loop.checkpoint, RankContext),
+    Cause(model.anomaly_detection, RankContext, {Data.STACKS}),
+    Cause(model.blocking_launches, RankContext),
+    Cause(model.shape_warmup, RankContext, {Data.MODEL_CALLS}),
+    Cause(model.step_code, RankContext, {Data.STACKS}),
     # Calls that were not seen would pass for the loop's own code.
     Cause(loop.loop_code, RankContext, {Data.STACKS, Data.LOADER_CALLS, Data.MODEL_CALLS, Data.COLLECTIVES}),
     Cause(evaluation.evaluation, Job, {Data.MODEL_CALLS}),

@@ -58,6 +58,10 @@ STEPS_FOR_A_TREND = 20  # five for each quarter
 GROWTH_WORTH_SAYING = 1.5  # from the first quarter to the last
 NAMED_WAIT_SHARE = 0.1  # of what a sync or a copy loses
 
+# New shapes. Judgements.
+FEWEST_SHAPES = 3  # that were slow at first; one or two slow steps may be chance
+SLOWER_AT_FIRST = 0.5  # than the same shape later, which is well beyond the noise of one step
+
 # Ranks. Judgements.
 LATE_SHARE = MINOR_SHARE  # of the loop, lost beyond the usual rank
 USUAL_PERCENTILE = 10

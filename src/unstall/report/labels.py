@@ -41,8 +41,8 @@ def phase_label(category: str) -> str:
 
 
 def category_label(category: str) -> str:
-    """For the time lost in a category. In useful work, that is time lost to the GIL."""
-    return f"GIL, in {category}" if Category[category] in MODEL_CATEGORIES else phase_label(category)
+    """For the time lost in a category. In useful work, that is a wait for the GIL or code that is not tensor work."""
+    return f"stalls in {category}" if Category[category] in MODEL_CATEGORIES else phase_label(category)
 
 
 def colour_name(category: str) -> str:

@@ -135,6 +135,13 @@ class Recompile(Fact):
 
 
 @dataclass(frozen=True)
+class AnomalyDetection(Fact):
+    """Autograd's was on during training."""
+
+    stack: int  # that turned it on
+
+
+@dataclass(frozen=True)
 class Stopped(Fact):
     """The job was ended early, as asked."""
 
@@ -203,6 +210,7 @@ KINDS: dict[str, type[Fact]] = {
     "Frame": Frame,
     "Stack": Stack,
     "Recompile": Recompile,
+    "AnomalyDetection": AnomalyDetection,
     "Stopped": Stopped,
     "Gap": Gap,
     "Problem": facts.Problem,

@@ -28,7 +28,7 @@ _CHUNK_BYTES = 1 << 20
 _LAYER_TABLES = (tables.LAYER_CALLS, tables.LAYER_STEPS, tables.LAYER_PROBES)
 # By the column that says whether a row is in the part of the loop that is kept.
 _LOOP_TABLES = {tables.STEPS: "time", tables.MARKED_STEPS: "time", tables.NEXT_CALLS: "end"}
-_WITH_STACKS: tuple[type, ...] = (facts.LoaderSettings, notes.Crash, notes.Standing)
+_WITH_STACKS: tuple[type, ...] = (facts.LoaderSettings, notes.Crash, notes.Standing, notes.AnomalyDetection)
 # These are written again whenever something changes.
 _REPEATED = (notes.Standing, notes.Affinity, facts.Environment, facts.ReadsFrom, notes.Recompile, facts.Problem)
 

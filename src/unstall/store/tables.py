@@ -150,3 +150,5 @@ FOLDED = Table(
 STOLEN = Table(49, time=INSTANT, stolen=TOTAL)
 # The first tensor that a model was given, in a step that no loader fed: its first dimension, and all its elements.
 INPUTS = Table(50, time=INSTANT, rows="q", elements="q")
+# A call to a model. Calls with one `shape` had the same module, gradient mode and size of their first tensor.
+SHAPES = Table(56, time=INSTANT, shape="H")

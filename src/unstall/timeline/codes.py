@@ -100,7 +100,7 @@ PROBE_NAMES = ("embedding", "first_block", "blocks", "head")
 
 
 class Stage:
-    """Which part of a loader's work a thread is in."""
+    """Which part of a loader's work a thread is in or, in a sample outside loaders, what kind of code it runs."""
 
     NONE = 0
     SAMPLER = 1
@@ -109,6 +109,12 @@ class Stage:
     RECEIVE = 4
     START = 5
     EXIT = 6
+    OF_LOADERS = range(SAMPLER, EXIT + 1)
+    TENSORS = 7  # an operator of torch's, or whatever runs beneath one
+    TENSORS_WITHOUT_GRAD = 8
+    PYTHON = 9  # plain code, a call that cannot be placed, or tensor work that makes batches or metrics
+    LIBRARY = 10  # one that is not tensor work
+    HOOK = 11  # ours, on the way into or out of a call that is marked
 
 
 class ThreadState:

@@ -72,6 +72,13 @@ class ModelInputs(Instants):
 
 
 @dataclass(frozen=True, eq=False)
+class InputShapes(Instants):
+    """Calls to models. Quick ones are left out until the shapes have been seen to vary."""
+
+    shape: Integers  # the same for calls that gave one module the same size of tensor
+
+
+@dataclass(frozen=True, eq=False)
 class Collections(Intervals):
     """Pauses of the garbage collector, which stop every thread."""
 
@@ -139,6 +146,8 @@ class Timeline:
     profiled_steps: Instants = field(default_factory=Instants.of)  # an instant in each that we slowed on request
     inference_calls: InferenceCalls = field(default_factory=InferenceCalls.of)
     inputs: ModelInputs = field(default_factory=ModelInputs.of)
+    shapes: InputShapes = field(default_factory=InputShapes.of)
+    anomaly_detection: Stack | None = None  # if it was on, the lines that turned it on
     collections: Collections = field(default_factory=Collections.of)
     recompiles: Sequence[Recompile] = ()
 

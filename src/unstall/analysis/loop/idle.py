@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.loop.host_time import HostTime, over_gaps, spans_in
-from unstall.timeline.arrays import count_before, is_among, sum_by, take
+from unstall.analysis.loop.own_code import own_code_in_forward
+from unstall.timeline.arrays import count_before, is_among, ratio, sum_by, take
 from unstall.timeline.codes import MODEL_CATEGORIES, SAME_INSTANT_S, Activity, Category, ThreadState, WorkKind
 from unstall.timeline.device import Device, DeviceWork
 from unstall.timeline.intervals import clipped, outside, overlap, union, without
@@ -46,6 +47,9 @@ def with_lost_time(spans: HostTime, timeline: Timeline) -> Spans:
         gil = np.where(is_model, (waited - backlog).clip(min=0), np.minimum(waited, lost))
         lost = np.maximum(lost, gil)
         gil[excused] = 0
+    if (own := own_code_in_forward(spans, timeline)) is not None:
+        own *= 1 - ratio(gil, spans.seconds)  # its share is of the time in which the thread could run
+        lost = np.maximum(lost, gil + (own - backlog).clip(min=0))
     lost[excused] = 0
     return Spans(**vars(spans), lost=lost, gil=gil, backlog=backlog)
 

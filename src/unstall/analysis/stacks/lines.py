@@ -9,7 +9,8 @@ import numpy as np
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.loaders.waits import WAIT_PARTS
 from unstall.analysis.loop.host_time import spans_in
-from unstall.analysis.rank import Rank, SpanSamples
+from unstall.analysis.loop.own_code import SpanSamples, is_in_module, stalls_the_model
+from unstall.analysis.rank import Rank
 from unstall.analysis.stacks.profile import RUNNING_OR_BLOCKED, Profile
 from unstall.timeline.arrays import count_before, is_among, max_by, ratio, sum_by, take
 from unstall.timeline.codes import LOADER_CATEGORIES, MODEL_CATEGORIES, Activity, Category, Stage, ThreadState
@@ -36,7 +37,9 @@ def lost_stacks(ranks: list[Rank]) -> dict[str, dict[Stack, float]]:
 
 def category_profile(rank: Rank, category: Category) -> Profile:
     if category in MODEL_CATEGORIES:
-        return gil_holders(rank, float(rank.lost_to_gil[category]))
+        gil = float(rank.lost_to_gil[category])
+        code = float(rank.lost[category]) - gil if category == Category.forward else 0
+        return Profile([gil_holders(rank, gil), forward_code_profile(rank, code)])
     if category in LOADER_CATEGORIES:
         return Profile(_loader_profile(rank, loader, category == Category.epoch_boundary) for loader in rank.loaders)
     spans = rank.spans
@@ -56,7 +59,16 @@ def span_profile(rank: Rank, samples: SpanSamples, seconds: Array, total: float)
     """As `SampledStacks.spread` over spans, but it looks only at those with `samples`, which lost these `seconds`."""
     lasted = rank.spans.end[samples.span] - rank.spans.start[samples.span]
     weight = ratio(seconds, lasted) * samples.weight * is_among(samples.state, RUNNING_OR_BLOCKED)
-    return rank.stacks.profile(samples, weight, total)
+    # A sample in a hook has the line that calls the model, which is no line of the loop's own code.
+    return rank.stacks.profile(samples, weight * (samples.stage != Stage.HOOK), total)
+
+
+def forward_code_profile(rank: Rank, total: float) -> Profile:
+    """The lines inside the model that are blocked, or in a library that is not tensor work."""
+    if total <= _SMALLEST_S:
+        return Profile()
+    samples = rank.sampled[stalls_the_model(rank.sampled) & is_in_module(rank.spans)[rank.sampled.span]]
+    return rank.stacks.profile(samples, samples.weight, total)
 
 
 def collection_profile(rank: Rank, spans: Intervals, seconds: Array) -> Profile:

@@ -1,4 +1,4 @@
-"""Samples stacks while training waits: a CPU timer finds the lines that compute, a thread those that block."""
+"""Samples the loop and the forward pass: a CPU timer finds the lines that compute, a thread those that block."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from types import FrameType
 
 from unstall.capture.hooking.guard import Guard
 from unstall.capture.sampling.cpu_timer import CpuTimer
+from unstall.capture.sampling.kinds import CodeKinds
 from unstall.capture.sampling.periodic import PeriodicThread
 from unstall.capture.sampling.threads import ThreadHandle
 from unstall.capture.state.stacks import StackTable, lines_of
 from unstall.capture.state.track import Track
 from unstall.store.tables import SAMPLES
 from unstall.store.writer import Writer
-from unstall.timeline.codes import Stage, ThreadState
+from unstall.timeline.codes import Activity, Stage, ThreadState
 
 # How well a line's share is known depends on the number of samples, not on their rate. So both kinds begin often, and
 # grow rarer in step with the process's age.
@@ -37,6 +38,7 @@ ON_TIME_NS = 500_000
 BUSY_SHARE = 0.1
 MAX_OTHER_THREADS = 32
 _GOLDEN_RATIO = 0.618_033_988_75
+_MAY_BE_TENSOR_WORK = frozenset({Activity.OTHER, Activity.FORWARD, Activity.LOSS})
 
 
 class Sampler:
@@ -48,6 +50,7 @@ class Sampler:
         self._writer = writer
         self._stacks = stacks
         self._tracks = tracks
+        self._kinds = CodeKinds()
         self._main: Track | None = None
         self._main_cpu = 0
         self._slice_ns, self._slices = SHORTEST_SLICE_NS, 0
@@ -83,7 +86,10 @@ class Sampler:
         used, self._main_cpu = cpu - self._main_cpu, cpu
         track = self._main
         if track is not None and track.is_worth_sampling:
-            self._add(track.thread, frame, used, ThreadState.ON_CPU, track.stage)
+            stage = self._stage(track, frame, is_blocked=False)
+            if stage == Stage.TENSORS and not _is_grad_enabled():  # only the thread itself can ask
+                stage = Stage.TENSORS_WITHOUT_GRAD
+            self._add(track.thread, frame, used, ThreadState.ON_CPU, stage)
         self._slices += 1
         if self._slice_ns < LONGEST_SLICE_NS and self._slices >= SLICES_BEFORE_DOUBLING:
             self._slice_ns, self._slices = 2 * self._slice_ns, 0
@@ -114,18 +120,35 @@ class Sampler:
         has_timer = track is self._main and self._timer.is_running
         if has_timer and cpu > NEVER_BLOCKED_SHARE * elapsed:
             return
-        thread, stage, frame = track.thread, track.stage, _frame_of(track.thread)
+        thread, frame = track.thread, _frame_of(track.thread)
         asleep = thread.is_asleep()
         if asleep is not False and (late_ns < ON_TIME_NS or not cpu > BUSY_SHARE * elapsed):
-            self._add(thread, frame, elapsed, ThreadState.BLOCKED, stage)
-            if stage == Stage.FETCH:
-                self.on_blocked_fetch(track)
+            is_in_loop = has_timer and track.activity in _MAY_BE_TENSOR_WORK
+            if is_in_loop and cpu > BUSY_SHARE * elapsed and thread.is_waiting_for_gil():
+                return  # a short operator gave us the GIL and has ended; the timer counts that time
+            weight, state = float(elapsed), ThreadState.BLOCKED
         elif cpu > 0 and not has_timer:
             if asleep and thread.system_call() and not thread.is_waiting_for_gil():
                 # It gave us the GIL by blocking, so its CPU time went to some line before this one.
-                self._add(thread, frame, max(0, elapsed - cpu), ThreadState.BLOCKED, stage)
+                weight, state = max(0, elapsed - cpu), ThreadState.BLOCKED
             else:
-                self._add(thread, frame, elapsed if cpu > elapsed / 2 else cpu, ThreadState.ON_CPU, stage)
+                weight, state = elapsed if cpu > elapsed / 2 else cpu, ThreadState.ON_CPU
+        else:
+            return
+        # Reading a function's bytecode takes a while the first time, and the thread may move on meanwhile.
+        now, lines = time.monotonic_ns(), lines_of(frame)
+        stage = self._stage(track, frame, state == ThreadState.BLOCKED)
+        if frame is not None:
+            self._writer.stream(thread.native_id).add(SAMPLES, now, weight, self._stacks.number(lines), state, stage)
+        if stage == Stage.FETCH and state == ThreadState.BLOCKED:
+            self.on_blocked_fetch(track)
+
+    def _stage(self, track: Track, frame: FrameType | None, is_blocked: bool) -> int:
+        # Any child of multiprocessing begins as a worker that is starting, and stays so if it trains instead.
+        is_in_loop = track.stage == Stage.NONE or (track.stage == Stage.START and track.steps.count > 0)
+        if frame is None or not is_in_loop or track.activity not in _MAY_BE_TENSOR_WORK:
+            return track.stage
+        return self._kinds.of(frame, is_blocked)
 
     def _sample_other_threads(self, tracked: dict[int, float], seen: dict[int, float], elapsed: int) -> bool:
         """Record the job's other Python threads that used CPU, and say whether there were any."""
@@ -155,6 +178,10 @@ def mean_pause_s(age_s: float, rest: int = 1) -> float:
 
 def _shows_nothing(track: Track, cpu: float, elapsed: int) -> bool:
     return cpu > COMPUTING_SHARE * elapsed or (track.is_worker and not track.is_worth_sampling)
+
+
+def _is_grad_enabled() -> bool:
+    return bool(getattr(sys.modules.get("torch"), "is_grad_enabled", bool)())
 
 
 def _frame_of(thread: ThreadHandle) -> FrameType | None:

@@ -17,7 +17,7 @@ from unstall.store.format import BEGINS
 from unstall.store.writer import Writer
 from unstall.timeline.codes import USEFUL, Activity, Stage
 
-_NOT_SAMPLED = USEFUL | {Activity.PROFILER}
+_NOT_SAMPLED = (USEFUL - {Activity.FORWARD, Activity.LOSS}) | {Activity.PROFILER}
 
 # Told of each change of activity: the old one, the new one, whether that begins or goes on, and when.
 Observer = Callable[[int, int, bool, int], object]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from unstall.analysis.stacks.lines import checkpoint_profile, span_profile
-from unstall.analysis.stacks.profile import Profile
+from unstall.analysis.stacks.profile import HotLine, Profile
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix
 from unstall.diagnosis.context import RankContext
@@ -16,11 +16,18 @@ from unstall.diagnosis.remainder import Portion, SpanLosses
 from unstall.messages import Message, message
 from unstall.timeline.arrays import is_among, ratio, sum_by
 from unstall.timeline.codes import Category
-from unstall.timeline.stacks import Line
+from unstall.timeline.stacks import Line, packages_of
 from unstall.timeline.table import Flags
 
 _SAVING_FUNCTION = re.compile(r"save_(checkpoint|ckpt|model|pretrained|state)|(dump|write)_checkpoint")
 _SAVING_CALL = re.compile(r"\b(pickle|cloudpickle|dill|joblib)\.dump\(|\b(np|numpy)\.save(z|z_compressed)?\(")
+_ENVIRONMENTS = {"gym", "gymnasium", "dm_control", "dm_env", "envpool", "pettingzoo", "ale_py", "mujoco"}
+_METRICS = {"torchmetrics", "torcheval", "metrics"}
+_LOGGERS = {"logging", "tensorboard", "tensorboardX", "wandb", "mlflow", "tqdm"}
+_TRANSFORMS = {"transforms", "augmentation", "albumentations", "PIL"}
+_STEPS_AN_ENVIRONMENT = re.compile(r"env\w*\.(step|reset)\(")
+_UPDATES_PARAMETERS = re.compile(r"\.(add|sub|mul|lerp|copy|addcdiv)_\(|-=.*\.grad\b")
+_MAKES_BATCHES = re.compile(r"(get|next|make|load|fetch|read|sample)_(batch|data)|augment|preprocess|collate")
 
 
 def checkpoint(context: RankContext) -> Iterator[Attribution]:
@@ -74,12 +81,41 @@ def loop_code(context: RankContext) -> Iterator[Attribution]:
     for hot in profile.hottest()[:1]:
         is_blocked = hot.blocked_s > hot.on_cpu_s
         evidence.append(message("loop_code.blocked" if is_blocked else "loop_code.on_cpu", share=hot.lost_s / lost))
-        fix = Fix(
-            message("loop_code.blocked_fix" if is_blocked else "loop_code.on_cpu_fix"), context.at_most(hot.lost_s)
-        )
+        fix = Fix(_advice(hot, is_blocked), context.at_most(_seconds_with(hot, profile)))
     evidence += _trend(context, is_code)
     portion = Portion(categories=(Category.other,))
     yield Attribution("loop_code", message("loop_code.title"), lost, portion, profile, evidence, fix)
+
+
+def _batch_function(stack: Sequence[Line]) -> str | None:
+    """One that makes batches, if it is among the innermost of the user's."""
+    users = [line.function for line in stack if line.is_users and not line.function.startswith("<")]
+    return next(filter(_MAKES_BATCHES.search, users[:2]), None)
+
+
+def _seconds_with(hot: HotLine, profile: Profile) -> float:
+    """What moves together with this line: all of a function that makes batches."""
+    if (function := _batch_function(hot.stack)) is None:
+        return hot.lost_s
+    return sum(sum(states) for stack, states in profile.seconds.items() if _batch_function(stack) == function)
+
+
+def _advice(hot: HotLine, is_blocked: bool) -> Message:
+    """Only what reports on training can be done less often. The rest is needed at every step."""
+    callers = hot.stack[: hot.stack.index(hot.where) + 1]  # those further out are the same for all of the loop
+    packages, outer = packages_of(callers), hot.stack[len(callers) :][:1]
+    code = " ".join([hot.where.source, *(line.source for line in outer if line.is_users)])
+    if packages & _ENVIRONMENTS or _STEPS_AN_ENVIRONMENT.search(code):
+        return message("loop_code.environment_fix")
+    if packages & _METRICS:
+        return message("loop_code.metric_fix")
+    if packages & _LOGGERS:
+        return message("loop_code.logging_fix")
+    if _UPDATES_PARAMETERS.search(hot.where.source):
+        return message("loop_code.update_fix")
+    if packages & _TRANSFORMS or _batch_function(hot.stack):
+        return message("loop_code.reading_fix" if is_blocked else "loop_code.preparing_fix")
+    return message("loop_code.blocked_fix" if is_blocked else "loop_code.on_cpu_fix")
 
 
 def _trend(context: RankContext, is_code: Flags) -> Iterator[Message]:

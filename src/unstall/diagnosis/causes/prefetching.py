@@ -56,7 +56,7 @@ def _steps_draw(rank: Rank) -> bool:
     """From torch's CPU generator, as far as the sampled lines show."""
     if rank.device != "cpu":
         return False
-    numbers = np.unique(rank.sampled.stack[rank.sampled.stage == Stage.NONE]).tolist()
+    numbers = np.unique(rank.sampled.stack[~is_among(rank.sampled.stage, Stage.OF_LOADERS)]).tolist()
     lines = {line for number in numbers for line in rank.stacks.stack(number)}
     return any(line.function.startswith("dropout") or _DRAWS_FROM_TORCH.search(line.source) for line in lines)
 

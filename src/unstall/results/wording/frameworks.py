@@ -6,6 +6,13 @@ TEMPLATES = {
     "transformers.save_less": "Save 10 times less often: Trainer takes that from TrainingArguments(save_steps=...).",
     "lightning.keep_loader": "Trainer(reload_dataloaders_every_n_epochs=0), and persistent_workers=True in the loader.",
     "lightning.save_less": "Save 10 times less often (ModelCheckpoint's every_n_train_steps), or AsyncCheckpointIO.",
+    "callback.inside": "That line hands over to the framework. Inside it: {parts:, }.",
+    "callback.share": "{function}() in {file} {share:percent}",
+    "callback.rest": "the rest {share:percent}",
+    "callback.fix": (
+        "Start with {function}(): if it logs, draws progress or monitors, raise its interval or turn it off. If no one "
+        "part stands out, a larger batch spreads the framework's cost for each step."
+    ),
     "accelerate.all_read": "Accelerate has each rank read all the samples, and keep one in {ranks}.",
     "accelerate.split_by_hand": "Or split the data by rank yourself, and leave this loader out of prepare().",
     "accelerate.one_reads": (

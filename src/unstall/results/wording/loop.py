@@ -32,13 +32,60 @@ TEMPLATES = {
         "It grows, from {first:duration} a step in the first quarter of the run to {last:duration} in the last: look "
         "for a list or a history that is walked whole each time."
     ),
-    "loop_code.fix": "Do it every so many steps, or move it to a worker.",
+    "loop_code.fix": "Make it cheaper or, if training does not need its result, do it every so many steps.",
     "loop_code.blocked_fix": (
-        "Do it every so many steps, or hand it to a background thread (unstall.pipeline.Prefetch, if it loads)."
+        "Hand it to a background thread (unstall.pipeline.Prefetch, if it loads). If it only reports on training, do "
+        "it every so many steps."
     ),
     "loop_code.on_cpu_fix": (
-        "Do it every so many steps or make it cheaper; if it makes batches, move it to a DataLoader's workers."
+        "Make it cheaper. If it prepares batches, move it to a DataLoader's workers; if it only reports on training, "
+        "do it every so many steps."
     ),
+    "loop_code.reading_fix": "Read the next batch during the step, with unstall.pipeline.Prefetch or a DataLoader.",
+    "loop_code.preparing_fix": "Move it to a DataLoader's workers, or do it for the whole batch in one operation.",
+    "loop_code.environment_fix": (
+        "Step several environments at once, in other processes (gymnasium.vector.AsyncVectorEnv, or EnvPool)."
+    ),
+    "loop_code.metric_fix": "Only update the metric at each step, and compute it every so many steps or once an epoch.",
+    "loop_code.logging_fix": "Log every so many steps.",
+    "loop_code.update_fix": "Update all parameters in one call, such as torch._foreach_add_, or use an optimizer.",
+    # The model.
+    "step_code.title": "The model's forward pass stops for code that is not tensor work",
+    "step_code.cost": "{seconds:duration} a step is spent inside forward, but in no operator of torch's.",
+    "step_code.blocked_fix": (
+        "Fetch what it waits for ahead of the step, in the dataset or a background thread, and pass it in with the "
+        "batch; or cache it."
+    ),
+    "step_code.on_cpu_fix": (
+        "If it needs only the batch, move it to the dataset or collate_fn, where workers run it; else write it with "
+        "torch's operators, or cache its result."
+    ),
+    "shape_warmup.title": "A step is slow whenever its batch has a new shape",
+    "shape_warmup.cost": (
+        "{shapes:#new shape} took about {seconds:duration} more each than the {usual:duration} of a later step with "
+        "the same shape, and nothing compiled."
+    ),
+    "shape_warmup.goes_on": "The last quarter of the run still met {shapes:#new shape}.",
+    "shape_warmup.has_ended": "The last quarter of the run met no new shape, so a longer run would lose little more.",
+    "shape_warmup.fix": (
+        "Pad or crop batches to a few fixed shapes; on a GPU, also set torch.backends.cudnn.benchmark = False."
+    ),
+    "shape_warmup.pads": "Padding adds work, and the model must mask it.",
+    "debug_mode.anomaly_title": "Autograd's anomaly detection is on",
+    "debug_mode.tracebacks": (
+        "It takes a traceback at every operator, which costs {seconds:duration} a step. Its checks for NaN in the "
+        "backward pass cost more on top."
+    ),
+    "debug_mode.anomaly_fix": (
+        "Turn it off: remove set_detect_anomaly(True) or detect_anomaly(), or Lightning's detect_anomaly=True."
+    ),
+    "debug_mode.no_checks": "A NaN in the backward pass then raises no error.",
+    "debug_mode.blocking_title": "CUDA_LAUNCH_BLOCKING=1 makes the host wait for every kernel",
+    "debug_mode.no_queue": (
+        "No work is ever queued, so the device idles through all of the loop's own code. It also idles between "
+        "kernels, which only a trace can measure."
+    ),
+    "debug_mode.blocking_fix": "Unset CUDA_LAUNCH_BLOCKING.",
     # The device.
     "host_sync.title": "The device runs dry after the host waits for it",
     "host_sync.count": (

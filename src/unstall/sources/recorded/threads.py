@@ -9,7 +9,7 @@ import numpy as np
 
 from unstall.sources.recorded.device import device_of
 from unstall.sources.recorded.loaders import loaders_of, workers_of
-from unstall.sources.recorded.numbering import numbered, shared_stacks
+from unstall.sources.recorded.numbering import numbered, shared_stacks, stack_of
 from unstall.sources.recorded.totals import earlier_totals, has_totals, totals_of
 from unstall.store import notes, tables
 from unstall.store.decoding import NANOSECOND, Rows
@@ -30,6 +30,7 @@ from unstall.timeline.model import (
     HookTimes,
     HostSpans,
     InferenceCalls,
+    InputShapes,
     ModelInputs,
     Recompile,
     StepStarts,
@@ -79,6 +80,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
     span_names, name_numbers = numbered([each.names() for each in logs], "")
     gaps = np.array([(gap.start, gap.end) for gap in log.notes(notes.Gap)]).reshape(-1, 2) * NANOSECOND
     known_from, steps_before = _what_was_let_go(log, spans)
+    anomalies = log.last(notes.AnomalyDetection)
     loaders = loaders_of(logs, workers, stacks, stack_numbers)
     return Timeline(
         spans,
@@ -92,6 +94,8 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
         profiled_steps=log.rows(tables.PROFILED_STEPS, thread).typed(Instants),
         inference_calls=with_stacks(log.rows(tables.INFERENCE_CALLS, thread)).typed(InferenceCalls),
         inputs=log.rows(tables.INPUTS, thread).typed(ModelInputs),
+        shapes=log.rows(tables.SHAPES, thread).typed(InputShapes),
+        anomaly_detection=stack_of(log, anomalies.stack) if anomalies else None,
         collections=collections.sorted_by(collections.start).typed(Collections),
         recompiles=[
             Recompile(each.time * NANOSECOND, each.function, each.guard) for each in log.notes(notes.Recompile)

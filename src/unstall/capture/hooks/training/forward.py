@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from itertools import islice
 from sys import _getframe
@@ -12,7 +13,7 @@ from unstall.capture.hooking.guard import Arguments, Guard, Keywords
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.track import Track
 from unstall.store.format import BEGINS
-from unstall.store.tables import INPUTS
+from unstall.store.tables import INPUTS, SHAPES
 from unstall.timeline.codes import Activity
 
 _STOCK_CALL_USES = ("_compiled_call_impl", "_call_impl")
@@ -20,6 +21,9 @@ _MAX_REMEMBERED = 1024
 _UNSEEN = None, False
 OTHER, FORWARD, LOSS = Activity.OTHER, Activity.FORWARD, Activity.LOSS  # OTHER is 0
 _MOST_ITEMS, _DEEPEST = 8, 3
+# Noting a shape takes a few microseconds, so quicker calls than this are left out until this many shapes were seen.
+_SLOW_CALL_NS, _VARIED_SHAPES = 1_000_000, 4
+_MOST_SHAPES = 4096
 
 
 def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
@@ -30,7 +34,8 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
     is_direct = is_stock and call is original
     known: dict[int, tuple[type, bool]] = {}  # by a module's id: its class, and whether it has parameters
     inside_root = False
-    note_input = recorder.guard("inputs").guarded(Inputs(torch).note)
+    inputs = Inputs(torch)
+    note_input, note_shape = (recorder.guard("inputs").guarded(each) for each in (inputs.note, inputs.note_shape))
 
     # This stands in for torch's own two-line function instead of wrapping it, so that a nested module
     # pays for no extra call. Dynamo must never read `inside_root`, or it would compile again when that changes.
@@ -76,6 +81,8 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
             try:
                 track.activity = OTHER
                 track.mark((now := monotonic_ns(), OTHER))
+                if now - start > inputs.shapes_from_ns and activity == FORWARD:
+                    note_shape(track, start, key, (*args, *kwargs.values()))
                 if now > track.next_check:
                     track.journal.pack_if_long()
                     meter.add(began, now - start)
@@ -123,6 +130,8 @@ class Inputs:
         self._torch = torch
         self._step = -1
         self._site: Hashable = None
+        self._shapes: dict[tuple[int, bool, Hashable], int] = {}
+        self.shapes_from_ns: float = _SLOW_CALL_NS
 
     def note(self, track: Track, site: Hashable, arguments: tuple[Any, ...]) -> None:
         torch = self._torch
@@ -132,6 +141,17 @@ class Inputs:
             self._step, self._site = track.steps.count, site
         if site == self._site and (tensor := self._first_tensor(arguments, _DEEPEST)) is not None:
             track.stream.add(INPUTS, monotonic_ns(), tensor.size(0), tensor.numel())
+
+    def note_shape(self, track: Track, start: int, module: int, arguments: tuple[Any, ...]) -> None:
+        torch, shapes = self._torch, self._shapes
+        if torch._C._get_tracing_state() or (tensor := self._first_tensor(arguments, _DEEPEST)) is None:
+            return
+        key = module, torch.is_grad_enabled(), tensor.size()
+        if (number := shapes.get(key)) is None:
+            number = shapes[key] = len(shapes)
+            varies = sum(each[:2] == key[:2] for each in islice(reversed(shapes), _MOST_ITEMS)) >= _VARIED_SHAPES
+            self.shapes_from_ns = math.inf if len(shapes) >= _MOST_SHAPES else 0 if varies else self.shapes_from_ns
+        track.stream.add(SHAPES, start, number)
 
     def _first_tensor(self, value: Any, depth: int) -> Any:
         """Only plain tensors and containers are looked into, so that none of the job's code runs."""
