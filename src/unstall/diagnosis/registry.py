@@ -10,6 +10,7 @@ from unstall.analysis.job import Job
 from unstall.diagnosis.attribution import Attribution
 from unstall.diagnosis.causes import (
     boundaries,
+    communication,
     contention,
     device,
     dispatch,
@@ -69,4 +70,5 @@ CAUSES: tuple[Cause[Any], ...] = (
     Cause(loop.loop_code, RankContext, {Data.STACKS, Data.LOADER_CALLS, Data.MODEL_CALLS, Data.COLLECTIVES}),
     Cause(evaluation.evaluation, Job, {Data.MODEL_CALLS}),
     Cause(ranks.slow_rank, Job, {Data.MODEL_CALLS}),
+    Cause(communication.communication, Job, {Data.COLLECTIVES}),
 )

@@ -70,6 +70,8 @@ AT_FAULT_SHARE = 0.5  # of what the worst rank loses
 ROTATES_FROM = 1.3  # the job's loss over the worst rank's
 STEADY_SHARE = 0.5  # of the loss, by which one rank is slower on average; with less, lateness rotates
 STRONG_CORRELATION = 0.5  # the usual convention
+REPEATED_REDUCTIONS_SHARE = 0.25  # of the time in collectives; two steps an update give half, a skipped update little
+SHARDED_FORWARD_SHARE = 0.1  # of the time in collectives; a sharded model has about a third in forward
 
 # Hazards. Judgements.
 FEWEST_MATCHING_BATCHES = 2  # one could match by chance, or be a constant

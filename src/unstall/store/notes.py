@@ -190,6 +190,7 @@ KINDS: dict[str, type[Fact]] = {
     "Worker": Worker,
     "Rank": facts.Placement,
     "DataParallelGroup": DataParallelGroup,
+    "DdpSettings": facts.DdpSettings,
     "Environment": facts.Environment,
     "Blocker": facts.Blocker,
     "ReadsFrom": facts.ReadsFrom,

@@ -37,6 +37,16 @@ class Placement(Fact):
 
 
 @dataclass(frozen=True)
+class DdpSettings(Fact):
+    """Of a model in DistributedDataParallel."""
+
+    backend: str
+    gradient_bytes: int
+    finds_unused: bool  # it searches each step's graph for unused parameters
+    has_hook: bool  # for communication, such as one that compresses gradients
+
+
+@dataclass(frozen=True)
 class Environment(Fact):
     launcher: str | None
     variables: dict[str, str]  # only those on the allow-list

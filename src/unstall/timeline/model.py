@@ -13,7 +13,7 @@ import numpy as np
 
 from unstall.timeline.codes import Category
 from unstall.timeline.device import Device, MemoryReadings
-from unstall.timeline.facts import Blocker, DeviceInfo, Placement
+from unstall.timeline.facts import Blocker, DdpSettings, DeviceInfo, Placement
 from unstall.timeline.host import BlockedSamples, CpuTotals, Host, ReadTotals
 from unstall.timeline.layers import LayerTimeline
 from unstall.timeline.loading import LoaderTimeline
@@ -139,6 +139,7 @@ class Timeline:
     thread: int = 0
     placement: Placement = field(default_factory=lambda: Placement(0, 1))
     data_parallel_group: int | None = None  # ranks with the same number hold the same part of the model
+    ddp: DdpSettings | None = None  # None if it has no such model, or that is unknown
     host: Host = field(default_factory=Host)
 
     steps: StepStarts = field(default_factory=StepStarts.of)

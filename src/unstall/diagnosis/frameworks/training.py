@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from unstall.analysis.loaders.loader import Loader
@@ -9,9 +10,23 @@ from unstall.analysis.rank import Rank
 from unstall.diagnosis.attribution import Attribution
 from unstall.diagnosis.causes.fetching import TOO_SLOW_TO_FETCH
 from unstall.messages import message
-from unstall.timeline.stacks import packages_of
+from unstall.timeline.stacks import Line, packages_of
 
 _LIGHTNING = {"lightning", "pytorch_lightning"}
+# By a part of their files' paths. One that is built on another comes before it.
+_FRAMEWORKS = {
+    "lightning": ("/lightning/pytorch/", "/pytorch_lightning/"),
+    "fabric": ("/lightning/fabric/", "/lightning_fabric/"),
+    "transformers": ("/transformers/trainer.py",),
+    "accelerate": ("/accelerate/",),
+}
+
+
+def framework_in(lines: Iterable[Line]) -> list[str]:
+    """The one that runs the loop in these lines, if any does."""
+    paths = {PurePath(line.file).as_posix() for line in lines if not line.is_users}
+    found = (name for name, parts in _FRAMEWORKS.items() if any(part in path for part in parts for path in paths))
+    return list(found)[:1]
 
 
 def for_training_frameworks(found: Attribution, loader: Loader, rank: Rank) -> Attribution:

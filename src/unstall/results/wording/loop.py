@@ -129,6 +129,40 @@ TEMPLATES = {
     ),
     "slow_rank.regroups": "Grouping by length changes which samples meet in a step.",
     "slow_rank.larger_batch": "Over {updates:#update}, the late rank is the one with the larger batch.",
+    "communication.title": "The model waits while the ranks communicate",
+    "communication.cost": "Collectives that no compute overlaps take {seconds:duration} an update.",
+    "communication.one_host": "Even the last rank to arrive waits that long, and all ranks are on one host.",
+    "communication.hosts": (
+        "Even the last rank to arrive waits that long. The ranks are on {hosts} hosts, so check the network too."
+    ),
+    "communication.ranks_missing": "Not all ranks were recorded, so some of that may be a wait for a slower one.",
+    "communication.gradients": "DDP reduces {nbytes:size} of gradients through {backend}.",
+    "communication.accumulates": (
+        "Gradients are reduced in {passes:.0f} steps for each update, and only the last of those is needed."
+    ),
+    "communication.no_sync": "In all but the last step of an update, run forward and backward under {no_sync}.",
+    "communication.finds_unused": (
+        "DDP looks for unused parameters, which adds a search of the graph and a collective to each step."
+    ),
+    "communication.do_not_find": "If every step uses all parameters, set {do_not_find_unused}.",
+    "communication.skips_gradients": (
+        "With find_unused_parameters=True, no_sync() can skip the gradient of a parameter that an update's last step "
+        "does not use (https://github.com/pytorch/pytorch/issues/69031)."
+    ),
+    "communication.call_less": "Call this collective less often: add values up on each rank, and reduce them together.",
+    "communication.shard_less": (
+        "Give each rank a larger batch, or split the model over fewer ranks (such as those of one host)."
+    ),
+    "communication.in_forward": (
+        "Give each rank a larger batch. Forward waits for SyncBatchNorm or for DDP's broadcast of buffers, which "
+        "broadcast_buffers=False turns off where they never change."
+    ),
+    "communication.reduce_less": (
+        "Reduce less often, with a larger batch on each rank or {accumulate}; or try another bucket_cap_mb."
+    ),
+    "communication.compress": "DDP's bf16_compress_hook sends half the bytes of float32.",
+    "communication.larger_update": "More samples in an update may need another learning rate.",
+    "communication.rounds": "Compression rounds the gradients.",
     "ranks.others_wait": "The other ranks wait {seconds:duration} in collectives.",
     "ranks.in_turn": (
         "It strikes the ranks at different steps, so the job loses more than any one ({seconds:duration})."

@@ -9,6 +9,9 @@ TERMS = {
     "after_settings": "",
     "cache": "unstall.pipeline.DecodeCache(dataset, folder, key=...)",
     "no_dispatch": "DataLoaderConfiguration(dispatch_batches=False)",
+    "no_sync": "model.no_sync()",
+    "accumulate": "gradient accumulation under no_sync()",
+    "do_not_find_unused": "find_unused_parameters=False",
 }
 FRAMEWORK_TERMS = {
     "transformers": {
@@ -17,7 +20,21 @@ FRAMEWORK_TERMS = {
         "before_settings": "TrainingArguments(",
         "after_settings": ")",
         "no_dispatch": 'accelerator_config={"dispatch_batches": False}',
+        "no_sync": "no_sync(), as Trainer does unless accelerator_config sets sync_each_batch",
+        "accumulate": "TrainingArguments(gradient_accumulation_steps=...)",
+        "do_not_find_unused": "TrainingArguments(ddp_find_unused_parameters=False)",
     },
+    "accelerate": {
+        "no_sync": "no_sync(), which `with accelerator.accumulate(model)` does for you",
+        "accumulate": "Accelerator(gradient_accumulation_steps=...)",
+        "do_not_find_unused": "DistributedDataParallelKwargs(find_unused_parameters=False)",
+    },
+    "lightning": {
+        "no_sync": "no_sync(): Trainer(accumulate_grad_batches=...) does that",
+        "accumulate": "Trainer(accumulate_grad_batches=...)",
+        "do_not_find_unused": 'strategy="ddp"',
+    },
+    "fabric": {"no_sync": "fabric.no_backward_sync(model), its no_sync()", "do_not_find_unused": 'strategy="ddp"'},
     "webdataset": {"cache": "WebDataset(cache_dir=...)"},
 }
 

@@ -88,6 +88,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
         thread=thread,
         placement=_placement(log),
         data_parallel_group=group.number if group else None,
+        ddp=max(log.notes(facts.DdpSettings), key=lambda each: each.gradient_bytes, default=None),
         host=host,
         steps=log.rows(tables.STEPS, thread).typed(StepStarts),
         marked_steps=log.rows(tables.MARKED_STEPS, thread).typed(Instants),

@@ -1,4 +1,4 @@
-"""Which ranks form a data-parallel group. Under tensor or pipeline parallelism, the others share batches."""
+"""DDP's settings, and which ranks form a data-parallel group. Under other parallelism, ranks share batches."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from unstall.capture.hooking.guard import Guard
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.stacks import lines_of
 from unstall.store import notes
+from unstall.timeline.facts import DdpSettings
 
 _WRAPPERS = frozenset({"DistributedDataParallel", "FullyShardedDataParallel"})
 _DATA_DIMENSIONS = ("dp", "data", "fsdp", "ddp", "replicate", "shard", "batch")
@@ -28,8 +29,20 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
             number = _group_of(model, torch.distributed)
             if number is not None:
                 recorder.session.writer.note(notes.DataParallelGroup(number))
+            for module in model.modules():
+                if "DistributedDataParallel" in class_names(type(module)):
+                    recorder.session.writer.note(_settings_of(module, torch.distributed))
 
     recorder.on_checked_step.append(guard.guarded(note_group))
+
+
+def _settings_of(ddp: Any, distributed: Any) -> DdpSettings:
+    return DdpSettings(
+        str(distributed.get_backend(ddp.process_group)),
+        sum(each.numel() * each.element_size() for each in ddp.parameters() if each.requires_grad),
+        finds_unused=bool(ddp.find_unused_parameters and not ddp.static_graph),
+        has_hook=bool(getattr(ddp, "_comm_hooks", None)),
+    )
 
 
 def _is_called_by_a_pipeline() -> bool:
