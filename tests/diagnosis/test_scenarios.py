@@ -28,6 +28,4 @@ def test_the_findings_are_the_planted_faults_and_no_others(name, fresh_python, t
         pytest.skip("It needs Linux and two cores.")
     fresh_python.submit(forked, record, scenario, tmp_path / "run", Options()).result()
     report = unstall.load(tmp_path / "run").report()
-    if name == "very_large_batches" and [found.cause for found in report.findings] == ["cpu_contention", "loop_code"]:
-        pytest.xfail("Where contention explains all of a loader's wait, freeing its batches is taken for loop code.")
     assert mistakes(scenario, report) == [], str(report)

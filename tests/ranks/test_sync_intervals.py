@@ -1,6 +1,7 @@
 """Ranks built by hand, each on a clock of its own."""
 
 import pytest
+from support.jobs import Loading
 from support.recordings import Rank, job_of, report_of
 
 from unstall.diagnosis.whatif import Change
@@ -76,6 +77,16 @@ def test_what_differs_between_ranks_is_shown():
         rank.writer.note(facts.Environment("torchrun", {"OMP_NUM_THREADS": threads}, 1))
     (difference,) = report_of(*ranks).rank_differences
     assert (difference.name, difference.ranks) == ("OMP_NUM_THREADS", {"1": [0, 1], "4": [2]})
+
+
+def test_a_loader_that_only_one_rank_has_is_one_difference():
+    ranks = [Loading([1] * 20, rank=(number, 2)).build(100 * (number + 1)) for number in range(2)]
+    ranks[0].loader(number=1, num_workers=0)
+    ranks[0].next_batch(ranks[0].iterate(loader=1))
+    ranks[0].begin_step(evaluating=True)
+    ranks[0].do(Activity.FORWARD, 1)
+    (difference,) = report_of(*ranks).rank_differences
+    assert (difference.name, difference.ranks) == ("loader Rows 2", {"read": [0], "not read": [1]})
 
 
 def test_missing_and_killed_ranks_are_named():

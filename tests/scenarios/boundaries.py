@@ -115,3 +115,18 @@ def shuffle_buffer_in_workers_that_do_not_persist(options):
         yield from buffer
 
     train(options.loader(Stream(read), num_workers=1), step_ms=12, epochs=2)
+
+
+@scenario("epoch_refill")
+def short_validation_read_up_to_its_length(options):
+    def read(_):
+        time.sleep(0 if options.fixed else 0.02)  # planted
+
+    step, model = stepper(10), torch.nn.Linear(4, 4)
+    batches, held_out = options.loader(Samples(40)), options.loader(Samples(8, read), num_workers=2, persistent_workers=True)
+    for _ in range(6):
+        for batch in batches:
+            step(batch)
+        with torch.no_grad():
+            for _, batch in zip(range(len(held_out)), held_out, strict=False):
+                model(batch)

@@ -36,6 +36,7 @@ class Cause(Generic[Context]):
     find: Callable[[Context], Iterable[Attribution]]
     context: type[Context]  # it runs once for each rank, for each loader that can be replayed, or for the job
     needs: Set[Data] = frozenset()  # without these it is skipped, and its time is left to the causes after it
+    beyond_waits: bool = False  # a loader's cause that also takes loop code, so it runs when no wait is left
 
 
 _LOADING = {Data.LOADER_CALLS, Data.FETCHES}
@@ -53,7 +54,7 @@ CAUSES: tuple[Cause[Any], ...] = (
     Cause(dispatch.idle_workers, LoaderContext, _LOADING),
     Cause(contention.cpu_contention, LoaderContext, _LOADING),
     Cause(dispatch.slow_outliers, LoaderContext, _LOADING),
-    Cause(dispatch.handoff, LoaderContext, _LOADING),
+    Cause(dispatch.handoff, LoaderContext, _LOADING, beyond_waits=True),
     Cause(fetching.row_overhead, LoaderContext, _LOADING),
     Cause(fetching.no_workers, LoaderContext, _LOADING),
     Cause(fetching.slow_fetches, LoaderContext, _LOADING),

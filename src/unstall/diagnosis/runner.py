@@ -67,7 +67,7 @@ class _RankRunner:
         elif cause.context is LoaderContext:
             if self._loaders is None:
                 self._loaders = self._replay_loaders()
-            yield from (each for each in self._loaders if each.is_worth_saying(each.left_s))
+            yield from (each for each in self._loaders if cause.beyond_waits or each.is_worth_saying(each.left_s))
 
     def _replay_loaders(self) -> list[LoaderContext]:
         rank, remainder = self._rank, self._context.remainder

@@ -14,6 +14,7 @@ SMALLEST_WARMUP_S = 1.0  # less that is paid once is worth no edit, however shor
 # Epoch boundaries. Judgements.
 FEWEST_DROPPED_ITERATORS = 4  # a script may well peek at a batch once or twice
 MOST_BATCHES_AN_ITERATOR = 2
+ITERATORS_A_STEP = 0.25  # of a loader that is not trained on; with fewer, it is an evaluation now and then
 FREEING_AN_ORDER_SHARE = 1 / 3  # of the time to shuffle an order, that freeing it takes
 NAMED_START_SHARE = 0.05  # of what a new worker costs
 

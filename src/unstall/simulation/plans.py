@@ -46,6 +46,7 @@ def plans_for(costs: Costs, setup: Setup, calls: LoaderCalls) -> dict[int, Plan]
     plans = {}
     for epoch, rows in zip(epochs, groups, strict=False):
         by_index, shuffling = _sampler_costs(costs, setup, epoch, sampler[rows], epoch in opened)
+        is_all_here = loader.is_read_whole[epoch] and len(rows) == loader.epochs.batches[epoch]
         plans[epoch] = Plan(
             [tasks[row] for row in rows.tolist()],
             next_calls.worker[rows].tolist() if costs.is_uneven and not setup.even_shards else None,
@@ -55,7 +56,7 @@ def plans_for(costs: Costs, setup: Setup, calls: LoaderCalls) -> dict[int, Plan]
             float(costs.tail[epoch]) * setup.tail,
             is_opened_here=epoch in opened,
             has_new_workers=epoch == 0 or (setup.workers > 0 and not setup.keeps_workers),
-            runs_out=epoch in ended and not is_joined,
+            runs_out=(epoch in ended or bool(is_all_here)) and not is_joined,
         )
     return dict.fromkeys(epochs, plans[epochs[0]]) if is_joined and epochs else plans
 

@@ -88,6 +88,14 @@ class Loader:
         return self.next_calls[self.next_calls.outcome == Outcome.BATCH]
 
     @functools.cached_property
+    def is_read_whole(self) -> Flags:
+        """For each epoch. A loop that counts up to `len()` never sees the end, but its workers fetch nothing more."""
+        epochs = self.epochs
+        fetches_ahead = epochs.workers * (self.settings.prefetch_factor or 0) > 1
+        took_all = (count_by(self.fetched.epoch, len(epochs)) == epochs.batches) & (epochs.batches > 0)
+        return np.asarray(epochs.ran_out | (fetches_ahead & took_all))
+
+    @functools.cached_property
     def wait_parts(self) -> WaitParts:
         return split_waits(self.next_calls, self.epochs, self.batches, self.workers, self.teardowns)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import shlex
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from unstall.analysis.job import Job
@@ -20,6 +22,12 @@ class Difference:
 
 
 def configuration_of(job: Job, rank: RankOverview) -> dict[str, str]:
+    loaders = loader_settings(rank).items()
+    settings = {f"{loader}: {name}": value for loader, own in loaders for name, value in own.items()}
+    return process_configuration(job, rank) | settings
+
+
+def process_configuration(job: Job, rank: RankOverview) -> dict[str, str]:
     process, machine = rank.process, rank.launcher.machine if rank.launcher else None
     found = {
         "command": shlex.join(job.launch.command) if job.launch else None,
@@ -33,11 +41,21 @@ def configuration_of(job: Job, rank: RankOverview) -> dict[str, str]:
     if environment := process.environment:
         found.update(environment.variables, launcher=environment.launcher)
         found["torch threads"] = environment.torch_threads
-    names = [loader.name for loader in rank.loader_stats]
-    for place, loader in enumerate(rank.loader_stats):
-        name = loader.name + (f" {names[: place + 1].count(loader.name)}" if names.count(loader.name) > 1 else "")
-        found.update({f"{name}: {setting}": getattr(loader.settings, setting) for setting in _LOADER_SETTINGS})
-    return {name: str(value) for name, value in found.items() if value is not None}
+    return _as_text(found)
+
+
+def loader_settings(rank: RankOverview) -> dict[str, dict[str, str]]:
+    """By a name that a loader keeps where another of its class is missing: those trained on are numbered first."""
+    found, seen = {}, Counter[str]()
+    for loader in sorted(rank.loader_stats, key=lambda loader: not loader.is_trained_on):
+        seen[loader.name] += 1
+        name = loader.name + (f" {seen[loader.name]}" if seen[loader.name] > 1 else "")
+        found[name] = _as_text({setting: getattr(loader.settings, setting) for setting in _LOADER_SETTINGS})
+    return found
+
+
+def _as_text(values: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items() if value is not None}
 
 
 def differences(before: dict[str, str], after: dict[str, str]) -> list[Difference]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.job import Job
-from unstall.analysis.ranks.configuration import configuration_of
+from unstall.analysis.ranks.configuration import loader_settings, process_configuration
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,22 @@ def summarise_ranks(job: Job) -> list[RankSummary]:
 
 
 def rank_differences(job: Job) -> list[RankDifference]:
-    each = [configuration_of(job, rank) for rank in job.ranks] if len(job.ranks) > 1 else []
+    """A loader's settings are compared among the ranks that have it."""
+    differences = _differences({rank.number: process_configuration(job, rank) for rank in job.ranks})
+    loaders = {rank.number: loader_settings(rank) for rank in job.ranks}
+    for name in dict.fromkeys(name for own in loaders.values() for name in own):
+        has_it = {rank: {f"loader {name}": "read" if name in own else "not read"} for rank, own in loaders.items()}
+        settings = {rank: own[name] for rank, own in loaders.items() if name in own}
+        differences += _differences(has_it) + _differences(settings, prefix=f"{name}: ")
+    return differences
+
+
+def _differences(by_rank: dict[int, dict[str, str]], prefix: str = "") -> list[RankDifference]:
     differences = []
-    for name in dict.fromkeys(name for found in each for name in found):
+    for name in dict.fromkeys(name for found in by_rank.values() for name in found):
         numbers = defaultdict(list)
-        for rank, found in zip(job.ranks, each, strict=True):
-            numbers[found.get(name, "-")].append(rank.number)
+        for rank, found in by_rank.items():
+            numbers[found.get(name, "-")].append(rank)
         if len(numbers) > 1:
-            differences.append(RankDifference(name, dict(numbers)))
+            differences.append(RankDifference(prefix + name, dict(numbers)))
     return differences

@@ -18,9 +18,11 @@ from unstall.timeline.arrays import sum_by, take
 
 def iterator_per_step(context: LoaderContext) -> Iterator[Attribution]:
     loader, epochs = context.loader, context.loader.epochs
-    is_dropped = ~epochs.ran_out & (epochs.batches <= thresholds.MOST_BATCHES_AN_ITERATOR)
+    is_dropped = ~loader.is_read_whole & (epochs.batches <= thresholds.MOST_BATCHES_AN_ITERATOR)
     if is_dropped.sum() < max(thresholds.FEWEST_DROPPED_ITERATORS, len(epochs) / 2):
         return
+    if not context.rank.trains_on(loader) and len(epochs) < thresholds.ITERATORS_A_STEP * len(context.rank.steps):
+        return  # a short evaluation, which would read other samples each time if it kept its iterator
     shuffling = float(loader.delivered.sampler.mean() + epochs.sampler.mean())
     fixed, freeing = context.then(one_iterator=True), context.freeing(shuffling * thresholds.FREEING_AN_ORDER_SHARE)
     lost = context.saving(fixed) + freeing.total

@@ -112,8 +112,10 @@ def handoff(context: LoaderContext) -> Iterator[Attribution]:
         left, advice, is_ordinary = 0.5, message("handoff.fewer"), True  # batches of twice the size
     else:
         return
-    is_better_without = context.saving(context.then(workers=0)) > context.saving(context.then(handoff=left))
     freeing = context.freeing(freeing_cpu * (1 + context.replay.processors.use.queueing))
+    if not context.is_worth_saying(context.left_s + freeing.total):
+        return
+    is_better_without = context.saving(context.then(workers=0)) > context.saving(context.then(handoff=left))
     fix = Fix(advice, context.gain(context.alone(handoff=left), freeing.total * (1 - left)))
     if is_better_without and not context.obstacle_to(num_workers=0):
         fix = context.fix_by_settings(context.alone(workers=0), advice)
