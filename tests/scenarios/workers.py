@@ -247,3 +247,14 @@ def slow_loader_behind_a_prefetching_thread(options):
         time.sleep(0 if options.fixed else 0.04)  # planted
 
     train(Prefetch(options.loader(Samples(64, read))), step_ms=10)
+
+
+@scenario("sample_cpu")
+def decoding_in_another_program(options):
+    decoder = [sys.executable, "-S", "-c", "sum(range(3_000_000))"]
+
+    def read(_):
+        if not options.fixed:
+            subprocess.run(decoder, check=True)  # planted
+
+    train(options.loader(Samples(24, read), batch_size=1, num_workers=1), step_ms=4)

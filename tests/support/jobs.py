@@ -26,6 +26,7 @@ class Loading:
     settings: dict = field(default_factory=dict)
     batch: dict = field(default_factory=dict)  # further columns of each batch
     fingerprint: object = None  # from the worker and its batch's number
+    beside: dict = field(default_factory=dict)  # for each table that says more of a batch, its columns
     after_next_ms: float = 0.0
     after_step: object = None  # called with the rank
 
@@ -84,6 +85,9 @@ class Loading:
         row["fingerprint"] = self.fingerprint(worker, row["seq"]) if self.fingerprint and row["seq"] < 16 else 0
         columns = {"samples": 8, "tensors": 1, "nbytes": 128, "tokens": -1, "positions": -1, "cpu": ms * self.on_cpu}
         process.add(tables.BATCHES, start=start, end=start + ms, **{"first": ms / 8, **columns, **self.batch, **row})
+        key = {name: row.get(name, 0) for name in ("in_process", "generation", "seq")}
+        for table, values in self.beside.items():
+            process.add(table, **key, **values)
         return start + ms
 
 

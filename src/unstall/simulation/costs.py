@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.loaders.loader import Loader
-from unstall.analysis.loaders.storage import saturation_of
+from unstall.analysis.loaders.storage import saturation_of, share_on_locks
+from unstall.analysis.rank import Rank
 from unstall.simulation.handoff import Handoff
 from unstall.simulation.lifecycle import Lifecycle
-from unstall.simulation.scenario import Setup
+from unstall.simulation.scenario import Cores, Setup
+from unstall.simulation.typical import known_or
 from unstall.timeline.arrays import max_by, median, ratio, sum_by
 from unstall.timeline.codes import Outcome
 from unstall.timeline.joins import joint_key
@@ -81,9 +83,9 @@ class Costs:
         return sum(float(getattr(self.batches, part)[rows].mean()) for part in parts)
 
 
-def costs_of(loader: Loader, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
+def costs_of(rank: Rank, loader: Loader, cores: Cores, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
     rows, epochs, settings = loader.batches, loader.epochs, loader.settings
-    batches, tail, threads = _split(loader, handoff.sharing)
+    batches, tail, threads = _split(rank, loader, cores, handoff.sharing)
     saturation = saturation_of(loader)
     batches = batches.replace(
         sample_blocked=batches.sample_blocked / (saturation.concurrency / (saturation.lanes or np.inf)).clip(min=1)
@@ -148,7 +150,7 @@ def _recorded_setup(loader: Loader) -> Setup:
     )
 
 
-def _split(loader: Loader, sharing: float) -> tuple[FetchCosts, Array, float]:
+def _split(rank: Rank, loader: Loader, cores: Cores, sharing: float) -> tuple[FetchCosts, Array, float]:
     """Each fetch's _PARTS and tail, without waits for a core and pauses of the loop; and its threads."""
     rows, next_calls = loader.batches, loader.next_calls
     wall = rows.end - rows.start
@@ -159,11 +161,17 @@ def _split(loader: Loader, sharing: float) -> tuple[FetchCosts, Array, float]:
     )
     threads = 1.0
     if rows.helper_cpu.sum() > _SMALLEST_POOL_SHARE * wall.sum():
-        waiting_for_pool = np.minimum(rows.helper_cpu, blocked)
+        # A fetch that reads or sleeps is not waiting for them: an idle OpenMP thread spins, and the model's do too.
+        waiting_for_pool = np.minimum(rows.helper_cpu, blocked * known_or(share_on_locks(rank, loader), 1))
         all_threads = float((cpu + rows.helper_cpu).sum())
         cpu, blocked = cpu + waiting_for_pool, blocked - waiting_for_pool
         # In the training process the other threads may as well be the model's.
         threads = max(1.0, all_threads / float(cpu.sum())) if len(loader.workers) else 1.0
+    if rows.program_cpu.any():
+        threads = max(threads, float(rows.program_cpu.sum() / max(cpu.sum(), 1e-9)))
+        # The kernel does not tell how long a program waited for a core, but sharing the cores evenly would take this.
+        sharers = (max(1, loader.worker_count) * threads + cores.neighbours) / cores.for_workers
+        blocked = (blocked - rows.program_cpu * max(0.0, sharers - 1)).clip(min=0)
     alone = ratio(cpu + blocked, wall)
     collate_cpu = np.minimum(rows.collate * alone, cpu)
     collate_blocked = np.minimum(rows.collate * alone - collate_cpu, blocked)

@@ -40,7 +40,9 @@ class Replay:
         startup_s = rank.loop_began - launcher.started if launcher and launcher.launch else _IMPORTS_S
         self.costs: list[Costs] = [
             costs_of(
+                rank,
                 loader,
+                self.processors.cores,
                 lifecycle_of(loader, rank.timeline.processes, machine, self.processors.cores.for_workers, startup_s),
                 handoff_of(loader, machine, self.processors.use.queueing, _after_batches(rank, loader)),
             )

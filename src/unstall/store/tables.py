@@ -152,3 +152,5 @@ STOLEN = Table(49, time=INSTANT, stolen=TOTAL)
 INPUTS = Table(50, time=INSTANT, rows="q", elements="q")
 # A call to a model. Calls with one `shape` had the same module, gradient mode and size of their first tensor.
 SHAPES = Table(56, time=INSTANT, shape="H")
+# Of a fetch that ran other programs: their CPU time. The first three columns are those of its row in BATCHES.
+PROGRAMS = Table(60, in_process="?", generation="I", seq="I", cpu=DURATION)

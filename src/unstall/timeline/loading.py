@@ -78,6 +78,7 @@ class Batches(Intervals):
     run_queue: Floats  # waiting for a core
     blocked: Floats
     helper_cpu: Floats  # of the process's other threads
+    program_cpu: Floats  # of programs that it ran; as far as it waited for them, that is in `cpu` and not `blocked`
     collate: Floats
     first: Floats  # its first sample
     tail: Floats  # the call in which an iterable dataset ended

@@ -62,6 +62,7 @@ def host_use(rank: Rank) -> HostUse:
         return HostUse(host)
     machine, rows, stolen = monitor.machine, monitor.host, monitor.stolen
     during = rows[_around(rows.time, rank)]
+    programs = _program_cores(rank) * training_processes(rank)  # the host's other ranks are taken to be alike
 
     def rate(totals: Array) -> float | None:
         return _rate(rows.time, totals, rank)
@@ -74,7 +75,7 @@ def host_use(rank: Rank) -> HostUse:
         throttled_s=growth(rows.time, rows.throttled, rank.start, rank.end),
         busy_cores=_busy_cores(monitor, rank),
         stolen_cores=_rate(stolen.time, stolen.stolen, rank),
-        job_cores=_cores_used(rank.timeline.host.processes, rank.timeline.host.cpu, rank),
+        job_cores=_cores_used(rank.timeline.host.processes, rank.timeline.host.cpu, rank) + programs,
         memory_free_bytes=_least(during.memory_free),
         shm_size_bytes=machine.shm_size,
         shm_free_bytes=_least(during.shm_free),
@@ -84,8 +85,19 @@ def host_use(rank: Rank) -> HostUse:
 
 
 def cores_used(rank: Rank) -> float:
-    """By the rank and its workers."""
-    return _cores_used(rank.timeline.processes, rank.timeline.cpu, rank)
+    """By the rank, its workers and the programs that they run."""
+    return _cores_used(rank.timeline.processes, rank.timeline.cpu, rank) + _program_cores(rank)
+
+
+def training_processes(rank: Rank) -> int:
+    """On its host during its loop, itself included."""
+    training = (each for each in rank.timeline.host.processes if each.environment and not each.is_worker)
+    middle = (rank.start + rank.end) / 2
+    return max(1, sum(each.started < middle < each.last_heard for each in training))
+
+
+def _program_cores(rank: Rank) -> float:
+    return sum(float(loader.batches.program_cpu.sum()) for loader in rank.loaders) / rank.loop_s
 
 
 def _cores_used(processes: Sequence[Process], totals: CpuTotals, rank: Rank) -> float:

@@ -124,6 +124,13 @@ def _reads_by_epoch(epochs: list[int], fetched: dict[int, Batches], reads: dict[
     return [EpochReads(epoch + 1, *nbytes) for epoch, nbytes in totals.items()]
 
 
+def share_on_locks(rank: Rank, loader: Loader) -> float | None:
+    """Of the time that its fetches were blocked: on a lock or another thread. None if no sample tells."""
+    fetches = loader.fetched
+    places = _places(rank, {process: fetches[rows] for process, rows in _rows_by_process(fetches.process).items()})
+    return sum(place.share for place in places if place.kind == "lock") if places else None
+
+
 def _places(rank: Rank, fetched: dict[int, Batches]) -> list[Place]:
     counts: Counter[Blocker] = Counter()
     for process, own in fetched.items():

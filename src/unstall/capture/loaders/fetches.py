@@ -4,20 +4,37 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from time import monotonic_ns, process_time_ns, thread_time_ns
 from typing import Any
 
 from unstall.capture.loaders import batches
 from unstall.capture.loaders.detail import MEASURED_FIRST, Detail
 from unstall.capture.state.track import Track
-from unstall.store.tables import BATCHES, TAGS
+from unstall.store.tables import BATCHES, PROGRAMS, TAGS
 from unstall.timeline.codes import UNKNOWN, Outcome, Stage
 
 FINGERPRINTED_BATCHES = MEASURED_FIRST
 
+if sys.platform == "win32":
+
+    def _children_cpu_s() -> float:
+        return 0.0
+
+else:
+    import resource
+
+    def _children_cpu_s() -> float:
+        """Of those that have ended and been waited for."""
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
 
 class Fetch:
-    __slots__ = ("collate_start", "cpu", "outer_tags", "process_cpu", "run_queue", "stage", "stamps", "tail", "track")
+    __slots__ = (
+        *("track", "stage", "outer_tags", "stamps", "collate_start", "tail"),
+        *("cpu", "process_cpu", "children_cpu_s", "run_queue"),
+    )
 
     def __init__(self, track: Track) -> None:
         self.track = track
@@ -25,6 +42,7 @@ class Fetch:
         self.outer_tags, track.tags = track.tags, {}
         self.collate_start = self.tail = 0
         self.run_queue = track.thread.run_queue_ns()
+        self.children_cpu_s = _children_cpu_s()
         self.process_cpu = process_time_ns()
         self.cpu = thread_time_ns()
         self.stamps = [monotonic_ns()]  # the start, then the end of each sample
@@ -67,6 +85,8 @@ class Fetch:
             *(contents.tensors, contents.nbytes, contents.tokens, contents.positions),
             batches.fingerprint(self.identity(batch), tensor) if is_fingerprinted else 0,
         )
+        if (programs := _children_cpu_s() - self.children_cpu_s) > 0:
+            track.stream.add(PROGRAMS, *key, programs * 1e9)
         if tags:
             self._write_tags(key, tags)
         elif epoch is not None and error is None and contents.tokens == UNKNOWN:

@@ -8,7 +8,7 @@ import numpy as np
 
 from unstall.analysis.loaders.storage import Storage, storage_of
 from unstall.analysis.loaders.tags import tag_costs
-from unstall.analysis.stacks.profile import Profile
+from unstall.analysis.stacks.profile import RUNNING_OR_BLOCKED, Profile
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix
 from unstall.diagnosis.causes.prefetching import draws_globally
@@ -127,11 +127,20 @@ def _sample_io(context: LoaderContext, part: Message) -> _Account:
 
 
 def _sample_cpu(context: LoaderContext, part: Message) -> _Account:
-    profile = context.waits_in("sampling", states=(ThreadState.ON_CPU,))
+    fetched = context.loader.fetched
+    # Where a program or a pool of threads does the work, the line that started it is blocked meanwhile.
+    is_delegated = context.costs.mean(*_ON_CPU) > 2 * (mean((fetched.cpu - fetched.program_cpu).clip(min=0)) or 0)
+    profile = context.waits_in("sampling", states=RUNNING_OR_BLOCKED if is_delegated else (ThreadState.ON_CPU,))
     cost = message("sample_cpu.cost", part=part, share=_top_share(profile))
-    evidence = [cost, *_about_tags(context), *_about_workers(context)]
+    evidence = [cost, *_about_programs(context), *_about_tags(context), *_about_workers(context)]
     fix = _workers_or(context, profile, "sample_cpu", message("sample_cpu.fix"))
     return message("sample_cpu.title", loader=context.label), profile, evidence, fix
+
+
+def _about_programs(context: LoaderContext) -> Iterator[Message]:
+    seconds = float(context.loader.fetched.program_cpu.mean())
+    if seconds >= thresholds.NAMED_PLACE_SHARE * context.costs.mean("sample_cpu"):
+        yield message("fetch.programs", seconds=seconds)
 
 
 def _about_tags(context: LoaderContext) -> Iterator[Message]:

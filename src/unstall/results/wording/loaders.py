@@ -155,6 +155,7 @@ TEMPLATES = {
         "Make this line cheaper (a smaller input, or on the device), or cache it if it is not random: {cache}"
     ),
     "fetch.part": "{seconds:duration} of the {whole:duration} that a batch takes",
+    "fetch.programs": "The programs that it runs compute for {seconds:duration} a batch.",
     "fetch.tag": "What is tagged {name!r} takes {ms:ms} each, {share:percent} of that time.",
     "fetch.free_line": "The prediction is for a line that costs nothing.",
     "workers.unsafe": "{why} To allow more workers: {obstacle.edit}.",

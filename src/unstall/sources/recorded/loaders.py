@@ -11,13 +11,14 @@ from unstall.sources.recorded.numbering import Numbering, numbered
 from unstall.store import tables
 from unstall.store.decoding import Rows
 from unstall.store.reader import ProcessLog, rows_of
-from unstall.timeline.arrays import last_where, take
+from unstall.timeline.arrays import last_where, ratio, sum_by, take
 from unstall.timeline.codes import UNKNOWN, Outcome
 from unstall.timeline.facts import LoaderSettings
-from unstall.timeline.joins import find, find_rows
+from unstall.timeline.joins import find, find_rows, joint_key
 from unstall.timeline.loading import Batches, IterCalls, LoaderTimeline, NextCalls, Tags, TeardownCalls, Workers
 from unstall.timeline.model import MAIN
 from unstall.timeline.stacks import Stack
+from unstall.timeline.table import Array
 
 _SET_UP_COLUMNS = {"opening": "start", "ready": "end", "cpu": "cpu", "run_queue": "run_queue"}
 
@@ -55,7 +56,7 @@ def loaders_of(
     all_rows = [logs[MAIN].rows(table) for table in (tables.EPOCHS, tables.NEXT_CALLS, tables.TEARDOWNS)]
     epochs, calls, teardowns = (rows.sorted_by(rows.start) for rows in all_rows)
     epochs = epochs.replace(stack=stack_numbers(epochs.stack))
-    batches = _batches(logs, workers, calls)
+    batches = _with_programs(_batches(logs, workers, calls), rows_of(logs, tables.PROGRAMS))
     tags, tag_names = _tags(logs, batches)
 
     def loader(settings: LoaderSettings, epochs: Rows) -> LoaderTimeline:
@@ -99,6 +100,22 @@ def _batches(logs: list[ProcessLog], workers: Rows, calls: Rows) -> Rows:
     )
 
 
+def _rows_in(batches: Rows, rows: Rows) -> Array:
+    """The batch that each of these rows was written about."""
+    return find_rows(*((each.process, each.in_process, each.generation, each.seq) for each in (batches, rows)))
+
+
+def _with_programs(batches: Rows, programs: Rows) -> Rows:
+    """A program's CPU time is told when it ends, and it may have served many fetches, so it is spread over an epoch."""
+    if not len(programs):
+        return batches.replace(program_cpu=np.zeros(len(batches)))
+    epochs, epoch = np.unique(joint_key(batches.process, batches.epoch), return_inverse=True)
+    blocked, used = np.nan_to_num(batches.blocked), sum_by(_rows_in(batches, programs), programs.cpu, len(batches))
+    program_cpu = blocked * ratio(sum_by(epoch, used, len(epochs)), sum_by(epoch, blocked, len(epochs)))[epoch]
+    waited = np.minimum(program_cpu, blocked)
+    return batches.replace(program_cpu=program_cpu, cpu=batches.cpu + waited, blocked=batches.blocked - waited)
+
+
 def _with_skipped(batches: Rows, calls: Rows) -> Rows:
     """Of very quick in-process batches only some have a row. The others are like the last of those, but for time."""
     if not batches.in_process.any():
@@ -137,7 +154,7 @@ def _tags(logs: list[ProcessLog], batches: Rows) -> tuple[Tags, list[str]]:
     if not len(during) and not len(after):
         return Tags.of(), []
     names, name_numbers = numbered([log.names() for log in logs], "")
-    fetched = find_rows(*((rows.process, rows.in_process, rows.generation, rows.seq) for rows in (batches, during)))
+    fetched = _rows_in(batches, during)
     taken = find_rows(*((rows.epoch, rows.worker, rows.seq) for rows in (batches, after)))
     parts = (
         Tags(batch, name_numbers(rows.name, rows.process), rows.count)
