@@ -63,11 +63,6 @@ def test_shared_memory_near_its_limit(free, nbytes, expected):
     assert hazards(rank) == ["shm_pressure"] * expected
 
 
-@pytest.mark.parametrize(("tokens", "expected"), [(400, ["padding_waste"]), (950, [])])
-def test_batches_that_are_mostly_padding(tokens, expected):
-    assert hazards(Loading([1] * 20, batch={"tokens": tokens, "positions": 1000}).build()) == expected
-
-
 @pytest.mark.parametrize(("megabytes", "expected"), [(100, ["memory_growth"]), (20_000, [])])
 def test_growth_is_judged_by_the_size_of_the_process(megabytes, expected):
     rank = Loading([1] * 100, step_ms=1000).build()

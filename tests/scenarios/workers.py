@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+from support.models import Model, sgd
 
 import unstall
 from scenarios.kit import ROW, Samples, Stream, counting, scenario, train
@@ -258,3 +259,17 @@ def decoding_in_another_program(options):
             subprocess.run(decoder, check=True)  # planted
 
     train(options.loader(Samples(24, read), batch_size=1, num_workers=1), step_ms=4)
+
+
+@scenario("padding_waste", fix_names="its longest sequence")
+def padding_to_the_models_limit(options):
+    def pad(rows):
+        mask = torch.arange(32 if options.fixed else 128).expand(len(rows), -1) < 32
+        return {"input_ids": mask.long(), "attention_mask": mask}
+
+    model = Model()
+    optimizer = sgd(model)
+    for batch in options.loader(Samples(160), collate_fn=pad):
+        model.forward_s = batch["input_ids"].numel() * 40e-6
+        model(ROW).sum().backward()
+        optimizer.step()

@@ -102,6 +102,8 @@ class _RankRunner:
             taken = job.intervals.of_spans(self._rank, self._seconds)
             self._subtract(portion, spread_s)
             taken = taken - job.intervals.of_spans(self._rank, self._seconds)
+            if not portion.spans and not portion.categories:  # needless work, which is spread as all work is
+                taken = job.intervals.busy[row]
             decisive_share = float(taken[job.intervals.last == row].sum() / max(taken.sum(), 1e-12))
         small = dataclasses.replace(attribution, portion=Portion())
         yield RankAttribution(row, for_frameworks(small, self._rank), decisive_share)

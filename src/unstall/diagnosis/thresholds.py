@@ -52,6 +52,10 @@ FEWEST_OPENS_A_SAMPLE = 0.1
 DEEPER_READ_AHEAD = 4  # times as far as a library reads ahead now
 HAND_OVER_S = 0.01  # a wait was for another thread's batch if it ends this soon after it: twice Python's GIL interval
 
+# Padding. Judgements.
+PADDING_SHARE = 0.15  # of the positions, that a change must remove; rounding up to a multiple of 8 leaves about as much
+WIDER_BATCHES = 1.2  # the wider half over the narrower, for their steps' times to differ by more than noise
+
 # The loop. Judgements.
 FEWEST_SKIPPED_BATCHES = 8  # a script may peek at a few
 MOST_TIMES_RARER = 10  # for evaluation; a curve with fewer points than that tells little
@@ -76,7 +80,6 @@ SHARDED_FORWARD_SHARE = 0.1  # of the time in collectives; a sharded model has a
 
 # Hazards. Judgements.
 FEWEST_MATCHING_BATCHES = 2  # one could match by chance, or be a constant
-PADDING_SHARE = 0.3
 FEWEST_REPLAYED_STEPS = 8
 FEWEST_MEMORY_SAMPLES = 6
 GROWTH_OF_THE_PROCESS = 0.2  # of its memory, beyond what an allocator's free lists come to

@@ -90,6 +90,7 @@ class Batches(Intervals):
     nbytes: Integers
     tokens: Integers
     positions: Integers  # tokens and padding
+    needed: Integers  # the positions if it were padded only to its longest sequence; unknown if it has no padding
     fingerprint: Integers  # of an epoch's first few batches, else 0
     # A worker pickles it for the training process.
     sent: Floats  # when that was done

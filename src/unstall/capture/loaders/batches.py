@@ -19,11 +19,11 @@ _TEXTS, _NUMBERS = (str, bytes, bytearray), (int, float)
 
 
 class Contents:
-    __slots__ = ("nbytes", "positions", "rows", "tensors", "tokens")
+    __slots__ = ("nbytes", "needed", "positions", "rows", "tensors", "tokens")
 
     def __init__(self) -> None:
         self.tensors = self.nbytes = self.rows = 0
-        self.tokens = self.positions = UNKNOWN
+        self.tokens = self.needed = self.positions = UNKNOWN
 
 
 def describe(batch: Any, tensor: type) -> Contents:
@@ -51,7 +51,7 @@ def _add(contents: Contents, value: Any, tensor: Any, copies: float, depth: int)
         contents.nbytes += round(copies * 8)
     elif depth:
         if contents.tokens == UNKNOWN and issubclass(kind, dict):
-            contents.tokens, contents.positions = _count_tokens(value, tensor)
+            contents.tokens, contents.needed, contents.positions = _count_tokens(value, tensor)
         items, count = members(value, MAX_ITEMS)
         copies *= max(1, count / MAX_ITEMS)
         for item in items:
@@ -62,18 +62,20 @@ def _built_in(kind: type, choices: tuple[type, ...]) -> Any:
     return kind if kind in choices else next(choice for choice in choices if issubclass(kind, choice))
 
 
-def _count_tokens(batch: dict[str, Any], tensor: Any) -> tuple[int, int]:
-    """Real tokens, and all positions. With no mask, every position is taken for a token."""
+def _count_tokens(batch: dict[str, Any], tensor: Any) -> tuple[int, int, int]:
+    """Real tokens, the positions that its longest sequence needs, and all positions. With no mask, all are tokens."""
     ids: Any = dict.get(batch, "input_ids")
     if issubclass(type(ids), tensor) and is_dense(ids):
         positions = min(tensor.numel(ids), _MAX_COUNT)
     elif is_array(ids):
         positions = min(ids.size, _MAX_COUNT)
     else:
-        return UNKNOWN, UNKNOWN
+        return UNKNOWN, UNKNOWN, UNKNOWN
     mask = host_array(dict.get(batch, "attention_mask"), tensor)
-    is_padded = mask is not None and mask.size == positions
-    return int((mask != 0).sum()) if is_padded else positions, positions
+    if mask is None or mask.size != positions or not positions or not mask.ndim:
+        return positions, positions, positions
+    lengths = (mask != 0).sum(axis=-1)
+    return int(lengths.sum()), int(lengths.max()) * lengths.size, positions
 
 
 def fingerprint(value: Any, tensor: type) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 from unstall.capture.loaders import batches
 from unstall.capture.loaders.detail import MEASURED_FIRST, Detail
 from unstall.capture.state.track import Track
-from unstall.store.tables import BATCHES, PROGRAMS, TAGS
+from unstall.store.tables import BATCHES, PADDING, PROGRAMS, TAGS
 from unstall.timeline.codes import UNKNOWN, Outcome, Stage
 
 FINGERPRINTED_BATCHES = MEASURED_FIRST
@@ -87,6 +87,8 @@ class Fetch:
         )
         if (programs := _children_cpu_s() - self.children_cpu_s) > 0:
             track.stream.add(PROGRAMS, *key, programs * 1e9)
+        if contents.tokens < contents.positions:
+            track.stream.add(PADDING, *key, contents.needed)
         if tags:
             self._write_tags(key, tags)
         elif epoch is not None and error is None and contents.tokens == UNKNOWN:

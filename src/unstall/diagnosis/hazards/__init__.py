@@ -13,7 +13,6 @@ _FINDERS = (
     data.streaming_mistakes,
     memory.memory_growth,
     memory.shm_pressure,
-    data.padding_waste,
 )
 
 

@@ -1,4 +1,4 @@
-"""The job trains on other data than its author meant, or mostly on padding."""
+"""The job trains on other data than its author meant."""
 
 from __future__ import annotations
 
@@ -125,14 +125,3 @@ def streaming_mistakes(job: Job) -> Iterator[FoundHazard]:
             yield FoundHazard(
                 "split_twice", title, [message("split_twice.how")], message("split_twice.fix"), loader.name
             )
-
-
-def padding_waste(job: Job) -> Iterator[FoundHazard]:
-    rank = job.detailed[0]
-    for loader in rank.loaders:
-        fetched = loader.fetched[loader.fetched.positions > 0]
-        share = 1 - fetched.tokens.sum() / fetched.positions.sum() if len(fetched) else 0
-        if share >= thresholds.PADDING_SHARE and not loader.is_inner:
-            title = message("padding_waste.title", share=share, name=loader.name)
-            evidence = message("padding_waste.count", positions=fetched.positions.mean(), tokens=fetched.tokens.mean())
-            yield FoundHazard("padding_waste", title, [evidence], message("padding_waste.fix"), loader.name)

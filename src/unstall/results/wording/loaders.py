@@ -171,6 +171,15 @@ TEMPLATES = {
     "storage.uncached": "From the disk and not the page cache: {epochs:, }.",
     "storage.epoch": "{share:percent} in epoch {number}",
     "storage.limit": "{limit:storage_limit}",
+    # Padding.
+    "padding_waste.title": "{share:percent} of the positions in batches of the {name} loader are padding",
+    "padding_waste.count": "A batch has {positions:,.0f} positions and {tokens:,.0f} real tokens.",
+    "padding_waste.width": "Every batch is padded to {width:,.0f}, and its longest sequence has about {longest:,.0f}.",
+    "padding_waste.pad_to_batch": "Pad each batch only to its longest sequence: {pad_to_batch}.",
+    "padding_waste.group": "Put samples of like length in one batch: {group_by_length}.",
+    "padding_waste.pack": "Pack several sequences into each row: {pack}.",
+    "padding_waste.regroups": "Other samples then meet in a batch.",
+    "padding_waste.recompiles": "torch.compile may compile again for new widths, so round them up to a few.",
     # A thread that fetches ahead.
     "behind_a_thread.title": "The {name} loader, behind a prefetching thread, {cause:fault}",
     "behind_a_thread.cost": "A batch takes {seconds:duration} to fetch, and the thread's queue runs dry.",

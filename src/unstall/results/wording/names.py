@@ -9,6 +9,9 @@ TERMS = {
     "after_settings": "",
     "cache": "unstall.pipeline.DecodeCache(dataset, folder, key=...)",
     "no_dispatch": "DataLoaderConfiguration(dispatch_batches=False)",
+    "pad_to_batch": 'pad in collate_fn, with pad_sequence or a tokenizer\'s padding="longest"',
+    "group_by_length": "use a batch_sampler that sorts chunks of the shuffled indices by length",
+    "pack": "join them in collate_fn, with position ids and a mask that keep them apart",
     "no_sync": "model.no_sync()",
     "accumulate": "gradient accumulation under no_sync()",
     "do_not_find_unused": "find_unused_parameters=False",
@@ -20,6 +23,11 @@ FRAMEWORK_TERMS = {
         "before_settings": "TrainingArguments(",
         "after_settings": ")",
         "no_dispatch": 'accelerator_config={"dispatch_batches": False}',
+        "pad_to_batch": 'tokenize without padding="max_length", and pass data_collator=DataCollatorWithPadding(...)',
+        "group_by_length": (
+            'TrainingArguments(train_sampling_strategy="group_by_length"), or group_by_length=True before version 5'
+        ),
+        "pack": "data_collator=DataCollatorWithFlattening(), if the model's attention supports it",
         "no_sync": "no_sync(), as Trainer does unless accelerator_config sets sync_each_batch",
         "accumulate": "TrainingArguments(gradient_accumulation_steps=...)",
         "do_not_find_unused": "TrainingArguments(ddp_find_unused_parameters=False)",

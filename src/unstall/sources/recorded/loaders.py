@@ -57,6 +57,8 @@ def loaders_of(
     epochs, calls, teardowns = (rows.sorted_by(rows.start) for rows in all_rows)
     epochs = epochs.replace(stack=stack_numbers(epochs.stack))
     batches = _with_programs(_batches(logs, workers, calls), rows_of(logs, tables.PROGRAMS))
+    padding = rows_of(logs, tables.PADDING)
+    batches = batches.replace(needed=take(padding.needed, _rows_in(padding, batches), UNKNOWN))
     tags, tag_names = _tags(logs, batches)
 
     def loader(settings: LoaderSettings, epochs: Rows) -> LoaderTimeline:
@@ -100,9 +102,9 @@ def _batches(logs: list[ProcessLog], workers: Rows, calls: Rows) -> Rows:
     )
 
 
-def _rows_in(batches: Rows, rows: Rows) -> Array:
-    """The batch that each of these rows was written about."""
-    return find_rows(*((each.process, each.in_process, each.generation, each.seq) for each in (batches, rows)))
+def _rows_in(table: Rows, rows: Rows) -> Array:
+    """For each of these rows, the one of `table` that is about the same fetch."""
+    return find_rows(*((each.process, each.in_process, each.generation, each.seq) for each in (table, rows)))
 
 
 def _with_programs(batches: Rows, programs: Rows) -> Rows:
