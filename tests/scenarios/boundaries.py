@@ -4,6 +4,8 @@ import functools
 import threading
 import time
 
+import torch
+
 from scenarios.kit import ROW, Samples, Stream, scenario, stepper, train
 
 

@@ -18,7 +18,8 @@ from unstall.obstacles import obstacles_to
 from unstall.settings import Setting, needs_workers, settings_for
 from unstall.simulation.costs import Costs
 from unstall.simulation.model import Replay
-from unstall.simulation.ranges import POOL_THREADS, seconds_range
+from unstall.simulation.processors import POOL_THREADS
+from unstall.simulation.ranges import seconds_range
 from unstall.simulation.scenario import Scenario, Setup
 
 _FIELD_OF = {name: field for field, name in SETTING_OF.items()}

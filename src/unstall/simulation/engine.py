@@ -86,3 +86,6 @@ class Engine:
         everyone = runnable + main.load + cores.neighbours
         main.rate = cores.count / everyone if everyone > cores.count else 1.0
         workers.rate = main.rate * runnable / workers.load if workers.load else 1.0
+        if cores.model_has_pool and main.load > 1 and everyone > cores.count:
+            # All of the pool wait for the thread that shares its core.
+            main.rate = min(main.rate, 1 / min(2.0, 1 + everyone - cores.count))

@@ -23,6 +23,7 @@ from unstall.timeline.table import Array
 # With more of its batches unrecorded than this, a loader's waits are replayed as they were.
 _MOST_UNKNOWN_SHARE = 0.5
 _IMPORTS_S = 2.0  # where the launch was not seen
+_CALIBRATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,14 @@ class Replay:
 
     def play(self, scenario: Scenario) -> Played:
         if scenario not in self._played:
-            players = [Player(stretch, self.costs, scenario, self.host).play() for stretch in self._stretches]
-            weights = np.array([stretch.weight for stretch in self._stretches])
-            lost = weights @ np.array([player.lost for player in players])
-            self._played[scenario] = Played(float(weights @ [each.seconds for each in players]), lost.tolist())
+            self._played[scenario] = self._play(scenario, self.host)
         return self._played[scenario]
+
+    def _play(self, scenario: Scenario, host: HostWork) -> Played:
+        players = [Player(stretch, self.costs, scenario, host).play() for stretch in self._stretches]
+        weights = np.array([stretch.weight for stretch in self._stretches])
+        lost = weights @ np.array([player.lost for player in players])
+        return Played(float(weights @ [each.seconds for each in players]), lost.tolist())
 
     def seconds(self, scenario: Scenario) -> float:
         """On the recording's scale: the recorded settings give exactly `own_s`."""
@@ -77,6 +81,21 @@ class Replay:
 
     @functools.cached_property
     def host(self) -> HostWork:
+        """A pool's threads spin while one of them waits for a core, and that CPU time is no part of their work."""
+        host = self._measured_host()
+        if self.recorded.cores.model_has_pool and host.on_cpu:
+            asleep = host.asleep * (self.own_s - self.rank.in_loaders_s)
+
+            def computing(scenario: Scenario, host: HostWork) -> float:
+                played = self._play(scenario, host)
+                return max(1e-9, played.seconds - sum(played.lost) - asleep)
+
+            recorded = computing(self.recorded.with_cores(model_has_pool=False), host)
+            for _ in range(_CALIBRATIONS):
+                host = host._replace(on_cpu=host.on_cpu * float(np.clip(recorded / computing(self.recorded, host), 0.5, 1)))
+        return host
+
+    def _measured_host(self) -> HostWork:
         use = self.processors.use
         outside = self.own_s - self.rank.in_loaders_s
         loaders = [loader for loader in self.rank.loaders if not loader.is_inner]

@@ -16,6 +16,7 @@ from unstall.timeline.process import Process
 # Less than this is the monitor, the launcher and rounding.
 SMALLEST_NEIGHBOUR_CORES = 0.15
 _MAX_NEIGHBOURS_A_CORE = 16
+POOL_THREADS = 1.5  # more threads than this at work are a pool
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class ThreadUse:
     def queueing(self) -> float:
         """Seconds of waiting for a core that went with each second on one."""
         return self.run_queue / self.cpu if self.cpu else 0.0
+
+    @property
+    def threads(self) -> float:
+        """That work while the training thread does."""
+        return 1 + self.other_threads_cpu / self.cpu if self.cpu else 1.0
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,14 @@ def processors_of(rank: Rank) -> Processors:
         cores * runnable * min(1, count / given) if cores >= SMALLEST_NEIGHBOUR_CORES else 0.0
         for cores in ((host.job_cores or 0) - ours, host.foreign_cores)
     )
-    cores = Cores(count, min(count, len(of_workers) or count), other_ranks + foreign)
+    has_pool = rank.device == "cpu" and torch_threads(rank) > 1 and use.threads > POOL_THREADS
+    cores = Cores(count, min(count, len(of_workers) or count), other_ranks + foreign, has_pool)
     return Processors(host, cores, given, other_ranks, use)
+
+
+def torch_threads(rank: Rank) -> int:
+    environment = rank.process.environment
+    return (environment and environment.torch_threads) or 1
 
 
 def _affinity(processes: Sequence[Process]) -> set[int]:

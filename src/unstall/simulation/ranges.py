@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from unstall.simulation.model import Replay
+from unstall.simulation.processors import POOL_THREADS
 from unstall.simulation.scenario import Scenario
 
 # Shares of the predicted loop time. Two runs of one script differ by about the first.
@@ -10,7 +11,6 @@ _NOISE = 0.05
 _OF_THE_CHANGE = 0.10
 _FOR_EACH_GUESS = 0.04
 _WIDEST = 0.6
-POOL_THREADS = 1.5  # more threads than this at work are a pool
 
 
 def seconds_range(replay: Replay, scenario: Scenario) -> tuple[float, float, float]:

@@ -41,6 +41,7 @@ class Cores:
     count: float
     for_workers: float
     neighbours: float  # runnable threads that are not of this rank
+    model_has_pool: bool = False  # it computes on several threads, which meet after each operator
 
 
 @dataclass(frozen=True)
@@ -54,5 +55,5 @@ class Scenario:
         setups[loader] = dataclasses.replace(setup or setups[loader], **changes)
         return dataclasses.replace(self, setups=tuple(setups))
 
-    def with_cores(self, **changes: float) -> Scenario:
+    def with_cores(self, **changes: Any) -> Scenario:
         return dataclasses.replace(self, cores=dataclasses.replace(self.cores, **changes))

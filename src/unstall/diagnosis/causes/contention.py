@@ -1,4 +1,4 @@
-"""Workers are ready to run, but something that can be removed keeps them off the cores."""
+"""Workers or the model's threads are ready to run, but something that can be removed keeps them off the cores."""
 
 from __future__ import annotations
 
@@ -8,13 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unstall.analysis.host.usage import training_processes
+from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis import thresholds
-from unstall.diagnosis.attribution import Attribution, Fix
-from unstall.diagnosis.context import LoaderContext
+from unstall.diagnosis.attribution import Attribution, Fix, Gain
+from unstall.diagnosis.context import LoaderContext, RankContext
+from unstall.diagnosis.remainder import Portion
 from unstall.messages import Message, message
+from unstall.simulation.processors import processors_of, torch_threads
 from unstall.simulation.scenario import Scenario
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# Of the CPU time of a pool with too few cores, the part that is work and not spinning: likely, and at least.
+# No recording tells the two apart, so the range of the gain reaches down to none.
+_WORKING_SHARES = (0.7, 0.45)
 
 
 class _Limit(NamedTuple):
@@ -71,3 +78,33 @@ def _limits(context: LoaderContext, start: Scenario) -> Iterator[_Limit]:
             message("cpu_contention.allocation", given=given, machine=machine),
             message("cpu_contention.allocate", cores=more),
         )
+
+
+def too_many_threads(context: RankContext) -> Iterator[Attribution]:
+    """A model on the CPU takes every core, though other training processes or its own workers need some."""
+    rank, processors = context.rank, processors_of(context.rank)
+    use, cores, threads = processors.use, processors.cores, torch_threads(rank)
+    if not cores.model_has_pool or use.queueing < thresholds.QUEUED_SHARE:
+        return
+    processes, fetched = training_processes(rank), (each.fetched for each in rank.loaders if len(each.workers))
+    workers = sum(float(np.nansum(each.cpu + each.helper_cpu)) for each in fetched) / rank.loop_s
+    fitting = max(1, round(cores.count / processes - workers))
+    if fitting >= threads:
+        return
+    busy = rank.loop_s - rank.lost_s
+    # The training thread waits for a core, and as long again for the pool's other threads to get one.
+    now = min(busy, use.cpu + 2 * use.run_queue)
+    cpu = (use.cpu + use.other_threads_cpu) * min(1.0, busy / (use.cpu + use.run_queue))
+    runnable = processes * (fitting + workers) + cores.neighbours - processors.other_ranks
+    if_all_is_work = cpu / min(fitting, use.threads) * max(1.0, runnable / cores.count)
+    likely, most = (max(0.0, now - share * if_all_is_work) for share in _WORKING_SHARES)
+    evidence = [message("cpu_contention.threads", threads=threads, cores=cores.count, share=use.run_queue / rank.loop_s)]
+    evidence += [message("cpu_contention.processes", processes=processes)] * (processes > 1)
+    evidence += [message("cpu_contention.workers", cores=workers)] * (workers >= thresholds.NOTICEABLE_FOREIGN_CORES)
+    fix = Fix(
+        message("cpu_contention.fewer_threads", threads=fitting),
+        Gain.from_savings(rank.loop_s, likely, 0, most),
+        variables={"OMP_NUM_THREADS": str(fitting)},
+    )
+    title = message("cpu_contention.model_title")
+    yield Attribution("cpu_contention", title, likely, Portion(), Profile(), evidence, fix)

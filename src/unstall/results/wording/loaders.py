@@ -125,6 +125,16 @@ TEMPLATES = {
     ),
     "cpu_contention.allocation": "The job was started on {given} of the machine's {machine} cores.",
     "cpu_contention.allocate": "Give it {cores} (taskset, --cpus-per-task, or the launcher's binding).",
+    "cpu_contention.model_title": "The model's threads wait for cores",
+    "cpu_contention.threads": (
+        "torch computes on {threads} threads with {cores:g} cores, and the training thread was runnable but not "
+        "running {share:percent} of the time."
+    ),
+    "cpu_contention.processes": "{processes} training processes share those cores.",
+    "cpu_contention.workers": "Its loaders' workers keep {cores:figure} of them busy.",
+    "cpu_contention.fewer_threads": (
+        "torch.set_num_threads({threads}) in each training process, or OMP_NUM_THREADS={threads}."
+    ),
     # Fetching.
     "row_overhead.title": "The {loader} indexes and stacks its rows one at a time",
     "row_overhead.cost": (
