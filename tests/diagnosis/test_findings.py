@@ -35,7 +35,9 @@ def test_the_cause_its_line_and_its_fix(loading, expected, fix):
     report = report_of(loading.build())
     assert causes(report) == [expected]
     assert fix in report.findings[0].fix
-    assert report.findings[0].low < report.findings[0].speedup < report.findings[0].high
+    found = report.findings[0]
+    assert found.is_upper_bound == (fix == "Make this line cheaper")
+    assert found.low < found.speedup <= found.high
 
 
 def test_a_wait_for_io_says_what_more_workers_give():

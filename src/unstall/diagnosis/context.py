@@ -99,6 +99,11 @@ class LoaderContext(RankContext):
         gain, loop_s = gain_of(self.replay, scenario), self.rank.loop_s
         return gain and Gain.from_savings(loop_s, *(saved + and_saving_s for saved in gain.savings(loop_s)))
 
+    def bound(self, scenario: Scenario) -> Gain | None:
+        """For a scenario in which the user's code costs nothing, which no edit will quite reach."""
+        gain = self.gain(scenario)
+        return gain and self.at_most(max(0.0, gain.savings(self.rank.loop_s)[0]))
+
     def obstacle_to(self, **values: int | bool) -> Obstacle | None:
         return obstacle_to(self.rank, self.loader, **values)
 

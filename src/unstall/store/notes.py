@@ -82,6 +82,16 @@ class Standing(Fact):
 
 
 @dataclass(frozen=True)
+class SlowSample(Fact):
+    """The file of a batch's slowest sample. The first three fields are those of its row in BATCHES."""
+
+    in_process: bool
+    generation: int
+    seq: int
+    name: str
+
+
+@dataclass(frozen=True)
 class Affinity(Fact):
     cores: list[int]
 
@@ -207,6 +217,7 @@ KINDS: dict[str, type[Fact]] = {
     "Operator": facts.Operator,
     "TraceYielded": TraceYielded,
     "Loader": facts.LoaderSettings,
+    "SlowSample": SlowSample,
     "Name": Name,
     "Frame": Frame,
     "Stack": Stack,

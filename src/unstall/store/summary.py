@@ -81,6 +81,7 @@ def _notes_kept(log: ProcessLog, later: ProcessLog, stacks: set[int], since: flo
     kept: dict[type, list[Any]] = {kind: log.notes(kind) for kind in notes.KINDS.values()}
     kept |= {kind: kept[kind][-_LAST_NOTES:] for kind in _REPEATED}
     kept[notes.EarlierFetches], kept[notes.EarlierLoop] = [], kept[notes.EarlierLoop][-1:]
+    kept[notes.SlowSample] = kept[notes.SlowSample][-_LAST_NOTES:]
     kept[notes.Recompile] = [each for each in kept[notes.Recompile] if each.time * NANOSECOND >= since]
     kept[facts.LoaderSettings] = list({each.id: each for each in kept[facts.LoaderSettings]}.values())
     kept[notes.Gap] = [*_one_gap(kept[notes.Gap][:-_LAST_NOTES]), *kept[notes.Gap][-_LAST_NOTES:]]

@@ -6,7 +6,7 @@ Each table is in order of `start`. An `epoch` column is a row of `epochs`, and a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from unstall.timeline.facts import LoaderSettings
@@ -118,3 +118,4 @@ class LoaderTimeline:
     batches: Batches = field(default_factory=Batches.of)
     tags: Tags = field(default_factory=Tags.of)
     tag_names: Sequence[str] = ()
+    slow_files: Mapping[int, str] = field(default_factory=dict)  # the names of a few slow samples' files, by index

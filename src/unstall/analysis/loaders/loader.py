@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +60,7 @@ class Loader:
     workers: Workers
     tags: Tags
     tag_names: Sequence[str]
+    slow_files: Mapping[int, str]
 
     @property
     def name(self) -> str:
@@ -161,6 +162,7 @@ def loader_of(
         source.workers,
         source.tags,
         source.tag_names,
+        source.slow_files,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from unstall.capture.loaders import batches
 from unstall.capture.loaders.detail import MEASURED_FIRST, Detail
+from unstall.capture.loaders.sample_files import SLOW_NS, SLOW_TIMES
 from unstall.capture.state.track import Track
 from unstall.store.tables import BATCHES, PADDING, PROGRAMS, TAGS
 from unstall.timeline.codes import UNKNOWN, Outcome, Stage
@@ -57,6 +58,9 @@ class Fetch:
         """What is equal for batches that hold the same samples."""
         return batch
 
+    def found_slow_sample(self, key: tuple[bool, int, int], position: int, took_ns: float) -> None:
+        """It took far longer than the others of its batch."""
+
     def offer_to(self, detail: Detail, seq: int, took_ns: int, samples: int) -> None:
         """It may stand for the batches that follow, if those can be told, before they are made, to be like it."""
 
@@ -89,6 +93,8 @@ class Fetch:
             track.stream.add(PROGRAMS, *key, programs * 1e9)
         if contents.tokens < contents.positions:
             track.stream.add(PADDING, *key, contents.needed)
+        if slowest > SLOW_NS and slowest * (len(stamps) - 2) >= SLOW_TIMES * (stamps[-1] - stamps[0] - slowest):
+            self.found_slow_sample(key, position, slowest)
         if tags:
             self._write_tags(key, tags)
         elif epoch is not None and error is None and contents.tokens == UNKNOWN:

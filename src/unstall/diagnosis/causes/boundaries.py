@@ -58,7 +58,7 @@ def epoch_tail(context: LoaderContext) -> Iterator[Attribution]:
         evidence = message("epoch_tail.workers", seconds=linger)
         can_persist = not context.obstacle_to(persistent_workers=True)
         advice = message("epoch_tail.stop_or_persist" if can_persist else "epoch_tail.stop_threads")
-    title, fix = message("epoch_tail.title", loader=context.label), Fix(advice, context.gain(context.alone(tail=0)))
+    title, fix = message("epoch_tail.title", loader=context.label), Fix(advice, context.bound(context.alone(tail=0)))
     yield context.attribute("epoch_tail", title, context.then(tail=0), profile, [evidence], fix)
 
 
@@ -130,7 +130,7 @@ def epoch_refill(context: LoaderContext) -> Iterator[Attribution]:
         if costs.recorded.workers and not costs.recorded.keeps_workers:
             evidence.append(message("epoch_refill.may_be_startup"))
         advice = message("epoch_refill.yield_or_wrap" if can_wrap else "epoch_refill.yield_early")
-        fix = Fix(advice, context.gain(context.alone(head=0)), [message("epoch_refill.less_mixed")])
+        fix = Fix(advice, context.bound(context.alone(head=0)), [message("epoch_refill.less_mixed")])
     else:
         evidence = [message("epoch_refill.none_ready", batches=float(epochs.batches.mean()), typical=costs.typical_s)]
         advice = message("epoch_refill.wrap_or_sampler" if can_wrap else "epoch_refill.long_sampler")

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.loaders.summary import slowest_samples
+from unstall.analysis.loaders.summary import SlowSample, slowest_samples
 from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix
 from unstall.diagnosis.context import LoaderContext
 from unstall.diagnosis.settings import batch_bytes
-from unstall.messages import message
+from unstall.messages import Message, message
 from unstall.simulation.handoff import expected_parts
 from unstall.timeline.arrays import mean, sum_by
 from unstall.timeline.codes import Stage
@@ -34,7 +34,7 @@ def sampler(context: LoaderContext) -> Iterator[Attribution]:
         context.then(sampler=0),
         Profile([context.waits_in("sampler"), at_start]),
         [message("sampler.cost", name=name, seconds=seconds / len(loader.delivered)), message("sampler.serial")],
-        Fix(message("sampler.fix"), context.gain(context.alone(sampler=0))),
+        Fix(message("sampler.fix"), context.bound(context.alone(sampler=0))),
     )
 
 
@@ -78,7 +78,7 @@ def slow_outliers(context: LoaderContext) -> Iterator[Attribution]:
     slow, slow_s = int(is_slow.sum()), float(seconds[is_slow].mean())
     evidence = [message("slow_outliers.count", slow=slow, batches=batches, seconds=slow_s, typical=costs.typical_s)]
     if samples := [each for each in slowest_samples(loader) if each.index is not None]:
-        named = [message("slow_outliers.sample", index=each.index, ms=each.ms) for each in samples]
+        named = [_named(each, loader.slow_files.get(each.index or 0)) for each in samples]
         evidence.append(message("slow_outliers.samples", samples=named))
     yield context.attribute(
         "slow_outliers",
@@ -89,6 +89,12 @@ def slow_outliers(context: LoaderContext) -> Iterator[Attribution]:
         evidence,
         context.fix_by_settings(best, message("slow_outliers.repair")),
     )
+
+
+def _named(sample: SlowSample, file: str | None) -> Message:
+    if file is None:
+        return message("slow_outliers.sample", index=sample.index, ms=sample.ms)
+    return message("slow_outliers.file", index=sample.index, file=file, ms=sample.ms)
 
 
 def handoff(context: LoaderContext) -> Iterator[Attribution]:

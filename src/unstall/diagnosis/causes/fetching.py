@@ -112,7 +112,7 @@ def _collate(context: LoaderContext, part: Message) -> _Account:
         message("collate.title", loader=context.label),
         context.waits_in("collating"),
         [message("collate.cost", part=part), *_about_workers(context)],
-        Fix(message("collate.fix"), context.gain(context.alone(collating=thresholds.LEFT_AFTER_BATCHING))),
+        Fix(message("collate.fix"), context.bound(context.alone(collating=thresholds.LEFT_AFTER_BATCHING))),
     )
 
 
@@ -198,7 +198,7 @@ def _workers_or(context: LoaderContext, profile: Profile, part: str, advice: Mes
         now, by_line, by_workers = (replay.play(each).seconds for each in (replay.recorded, without_line, more))
         if more != replay.recorded and now - by_workers >= thresholds.WORKERS_GOOD_ENOUGH * (now - by_line):
             return context.fix_by_settings(more, advice)
-    return Fix(advice, context.gain(without_line), [message("fetch.free_line")])
+    return Fix(advice, context.bound(without_line))
 
 
 def _top_share(profile: Profile) -> float:

@@ -93,6 +93,7 @@ TEMPLATES = {
     ),
     "slow_outliers.samples": "Slowest samples, by index: {samples:, }.",
     "slow_outliers.sample": "{index} ({ms:ms})",
+    "slow_outliers.file": "{index} ({file}, {ms:ms})",
     "slow_outliers.repair": "Repair those samples.",
     "handoff.title": "Batches of the {loader} are slow to cross from workers to the training process",
     "handoff.cost": (
@@ -167,7 +168,6 @@ TEMPLATES = {
     "fetch.part": "{seconds:duration} of the {whole:duration} that a batch takes",
     "fetch.programs": "The programs that it runs compute for {seconds:duration} a batch.",
     "fetch.tag": "What is tagged {name!r} takes {ms:ms} each, {share:percent} of that time.",
-    "fetch.free_line": "The prediction is for a line that costs nothing.",
     "workers.unsafe": "{why} To allow more workers: {obstacle.edit}.",
     "workers.no_cores": "More workers would not help on {cores:#core}.",
     "workers.best": "The most that workers can give here is {speedup:.2f}x, with {workers}.",

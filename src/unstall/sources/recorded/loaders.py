@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from unstall.sources.recorded.numbering import Numbering, numbered
-from unstall.store import tables
+from unstall.store import notes, tables
 from unstall.store.decoding import Rows
 from unstall.store.reader import ProcessLog, rows_of
 from unstall.timeline.arrays import last_where, ratio, sum_by, take
@@ -79,6 +79,7 @@ def loaders_of(
             own_batches.typed(Batches),
             tags.replace(batch=tagged)[tagged >= 0],
             tag_names,
+            _slow_files(logs, own_batches),
         )
 
     latest = {each.id: each for each in logs[MAIN].notes(LoaderSettings)}
@@ -148,6 +149,16 @@ def _with_skipped(batches: Rows, calls: Rows) -> Rows:
         fingerprint=np.zeros_like(like.fingerprint),
     )
     return Rows.join([batches, filled])
+
+
+def _slow_files(logs: list[ProcessLog], batches: Rows) -> dict[int, str]:
+    noted = [(process, each) for process, log in enumerate(logs) for each in log.notes(notes.SlowSample)]
+    if not noted:
+        return {}
+    keys = np.array([(process, each.in_process, each.generation, each.seq) for process, each in noted]).T
+    rows = find_rows((batches.process, batches.in_process, batches.generation, batches.seq), list(keys))
+    indices = take(batches.slowest_index, rows, UNKNOWN).tolist()
+    return {index: each.name for index, (_, each) in zip(indices, noted, strict=True) if index != UNKNOWN}
 
 
 def _tags(logs: list[ProcessLog], batches: Rows) -> tuple[Tags, list[str]]:

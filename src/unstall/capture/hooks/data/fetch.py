@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import monotonic_ns, thread_time_ns
 from typing import Any
 
@@ -13,22 +13,26 @@ from unstall.capture.hooking.inspection import is_array
 from unstall.capture.hooking.patching import takes_exactly
 from unstall.capture.loaders.detail import Detail
 from unstall.capture.loaders.fetches import Fetch
+from unstall.capture.loaders.sample_files import SlowFiles
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.track import Track
+from unstall.store import notes
 from unstall.store.tables import FETCHERS
 from unstall.timeline.codes import UNKNOWN, Stage
 
 _FETCH = Stage.FETCH
 _LARGEST_INDEX = 2**63
 _STOCK_COLLATE = "torch.utils.data._utils.collate"
+_NoteFile = Callable[[tuple[bool, int, int], Any, int, float], object]
 
 
 class _LoaderFetch(Fetch):
     """One fetch. While it lasts, this stands in for the fetcher's dataset and collate function, to time them."""
 
-    __slots__ = ("by_index", "collate_fn", "fetcher", "indices", "source")
+    __slots__ = ("by_index", "collate_fn", "fetcher", "indices", "note_file", "source")
 
-    def __init__(self, track: Track, fetcher: Any, indices: Any, by_index: bool) -> None:
+    def __init__(self, track: Track, fetcher: Any, indices: Any, by_index: bool, note_file: _NoteFile) -> None:
+        self.note_file = note_file
         self.fetcher, self.indices, self.by_index = fetcher, indices, by_index
         self.collate_fn = fetcher.collate_fn
         self.source: Any = None
@@ -44,6 +48,10 @@ class _LoaderFetch(Fetch):
 
     def identity(self, batch: Any) -> Any:
         return self.indices if self.by_index else batch
+
+    def found_slow_sample(self, key: tuple[bool, int, int], position: int, took_ns: float) -> None:
+        if self.by_index:
+            self.note_file(key, self.source, self.index_at(position), took_ns)
 
     def offer_to(self, detail: Detail, seq: int, took_ns: int, samples: int) -> None:
         if self.by_index and self.fetcher.auto_collation and self.outer_tags is None:
@@ -79,6 +87,12 @@ class _Hooks:
         self._recorder = recorder
         self._local = recorder.local
         self._tensor = torch.Tensor
+        self._slow_files = SlowFiles()
+        self._note_file = recorder.guard("sample files").guarded(self._write_file_name)
+
+    def _write_file_name(self, key: tuple[bool, int, int], dataset: Any, index: int, took_ns: float) -> None:
+        if name := self._slow_files.name_of(dataset, index, took_ns):
+            self._recorder.session.writer.note(notes.SlowSample(*key, name))
 
     def before_fetcher(self, _args: Arguments, _kwargs: Keywords) -> tuple[Track, int] | None:
         track = self._local.track
@@ -120,7 +134,7 @@ class _Hooks:
         track = self._local.track
         if track is None or not (track.is_worker or track.epoch is not None):
             return None
-        fetch = _LoaderFetch(track, fetcher, indices, by_index)
+        fetch = _LoaderFetch(track, fetcher, indices, by_index, self._note_file)
         fetcher.collate_fn = fetch.collate
         return fetch
 
