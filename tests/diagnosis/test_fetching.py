@@ -1,9 +1,16 @@
-"""Work that is done for a fetch outside its own thread, and work that only looks like that."""
+"""Where a fetch's work is done: in other programs, on other threads, or inside a library."""
+
+import re
+import runpy
 
 import pytest
+import torch
 from support.jobs import READ_LINE, Loading, add_monitor
+from support.models import Model, train
 from support.recordings import report_of
+from torch.utils.data import DataLoader
 
+import unstall
 from unstall.store import tables
 from unstall.timeline import facts
 
@@ -27,3 +34,53 @@ def test_busy_threads_work_for_a_fetch_only_if_it_waits_for_them(blocker, on_cpu
     for time in range(1000, int(rank.now), 15):
         rank.add(tables.BLOCKED_ON, time=time)
     assert on_cpu in report_of(rank).findings[0].evidence[0]
+
+
+LIBRARY = """
+import time
+
+
+def spin(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+
+
+class Crop:
+    def forward(self, seconds):
+        spin(3 * seconds)
+
+
+class Blur:
+    def forward(self, seconds):
+        spin(seconds)
+
+
+class Compose:
+    def __call__(self, seconds):
+        Crop().forward(seconds)
+        Blur().forward(seconds)
+
+
+class Folder:
+    def __len__(self):
+        return 60
+
+    def __getitem__(self, index):
+        Compose()(0.004)
+        return torch.ones(4)
+"""
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stock_datasets_transforms_are_named_with_shares_that_add_up(tmp_path, workers):
+    (file := tmp_path / "site-packages" / "vision" / "transforms.py").parent.mkdir(parents=True)
+    file.write_text(LIBRARY)
+    dataset = runpy.run_path(str(file), {"torch": torch})["Folder"]()
+    with unstall.record(tmp_path / "run") as run:
+        train(DataLoader(dataset, num_workers=workers), Model(0.008))
+    found = next(each for each in run.report(threshold=0).findings if each.cause in ("sample_cpu", "no_workers"))
+    (parts,) = (each for each in found.evidence if each.startswith("That time goes to Crop (vision)"))
+    assert "Blur (vision)" in parts
+    assert sum(map(int, re.findall(r"(\d+)%", parts))) == 100
+    assert "this line" not in " ".join([*found.evidence, found.fix])

@@ -45,6 +45,8 @@ LEFT_AFTER_BATCHING = 0.05
 # Fetching. Judgements.
 WORKERS_GOOD_ENOUGH = 0.5  # of what a free line would give; workers need no edit, so they are offered first
 COSTLY_TAG_SHARE = 0.4
+ONE_PART_SHARE = 0.8  # of a line's time; if no transform or decoder beneath it has this much, they are listed
+NAMED_PART_SHARE = 0.05
 NAMED_PLACE_SHARE = 0.15  # of the blocked time
 SLOW_MOUNT_SHARE = 0.25
 SMALLEST_READ_RATE = 200e3  # bytes a second; less may be only the workers' queues

@@ -129,6 +129,7 @@ class Frame(Fact):
     function: str
     is_users: bool
     source: str = ""
+    owner: str = ""  # the class, of a library's method through which an object is called
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,6 @@ INPUTS = Table(50, time=INSTANT, rows="q", elements="q")
 # A call to a model. Calls with one `shape` had the same module, gradient mode and size of their first tensor.
 SHAPES = Table(56, time=INSTANT, shape="H")
 # Of a fetch that ran other programs: their CPU time. The first three columns are those of its row in BATCHES.
-PROGRAMS = Table(60, in_process="?", generation="I", seq="I", cpu=DURATION)
+PROGRAMS = Table(70, in_process="?", generation="I", seq="I", cpu=DURATION)
 # Of a batch with padding: the positions that it would have if it were padded only to its longest sequence.
-PADDING = Table(61, in_process="?", generation="I", seq="I", needed="i")
+PADDING = Table(71, in_process="?", generation="I", seq="I", needed="i")

@@ -18,6 +18,7 @@ class Line:
     function: str = field(compare=False)  # a comprehension on a line is still that line
     source: str = field(default="", compare=False)
     is_users: bool = False
+    owner: str = field(default="", compare=False)  # the class of a library's `forward`, `__call__` or the like
 
 
 Stack = tuple[Line, ...]  # innermost first

@@ -6,6 +6,7 @@ import functools
 import itertools
 import linecache
 import os
+import re
 import sys
 from types import FrameType
 
@@ -21,6 +22,9 @@ MAX_SOURCE_LENGTH = 200
 _PACKAGE = os.path.dirname(os.path.dirname(CAPTURE_FOLDER)) + os.sep
 _OURS = tuple(f"{_PACKAGE}{part}{os.sep}" for part in ("capture", "api", "sandbox"))
 _PROCESS_START = os.path.join("multiprocessing", "process.py")
+# These names say nothing of what a transform does, so its class is recorded too.
+_CALLS = frozenset({"__call__", "forward", "transform", "_transform", "apply"})
+_DEFINITION = re.compile(r"class (\w+)|def ")
 
 Line = tuple[str, int, str]  # the file, the line's number and the function
 Lines = tuple[Line, ...]
@@ -104,6 +108,12 @@ class StackTable:
 def _describe(number: int, file: str, line: int, function: str) -> notes.Frame:
     """The source goes into the recording, which may be read where the file is absent or has changed."""
     if not is_users(file):
-        return notes.Frame(number, file, line, function, False)
+        return notes.Frame(number, file, line, function, False, owner=_class_at(file, line) if function in _CALLS else "")
     source = mask_line(linecache.getlines(file), line)
     return notes.Frame(number, file, line, function, True, source[:MAX_SOURCE_LENGTH])
+
+
+def _class_at(file: str, line: int) -> str:
+    """From the source, since a code object knows its class only from Python 3.11 on."""
+    found = next(filter(None, map(_DEFINITION.match, reversed(linecache.getlines(file)[:line]))), None)
+    return (found[1] or "") if found else ""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from unstall.analysis.loaders.parts import Part, only_hands_over, parts_of
 from unstall.analysis.loaders.storage import Storage, storage_of
 from unstall.analysis.loaders.tags import tag_costs
 from unstall.analysis.stacks.profile import RUNNING_OR_BLOCKED, Profile
@@ -24,6 +25,7 @@ from unstall.timeline.stacks import Stack, packages_of
 TOO_SLOW_TO_FETCH = ("no_workers", "sample_cpu", "sample_io", "collate")
 _TABLE_LIBRARIES = {"pandas", "pyarrow", "polars", "datasets"}
 _EPOCHS_NAMED = 3
+_PARTS_NAMED = 4
 _ON_CPU, _BLOCKED = ("sample_cpu", "collate_cpu"), ("sample_blocked", "collate_blocked")
 _Account = tuple[Message, Profile, list[Message], Fix]  # a title, the lines, the evidence and the fix
 
@@ -88,7 +90,7 @@ def no_workers(context: LoaderContext) -> Iterator[Attribution]:
         fix = Fix(message("no_workers.thread_or_workers" if thread_helps else "no_workers.use_workers"), fix.gain)
     title = message("no_workers.title", loader=context.label)
     cost = message("no_workers.cost", seconds=cpu + blocked, on_cpu=cpu / max(cpu + blocked, 1e-9))
-    yield context.attribute("no_workers", title, overlapped, profile, [cost, *_about_tags(context)], fix)
+    yield context.attribute("no_workers", title, overlapped, profile, [cost, *_about_parts(profile), *_about_tags(context)], fix)
 
 
 def slow_fetches(context: LoaderContext) -> Iterator[Attribution]:
@@ -108,10 +110,11 @@ def slow_fetches(context: LoaderContext) -> Iterator[Attribution]:
 
 
 def _collate(context: LoaderContext, part: Message) -> _Account:
+    profile = context.waits_in("collating")
     return (
         message("collate.title", loader=context.label),
-        context.waits_in("collating"),
-        [message("collate.cost", part=part), *_about_workers(context)],
+        profile,
+        [message("collate.cost", part=part), *_about_parts(profile), *_about_workers(context)],
         Fix(message("collate.fix"), context.bound(context.alone(collating=thresholds.LEFT_AFTER_BATCHING))),
     )
 
@@ -119,7 +122,7 @@ def _collate(context: LoaderContext, part: Message) -> _Account:
 def _sample_io(context: LoaderContext, part: Message) -> _Account:
     profile = context.waits_in("sampling", states=(ThreadState.BLOCKED,))
     storage = storage_of(context.rank, context.loader)
-    evidence = [message("sample_io.cost", part=part), *_about_tags(context), *_about_storage(storage)]
+    evidence = [message("sample_io.cost", part=part), *_about_parts(profile), *_about_tags(context), *_about_storage(storage)]
     if storage.limit != "bandwidth":
         evidence += _about_workers(context, needs_cores=False)
     fix = _workers_or(context, profile, "sample_blocked", message("sample_io.fix"))
@@ -131,10 +134,38 @@ def _sample_cpu(context: LoaderContext, part: Message) -> _Account:
     # Where a program or a pool of threads does the work, the line that started it is blocked meanwhile.
     is_delegated = context.costs.mean(*_ON_CPU) > 2 * (mean((fetched.cpu - fetched.program_cpu).clip(min=0)) or 0)
     profile = context.waits_in("sampling", states=RUNNING_OR_BLOCKED if is_delegated else (ThreadState.ON_CPU,))
-    cost = message("sample_cpu.cost", part=part, share=_top_share(profile))
-    evidence = [cost, *_about_programs(context), *_about_tags(context), *_about_workers(context)]
-    fix = _workers_or(context, profile, "sample_cpu", message("sample_cpu.fix"))
+    cost, costliest = message("sample_cpu.cost", part=part, share=_top_share(profile)), message("fetch.this_line")
+    if parts := _parts_beneath(profile):
+        cost, costliest = message("sample_cpu.whole_cost", part=part), _name_of(parts[0][0])
+    evidence = [cost, *_about_parts(profile), *_about_programs(context), *_about_tags(context), *_about_workers(context)]
+    fix = _workers_or(context, profile, "sample_cpu", message("sample_cpu.fix", what=costliest))
     return message("sample_cpu.title", loader=context.label), profile, evidence, fix
+
+
+def _parts_beneath(profile: Profile) -> list[tuple[Part, float]]:
+    """Where they say more than the hottest line does: it only hands over to a library, or runs several transforms."""
+    hottest, parts = profile.hottest(), parts_of(profile)
+    if not hottest or not parts:
+        return []
+    is_divided = parts[0][1] < thresholds.ONE_PART_SHARE * hottest[0].lost_s / profile.total
+    return parts if is_divided or only_hands_over(tuple(hottest[0].stack)) else []
+
+
+def _about_parts(profile: Profile) -> Iterator[Message]:
+    percents = [(part, round(100 * share)) for part, share in _parts_beneath(profile)[:_PARTS_NAMED]]
+    percents = [(part, percent) for part, percent in percents if percent >= 100 * thresholds.NAMED_PART_SHARE]
+    named = [message("fetch.part_share", name=_name_of(part), percent=percent) for part, percent in percents]
+    if named:
+        rest = 100 - sum(percent for _, percent in percents)
+        yield message("fetch.parts", parts=named + [message("fetch.rest", percent=rest)] * (rest > 0))
+
+
+def _name_of(part: Part) -> Message:
+    if part.is_decoder:
+        return message("fetch.decoder", package=part.package)
+    if part.package:
+        return message("fetch.in_library", name=part.name, package=part.package)
+    return message("fetch.own_line", place=part.name)
 
 
 def _about_programs(context: LoaderContext) -> Iterator[Message]:
@@ -202,5 +233,7 @@ def _workers_or(context: LoaderContext, profile: Profile, part: str, advice: Mes
 
 
 def _top_share(profile: Profile) -> float:
+    if parts := _parts_beneath(profile):
+        return parts[0][1]
     hottest = profile.hottest()
     return hottest[0].lost_s / profile.total if hottest else 1.0

@@ -162,10 +162,18 @@ TEMPLATES = {
     "sample_io.fix": "Copy the data to a local disk, or keep it after the first epoch: {cache}",
     "sample_cpu.title": "Samples of the {loader} cost too much CPU",
     "sample_cpu.cost": "Sample code is on CPU for {part}; this line is {share:percent} of that.",
+    "sample_cpu.whole_cost": "Sample code is on CPU for {part}.",
     "sample_cpu.fix": (
-        "Make this line cheaper (a smaller input, or on the device), or cache it if it is not random: {cache}"
+        "Make {what} cheaper (a smaller input, or on the device), or cache it if it is not random: {cache}"
     ),
     "fetch.part": "{seconds:duration} of the {whole:duration} that a batch takes",
+    "fetch.this_line": "this line",
+    "fetch.parts": "That time goes to {parts:, }.",
+    "fetch.part_share": "{name} {percent}%",
+    "fetch.rest": "and the rest {percent}%",
+    "fetch.decoder": "image decoding ({package})",
+    "fetch.in_library": "{name} ({package})",
+    "fetch.own_line": "{place}",
     "fetch.programs": "The programs that it runs compute for {seconds:duration} a batch.",
     "fetch.tag": "What is tagged {name!r} takes {ms:ms} each, {share:percent} of that time.",
     "workers.unsafe": "{why} To allow more workers: {obstacle.edit}.",

@@ -42,7 +42,7 @@ def shared_stacks(logs: Sequence[ProcessLog]) -> tuple[list[Stack], Numbering]:
     by_process = []
     for log in logs:
         own = {
-            each.id: frames.setdefault((each.file, each.line, each.function, each.source, each.is_users), len(frames))
+            each.id: frames.setdefault((each.file, each.line, each.function, each.source, each.is_users, each.owner), len(frames))
             for each in log.notes(notes.Frame)
         }
         by_process.append({each.id: tuple(own[n] for n in each.frames if n in own) for each in log.notes(notes.Stack)})
