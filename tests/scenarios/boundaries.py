@@ -125,7 +125,10 @@ def short_validation_read_up_to_its_length(options):
         time.sleep(0 if options.fixed else 0.02)  # planted
 
     step, model = stepper(10), torch.nn.Linear(4, 4)
-    batches, held_out = options.loader(Samples(40)), options.loader(Samples(8, read), num_workers=2, persistent_workers=True)
+    batches, held_out = (
+        options.loader(Samples(40)),
+        options.loader(Samples(8, read), num_workers=2, persistent_workers=True),
+    )
     for _ in range(6):
         for batch in batches:
             step(batch)

@@ -92,7 +92,9 @@ class Replay:
 
             recorded = computing(self.recorded.with_cores(model_has_pool=False), host)
             for _ in range(_CALIBRATIONS):
-                host = host._replace(on_cpu=host.on_cpu * float(np.clip(recorded / computing(self.recorded, host), 0.5, 1)))
+                host = host._replace(
+                    on_cpu=host.on_cpu * float(np.clip(recorded / computing(self.recorded, host), 0.5, 1))
+                )
         return host
 
     def _measured_host(self) -> HostWork:

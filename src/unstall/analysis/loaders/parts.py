@@ -53,7 +53,7 @@ def _part_of(stack: Stack) -> Part | None:
         if not line.owner and line.function[:1] not in "_<":
             return Part(line.function, _package_of(line))
     own = None if only_hands_over(stack) else stack[len(inside)]
-    return own and Part(f"{PurePath(own.file).name}:{own.line}", None)
+    return Part(f"{PurePath(own.file).name}:{own.line}", None) if own else None
 
 
 def _inside_library(stack: Stack) -> Stack:

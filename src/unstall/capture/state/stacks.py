@@ -108,7 +108,9 @@ class StackTable:
 def _describe(number: int, file: str, line: int, function: str) -> notes.Frame:
     """The source goes into the recording, which may be read where the file is absent or has changed."""
     if not is_users(file):
-        return notes.Frame(number, file, line, function, False, owner=_class_at(file, line) if function in _CALLS else "")
+        return notes.Frame(
+            number, file, line, function, False, owner=_class_at(file, line) if function in _CALLS else ""
+        )
     source = mask_line(linecache.getlines(file), line)
     return notes.Frame(number, file, line, function, True, source[:MAX_SOURCE_LENGTH])
 

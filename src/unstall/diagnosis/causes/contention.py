@@ -98,7 +98,9 @@ def too_many_threads(context: RankContext) -> Iterator[Attribution]:
     runnable = processes * (fitting + workers) + cores.neighbours - processors.other_ranks
     if_all_is_work = cpu / min(fitting, use.threads) * max(1.0, runnable / cores.count)
     likely, most = (max(0.0, now - share * if_all_is_work) for share in _WORKING_SHARES)
-    evidence = [message("cpu_contention.threads", threads=threads, cores=cores.count, share=use.run_queue / rank.loop_s)]
+    evidence = [
+        message("cpu_contention.threads", threads=threads, cores=cores.count, share=use.run_queue / rank.loop_s)
+    ]
     evidence += [message("cpu_contention.processes", processes=processes)] * (processes > 1)
     evidence += [message("cpu_contention.workers", cores=workers)] * (workers >= thresholds.NOTICEABLE_FOREIGN_CORES)
     fix = Fix(

@@ -90,7 +90,9 @@ def no_workers(context: LoaderContext) -> Iterator[Attribution]:
         fix = Fix(message("no_workers.thread_or_workers" if thread_helps else "no_workers.use_workers"), fix.gain)
     title = message("no_workers.title", loader=context.label)
     cost = message("no_workers.cost", seconds=cpu + blocked, on_cpu=cpu / max(cpu + blocked, 1e-9))
-    yield context.attribute("no_workers", title, overlapped, profile, [cost, *_about_parts(profile), *_about_tags(context)], fix)
+    yield context.attribute(
+        "no_workers", title, overlapped, profile, [cost, *_about_parts(profile), *_about_tags(context)], fix
+    )
 
 
 def slow_fetches(context: LoaderContext) -> Iterator[Attribution]:
@@ -122,7 +124,12 @@ def _collate(context: LoaderContext, part: Message) -> _Account:
 def _sample_io(context: LoaderContext, part: Message) -> _Account:
     profile = context.waits_in("sampling", states=(ThreadState.BLOCKED,))
     storage = storage_of(context.rank, context.loader)
-    evidence = [message("sample_io.cost", part=part), *_about_parts(profile), *_about_tags(context), *_about_storage(storage)]
+    evidence = [
+        message("sample_io.cost", part=part),
+        *_about_parts(profile),
+        *_about_tags(context),
+        *_about_storage(storage),
+    ]
     if storage.limit != "bandwidth":
         evidence += _about_workers(context, needs_cores=False)
     fix = _workers_or(context, profile, "sample_blocked", message("sample_io.fix"))
@@ -137,7 +144,13 @@ def _sample_cpu(context: LoaderContext, part: Message) -> _Account:
     cost, costliest = message("sample_cpu.cost", part=part, share=_top_share(profile)), message("fetch.this_line")
     if parts := _parts_beneath(profile):
         cost, costliest = message("sample_cpu.whole_cost", part=part), _name_of(parts[0][0])
-    evidence = [cost, *_about_parts(profile), *_about_programs(context), *_about_tags(context), *_about_workers(context)]
+    evidence = [
+        cost,
+        *_about_parts(profile),
+        *_about_programs(context),
+        *_about_tags(context),
+        *_about_workers(context),
+    ]
     fix = _workers_or(context, profile, "sample_cpu", message("sample_cpu.fix", what=costliest))
     return message("sample_cpu.title", loader=context.label), profile, evidence, fix
 

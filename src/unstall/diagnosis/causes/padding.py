@@ -30,7 +30,11 @@ _LIKELY_LEAST_MOST = (1, 0.7, 1.05)
 def padding_waste(context: RankContext) -> Iterator[Attribution]:
     rank = context.rank
     for loader in rank.loaders:
-        if loader.is_inner or not (loader.fetched.tokens < loader.fetched.positions).any() or not rank.trains_on(loader):
+        if (
+            loader.is_inner
+            or not (loader.fetched.tokens < loader.fetched.positions).any()
+            or not rank.trains_on(loader)
+        ):
             continue
         calls = loader.delivered[(loader.delivered.batch >= 0) & (loader.delivered.step >= 0)]
         calls = calls[loader.batches.positions[calls.batch] > 0]

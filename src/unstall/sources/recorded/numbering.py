@@ -38,11 +38,13 @@ def numbered(by_process: Sequence[Mapping[int, T]], unknown: T) -> tuple[list[T]
 
 def shared_stacks(logs: Sequence[ProcessLog]) -> tuple[list[Stack], Numbering]:
     """Stacks are compared as tuples of integers, which is quick for thousands of workers."""
-    frames: dict[tuple[str, int, str, str, bool], int] = {}
+    frames: dict[tuple[str, int, str, str, bool, str], int] = {}
     by_process = []
     for log in logs:
         own = {
-            each.id: frames.setdefault((each.file, each.line, each.function, each.source, each.is_users, each.owner), len(frames))
+            each.id: frames.setdefault(
+                (each.file, each.line, each.function, each.source, each.is_users, each.owner), len(frames)
+            )
             for each in log.notes(notes.Frame)
         }
         by_process.append({each.id: tuple(own[n] for n in each.frames if n in own) for each in log.notes(notes.Stack)})
