@@ -12,7 +12,8 @@ from unstall.analysis.loaders.storage import saturation_of, share_on_locks
 from unstall.analysis.rank import Rank
 from unstall.simulation.handoff import Handoff
 from unstall.simulation.lifecycle import Lifecycle
-from unstall.simulation.scenario import Cores, Setup
+from unstall.simulation.processors import Processors, queueing_of_programs
+from unstall.simulation.scenario import Setup
 from unstall.simulation.typical import known_or
 from unstall.timeline.arrays import max_by, median, ratio, sum_by
 from unstall.timeline.codes import Outcome
@@ -83,9 +84,9 @@ class Costs:
         return sum(float(getattr(self.batches, part)[rows].mean()) for part in parts)
 
 
-def costs_of(rank: Rank, loader: Loader, cores: Cores, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
+def costs_of(rank: Rank, loader: Loader, processors: Processors, lifecycle: Lifecycle, handoff: Handoff) -> Costs:
     rows, epochs, settings = loader.batches, loader.epochs, loader.settings
-    batches, tail, threads = _split(rank, loader, cores, handoff.sharing)
+    batches, tail, threads = _split(rank, loader, processors, handoff.sharing)
     saturation = saturation_of(loader)
     batches = batches.replace(
         sample_blocked=batches.sample_blocked / (saturation.concurrency / (saturation.lanes or np.inf)).clip(min=1)
@@ -150,7 +151,7 @@ def _recorded_setup(loader: Loader) -> Setup:
     )
 
 
-def _split(rank: Rank, loader: Loader, cores: Cores, sharing: float) -> tuple[FetchCosts, Array, float]:
+def _split(rank: Rank, loader: Loader, processors: Processors, sharing: float) -> tuple[FetchCosts, Array, float]:
     """Each fetch's _PARTS and tail, without waits for a core and pauses of the loop; and its threads."""
     rows, next_calls = loader.batches, loader.next_calls
     wall = rows.end - rows.start
@@ -169,9 +170,7 @@ def _split(rank: Rank, loader: Loader, cores: Cores, sharing: float) -> tuple[Fe
         threads = max(1.0, all_threads / float(cpu.sum())) if len(loader.workers) else 1.0
     if rows.program_cpu.any():
         threads = max(threads, float(rows.program_cpu.sum() / max(cpu.sum(), 1e-9)))
-        # The kernel does not tell how long a program waited for a core, but sharing the cores evenly would take this.
-        sharers = (max(1, loader.worker_count) * threads + cores.neighbours) / cores.for_workers
-        blocked = (blocked - rows.program_cpu * max(0.0, sharers - 1)).clip(min=0)
+        blocked = (blocked - queueing_of_programs(loader, processors.host, processors.cores.count)).clip(min=0)
     alone = ratio(cpu + blocked, wall)
     collate_cpu = np.minimum(rows.collate * alone, cpu)
     collate_blocked = np.minimum(rows.collate * alone - collate_cpu, blocked)

@@ -43,7 +43,7 @@ class Replay:
             costs_of(
                 rank,
                 loader,
-                self.processors.cores,
+                self.processors,
                 lifecycle_of(loader, rank.timeline.processes, machine, self.processors.cores.for_workers, startup_s),
                 handoff_of(loader, machine, self.processors.use.queueing, _after_batches(rank, loader)),
             )

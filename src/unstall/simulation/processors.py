@@ -8,14 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.host.usage import HostUse, cores_used, host_use
+from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.rank import Rank
 from unstall.simulation.scenario import Cores
 from unstall.timeline.model import MAIN
 from unstall.timeline.process import Process
+from unstall.timeline.table import Floats
 
 # Less than this is the monitor, the launcher and rounding.
 SMALLEST_NEIGHBOUR_CORES = 0.15
 _MAX_NEIGHBOURS_A_CORE = 16
+# With this share of the cores busy, a program may share its core with this many threads besides those of other workers.
+_FULL_SHARE, _UNSEEN_RIVALS = 0.9, 3
 POOL_THREADS = 1.5  # more threads than this at work are a pool
 
 
@@ -56,6 +60,7 @@ def processors_of(rank: Rank) -> Processors:
     queued = use.run_queue + sum(
         float(np.nansum(loader.fetched.run_queue)) for loader in rank.loaders if len(loader.workers)
     )
+    queued += sum(float(queueing_of_programs(loader, host, count).sum()) for loader in rank.loaders)
     # Neighbours waited for cores as we did, so more of them were runnable than ran.
     runnable = min(1 + queued / rank.loop_s / ours if ours else 1, _MAX_NEIGHBOURS_A_CORE)
     other_ranks, foreign = (
@@ -65,6 +70,13 @@ def processors_of(rank: Rank) -> Processors:
     has_pool = rank.device == "cpu" and torch_threads(rank) > 1 and use.threads > POOL_THREADS
     cores = Cores(count, min(count, len(of_workers) or count), other_ranks + foreign, has_pool)
     return Processors(host, cores, given, other_ranks, use)
+
+
+def queueing_of_programs(loader: Loader, host: HostUse, cores: float) -> Floats:
+    """For each fetch, the part of its blocked time in which its programs waited for a core. No counter tells this."""
+    is_full = (host.busy_cores or 0) >= _FULL_SHARE * cores
+    rivals = max(0.0, loader.worker_count / cores - 1) + _UNSEEN_RIVALS * is_full
+    return np.minimum(np.nan_to_num(loader.batches.blocked), loader.batches.program_cpu * rivals)
 
 
 def torch_threads(rank: Rank) -> int:
