@@ -78,7 +78,7 @@ def test_a_stock_datasets_transforms_are_named_with_shares_that_add_up(tmp_path,
     file.write_text(LIBRARY)
     dataset = runpy.run_path(str(file), {"torch": torch})["Folder"]()
     with unstall.record(tmp_path / "run") as run:
-        train(DataLoader(dataset, num_workers=workers), Model(0.008))
+        train(DataLoader(dataset, num_workers=workers), Model(0.008 * (not workers)))
     found = next(each for each in run.report(threshold=0.05).findings if each.cause in ("sample_cpu", "no_workers"))
     (parts,) = (each for each in found.evidence if each.startswith("That time goes to Crop (vision)"))
     assert "Blur (vision)" in parts

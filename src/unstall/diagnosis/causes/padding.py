@@ -29,7 +29,7 @@ _LIKELY_LEAST_MOST = (1, 0.7, 1.05)
 
 def padding_waste(context: RankContext) -> Iterator[Attribution]:
     rank = context.rank
-    for loader in rank.loaders:
+    for loader in rank.loaders if rank.has_model else ():
         if (
             loader.is_inner
             or not (loader.fetched.tokens < loader.fetched.positions).any()
@@ -109,5 +109,5 @@ def _share_that_scales(rank: Rank, positions: Array, seconds: Array) -> float:
 def _saving(replay: Replay, work_s: float) -> float:
     """Of the loop's time, with this much less work for the device. A slow loader or host would then hold it back."""
     busy = replay.rank.loop_s - replay.rank.lost_s
-    faster = dataclasses.replace(replay.recorded, device_speed=busy / max(busy - work_s, 0.01 * busy, 1e-9))
+    faster = dataclasses.replace(replay.recorded, device_speed=1 / max(1 - work_s / max(busy, 1e-9), 0.01))
     return float(np.clip(replay.own_s - replay.seconds(faster), 0, work_s))
