@@ -70,9 +70,9 @@ CAUSES: tuple[Cause[Any], ...] = (
     Cause(model.step_code, RankContext, {Data.STACKS}),
     # Calls that were not seen would pass for the loop's own code.
     Cause(loop.loop_code, RankContext, {Data.STACKS, Data.LOADER_CALLS, Data.MODEL_CALLS, Data.COLLECTIVES}),
-    Cause(evaluation.evaluation, Job, {Data.MODEL_CALLS}),
     Cause(contention.too_many_threads, RankContext, {Data.MODEL_CALLS}),
     Cause(padding.padding_waste, RankContext, {*_LOADING, Data.MODEL_CALLS}),
+    Cause(evaluation.evaluation, Job, {Data.MODEL_CALLS}),
     Cause(ranks.slow_rank, Job, {Data.MODEL_CALLS}),
     Cause(communication.communication, Job, {Data.COLLECTIVES}),
 )
