@@ -1,18 +1,18 @@
 """Where a fetch's work is done: in other programs, on other threads, or inside a library."""
 
-import re
+import itertools
 import runpy
 
 import pytest
-import torch
 from support.jobs import READ_LINE, Loading, add_monitor
-from support.models import Model, train
-from support.recordings import report_of
+from support.models import Rows, train
+from support.recordings import Rank, report_of
 from torch.utils.data import DataLoader
 
 import unstall
-from unstall.store import tables
+from unstall.store import notes, tables
 from unstall.timeline import facts
+from unstall.timeline.codes import Stage
 
 
 @pytest.mark.parametrize(
@@ -36,51 +36,67 @@ def test_busy_threads_work_for_a_fetch_only_if_it_waits_for_them(blocker, on_cpu
     assert on_cpu in report_of(rank).findings[0].evidence[0]
 
 
+FETCH = ("torch/utils/data/_utils/fetch.py", "fetch", "")
+FOLDER, COMPOSE = ("vision/folder.py", "__getitem__", ""), ("vision/transforms.py", "__call__", "Compose")
+CROP = ("vision/transforms.py", "forward", "Crop")
+# The percent of a fetch in each stack, outermost first.
+STACKS = [
+    (50, [FETCH, FOLDER, COMPOSE, CROP, ("PIL/Image.py", "resize", "")]),
+    (30, [FETCH, FOLDER, COMPOSE, CROP, ("PIL/ImageFile.py", "load", "")]),
+    (12, [FETCH, FOLDER, ("vision/folder.py", "default_loader", "")]),
+    (8, [FETCH, FOLDER]),
+]
+
+
+def test_a_stock_datasets_transforms_are_named_with_shares_that_add_up():
+    rank, ids = Rank(), itertools.count(100)
+    stacks = {}
+    for percent, lines in STACKS:
+        frames = [notes.Frame(next(ids), "train.py", 5, "main", True, "for images in loader:")]
+        frames += [notes.Frame(next(ids), f"/site-packages/{file}", 1, name, False, "", of) for file, name, of in lines]
+        stacks[percent] = notes.Stack(next(ids), [frame.id for frame in reversed(frames)])
+        for note in (*frames, stacks[percent]):
+            rank.writer.note(note)
+    rank.loader()
+    epoch = rank.iterate()
+    for seq in range(20):
+        key = {"in_process": True, "generation": epoch, "seq": seq}
+        rank.add(tables.BATCHES, **key, start=rank.now, end=rank.now + 100, cpu=100, samples=1)
+        for percent, stack in stacks.items():
+            rank.add(tables.SAMPLES, time=rank.now + percent, weight=percent, stack=stack.id, stage=Stage.FETCH)
+        rank.next_batch(epoch, 100, cpu=100)
+        rank.step(5)
+    found = report_of(rank).findings[0]
+    shares = "Crop (vision) 50%, image decoding (PIL) 30%, default_loader (vision) 12%, and the rest 8%"
+    assert f"That time goes to {shares}." in found.evidence
+    assert found.fix.startswith("Make Crop (vision) cheaper")
+    assert (found.speedup, found.is_upper_bound) == (pytest.approx(105 / 55, rel=0.02), True)
+
+
 LIBRARY = """
-import time
-
-
-def spin(seconds):
-    until = time.thread_time() + seconds
-    while time.thread_time() < until:
-        pass
+class Compose:
+    def __call__(self, sample):
+        return Crop().forward(sample)
 
 
 class Crop:
-    def forward(self, seconds):
-        spin(3 * seconds)
-
-
-class Blur:
-    def forward(self, seconds):
-        spin(seconds)
-
-
-class Compose:
-    def __call__(self, seconds):
-        Crop().forward(seconds)
-        Blur().forward(seconds)
-
-
-class Folder:
-    def __len__(self):
-        return 60
-
-    def __getitem__(self, index):
-        Compose()(0.004)
-        return torch.ones(4)
+    def forward(self, sample):
+        return sample.read()
 """
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_stock_datasets_transforms_are_named_with_shares_that_add_up(tmp_path, workers):
-    (file := tmp_path / "site-packages" / "vision" / "transforms.py").parent.mkdir(parents=True)
+def test_the_class_of_a_librarys_transform_is_recorded(tmp_path):
+    (file := tmp_path / "site-packages" / "transforms.py").parent.mkdir()
     file.write_text(LIBRARY)
-    dataset = runpy.run_path(str(file), {"torch": torch})["Folder"]()
+    transform = runpy.run_path(str(file))["Compose"]()
+
+    class Files(Rows):
+        def read(self):
+            return super().__getitem__(0)
+
+        def __getitem__(self, index):
+            return transform(self)
+
     with unstall.record(tmp_path / "run") as run:
-        train(DataLoader(dataset, num_workers=workers), Model(0.008 * (not workers)))
-    found = next(each for each in run.report(threshold=0.05).findings if each.cause in ("sample_cpu", "no_workers"))
-    (parts,) = (each for each in found.evidence if each.startswith("That time goes to Crop (vision)"))
-    assert "Blur (vision)" in parts
-    assert sum(map(int, re.findall(r"(\d+)%", parts))) == 100
-    assert "this line" not in " ".join([*found.evidence, found.fix])
+        train(DataLoader(Files(10, seconds=0.05)))
+    assert [line.owner for line in run.report().findings[0].stack if line.owner] == ["Crop", "Compose"]
