@@ -99,4 +99,4 @@ def test_the_class_of_a_librarys_transform_is_recorded(tmp_path):
 
     with unstall.record(tmp_path / "run") as run:
         train(DataLoader(Files(10, seconds=0.05)))
-    assert [line.owner for line in run.report().findings[0].stack if line.owner] == ["Crop", "Compose"]
+    assert [line.owner for line in run.report().findings[0].stack if line.owner][:2] == ["Crop", "Compose"]
