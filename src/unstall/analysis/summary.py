@@ -79,6 +79,11 @@ class Summary:
     own_cost: OwnCost
 
     @property
+    def is_traced(self) -> bool:
+        """Whether it is of profiler traces, and not of a recording."""
+        return any(device.profile for device in self.devices)
+
+    @property
     def lost_s(self) -> float | None:
         return None if self.waiting_share is None else self.waiting_share * self.loop_s
 

@@ -15,6 +15,7 @@ from unstall.diagnosis import thresholds
 from unstall.messages import Message, message
 from unstall.settings import parse_settings
 from unstall.timeline.codes import ThreadState
+from unstall.timeline.model import Data
 
 _MOST_RANKS = 1 << 20
 
@@ -22,8 +23,13 @@ _MOST_RANKS = 1 << 20
 def caveats(job: Job) -> Iterator[Message]:
     if not job.is_timed:
         yield untimed_reason(job)
-    yield from _about_the_ending(job)
+    if job.is_traced:
+        yield from _about_the_trace(job)
+    else:
+        yield from _about_the_ending(job)
     yield from (message("note.damage", text=text) for text in job.damage)
+    if job.is_traced:
+        return
     for about in (_about_gaps, _about_threads, _about_the_cap, _about_the_host, _about_loaders):
         yield from about(job)
     yield from _about_devices(job)
@@ -31,7 +37,24 @@ def caveats(job: Job) -> Iterator[Message]:
 
 
 def untimed_reason(job: Job) -> Message:
+    if job.is_traced:
+        return message("note.trace_untimed")
     return message("note.untimed", device=next(rank.device for rank in job.ranks if not rank.is_timed))
+
+
+def _about_the_trace(job: Job) -> Iterator[Message]:
+    if len(job.ranks) < (world_size := job.ranks[0].world_size):
+        yield message("note.trace_missing_ranks", here=len(job.ranks), world_size=world_size)
+    if job.others:
+        yield message("note.other_traces", traces=len(job.others))
+    rank = job.detailed[0]
+    if rank.timeline.traced and not rank.timeline.traced.has_step_marks:
+        yield message("note.steps_by_update" if rank.updates else "note.one_step")
+    if Data.LOADER_CALLS in rank.unknown:
+        yield message("note.no_operators")
+    devices = [device for rank in job.detailed for device in rank.timeline.devices]
+    if seconds := max((float(device.unrecorded.seconds.sum()) for device in devices), default=0):
+        yield message("note.unrecorded_device", seconds=seconds)
 
 
 def _about_the_ending(job: Job) -> Iterator[Message]:

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from unstall.analysis.devices.calls import pauses
 from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.loop.idle import lost_to_host
 from unstall.analysis.rank import Rank
 from unstall.analysis.stacks.lines import wait_profile
 from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix, Gain
-from unstall.diagnosis.gains import gain_of
+from unstall.diagnosis.gains import gain_of, replayed_gain
 from unstall.diagnosis.remainder import Portion, Remainder, SpanLosses
 from unstall.diagnosis.settings import changed_settings, edit_first, for_loader, obstacle_to, side_effects
 from unstall.messages import Message, message
 from unstall.obstacles import Obstacle
 from unstall.simulation.costs import Costs
+from unstall.simulation.launches import LaunchReplay
 from unstall.simulation.model import Replay, spans_after_batches
 from unstall.simulation.scenario import Scenario, Setup
 from unstall.timeline.codes import LOADER_CATEGORIES, Category
+from unstall.timeline.intervals import overlap
 from unstall.timeline.stacks import where
-from unstall.timeline.table import Array
+from unstall.timeline.table import Array, Floats
 
 _MOST_CORRECTION = 1.5
 
@@ -39,6 +44,31 @@ class RankContext:
 
     def at_most(self, saved_s: float) -> Gain:
         return Gain.at_most(self.rank.loop_s, saved_s)
+
+    def between(self, likely_s: float, least_s: float, most_s: float) -> Gain:
+        return replayed_gain(self.rank.loop_s, likely_s, least_s, most_s)
+
+    @cached_property
+    def launches(self) -> LaunchReplay | None:
+        """None unless the rank is from a trace with a device."""
+        return LaunchReplay(self.rank) if self.rank.timeline.traced and self.rank.timeline.devices else None
+
+    def left_to_host(self) -> Floats:
+        """For each span, the part of the remainder that the host can be blamed for."""
+        return np.asarray((self.remainder.seconds - self._not_the_hosts).clip(min=0))
+
+    def short_gaps(self) -> Floats:
+        """The same, without pauses."""
+        spans = self.rank.spans
+        return np.asarray((spans.lost - self._not_the_hosts - self._paused).clip(0, self.left_to_host()))
+
+    @cached_property
+    def _not_the_hosts(self) -> Floats:
+        return self.rank.spans.lost - lost_to_host(self.rank.spans, self.rank.timeline)
+
+    @cached_property
+    def _paused(self) -> Floats:
+        return overlap(self.rank.spans, pauses(self.rank))
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,6 +31,12 @@ def gain_of(replay: Replay, scenario: Scenario) -> Gain | None:
     return Gain(loop_s / likely, loop_s / worst, loop_s / best)
 
 
+def replayed_gain(loop_s: float, likely_s: float, least_s: float, most_s: float) -> Gain:
+    """From savings in a replay of launches, with that replay's own error added."""
+    gain, margin = Gain.from_savings(loop_s, likely_s, least_s, most_s), thresholds.LAUNCH_REPLAY_ERROR
+    return Gain(gain.speedup, max(gain.low / (1 + margin), min(gain.low, 1)), gain.high * (1 + margin))
+
+
 def most_workers(cores: Cores) -> int:
     return min(thresholds.MOST_WORKERS, thresholds.MOST_WORKERS_A_CORE * max(1, round(cores.for_workers)))
 

@@ -17,12 +17,14 @@ from unstall.diagnosis.causes import (
     evaluation,
     fetching,
     interpreter,
+    launches,
     loop,
     model,
     padding,
     prefetching,
     ranks,
     resuming,
+    traced,
     unrecorded,
     warmup,
 )
@@ -44,6 +46,7 @@ _LOADING = {Data.LOADER_CALLS, Data.FETCHES}
 
 CAUSES: tuple[Cause[Any], ...] = (
     Cause(interpreter.gil_contention, RankContext, {Data.STACKS}),
+    Cause(traced.loader_waits, RankContext, {Data.LOADER_CALLS}),
     Cause(device.syncs_and_transfers, RankContext, {Data.SYNCS}),
     Cause(resuming.skipped_batches, RankContext, {Data.LOADER_CALLS, Data.MODEL_CALLS}),
     Cause(prefetching.behind_a_thread, RankContext, _LOADING),
@@ -68,6 +71,10 @@ CAUSES: tuple[Cause[Any], ...] = (
     Cause(model.blocking_launches, RankContext),
     Cause(model.shape_warmup, RankContext, {Data.MODEL_CALLS}),
     Cause(model.step_code, RankContext, {Data.STACKS}),
+    Cause(launches.unfused_optimizer, RankContext),
+    Cause(launches.launch_bound, RankContext),
+    Cause(launches.full_fp32, RankContext),
+    Cause(traced.loop_code, RankContext, {Data.LOADER_CALLS}),
     # Calls that were not seen would pass for the loop's own code.
     Cause(loop.loop_code, RankContext, {Data.STACKS, Data.LOADER_CALLS, Data.MODEL_CALLS, Data.COLLECTIVES}),
     Cause(contention.too_many_threads, RankContext, {Data.MODEL_CALLS}),

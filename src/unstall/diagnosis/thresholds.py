@@ -69,6 +69,18 @@ NAMED_WAIT_SHARE = 0.1  # of what a sync or a copy loses
 FEWEST_SHAPES = 3  # that were slow at first; one or two slow steps may be chance
 SLOWER_AT_FIRST = 0.5  # than the same shape later, which is well beyond the noise of one step
 
+# Profiler traces. Judgements; the ranges were checked on three public pairs of traces, from before and after a fix.
+LEFT_WITH_WORKERS = (0.2, 0.5, 0.0)  # of a loader's wait: likely, at worst and at best. The free cores are unknown
+LEFT_WHEN_PINNED = 0.5  # of a pageable copy's time, which goes through a staging buffer
+LEFT_AFTER_FUSING = 0.5  # of an update's time on the device, which then reads each tensor once
+TENSOR_CORE_SPEEDUPS = (2.0, 1.3, 4.0)  # of a float32 matrix kernel: likely, on consumer cards, on large products
+FEWEST_SINGLE_KERNELS = 32  # in an update; with fewer, fusing saves under a millisecond
+SINGLE_SHARE = 0.8  # of an update's kernels; a foreach optimizer still launches a few
+LAUNCH_S = (10e-6, 3e-6)  # of the host's time: a whole operator, and the bare call into the driver
+FEWEST_LAUNCHES = 10  # with fewer in a trace, the gaps between them say nothing of a pace
+SLOW_LAUNCH_S = 5e-3  # hundreds of times the usual, so it loaded its kernel
+LAUNCH_REPLAY_ERROR = 0.05  # the noise of a prediction
+
 # Ranks. Judgements.
 LATE_SHARE = MINOR_SHARE  # of the loop, lost beyond the usual rank
 USUAL_PERCENTILE = 10

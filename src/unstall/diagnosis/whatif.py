@@ -7,20 +7,26 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from unstall.analysis.loaders.storage import waits_for_storage
+from unstall.analysis.rank import Rank
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Gain
-from unstall.diagnosis.gains import why_unreliable
+from unstall.diagnosis.gains import replayed_gain, why_unreliable
 from unstall.diagnosis.settings import SETTING_OF, obstacle_to, side_effects
 from unstall.errors import UnstallError
 from unstall.messages import Message, message
 from unstall.obstacles import obstacles_to
 from unstall.settings import Setting, needs_workers, settings_for
 from unstall.simulation.costs import Costs
+from unstall.simulation.launches import Edit, LaunchReplay
 from unstall.simulation.model import Replay
 from unstall.simulation.processors import POOL_THREADS
 from unstall.simulation.ranges import seconds_range
 from unstall.simulation.scenario import Scenario, Setup
+from unstall.timeline.codes import WorkKind
+from unstall.timeline.intervals import union
 
 _FIELD_OF = {name: field for field, name in SETTING_OF.items()}
 
@@ -67,6 +73,26 @@ def forecast(replays: list[Replay], change: Change) -> Forecast:
     after = max(sum(replay.play(scenario).lost) / (1 + replay.error) for replay, scenario in scenarios.items())
     gain = Gain(loop_s / likely, loop_s / worst, loop_s / best)
     return Forecast(loop_s, error, None, gain, before / loop_s, after / likely, notes)
+
+
+def forecast_of_trace(ranks: Sequence[Rank], change: Change) -> Forecast:
+    """Ranks go at the pace of the slowest, so the job saves what the rank that saves least does."""
+    loop_s = max(rank.loop_s for rank in ranks)
+    adds_workers = all(each.name == "num_workers" and each.value and not each.loader for each in change.settings)
+    if change.cores or not adds_workers or not all(rank.timeline.devices for rank in ranks):
+        return Forecast(loop_s, None, message("declined.trace"))
+    left = (0.0, 0.0, 0.0) if change.free_loading else thresholds.LEFT_WITH_WORKERS if change.settings else (1, 1, 1)
+    savings, notes = [], [message("whatif.trace"), *[message("trace.check_dataset")] * bool(change.settings)]
+    for rank in ranks:
+        assert rank.timeline.traced is not None
+        replay, calls = LaunchReplay(rank), rank.timeline.traced.next_calls
+        if change.settings and not change.free_loading and not len(calls := calls[~calls.has_workers]):
+            return Forecast(loop_s, None, message("declined.trace"))
+        if change.free_loading and not len(calls):
+            return Forecast(loop_s, None, message("declined.no_loader"))
+        device = np.where(replay.device.work.kind == WorkKind.COMPUTE, 1 / change.device_speed, 1)
+        savings.append([replay.saving(Edit([(union(calls), 1 - share)], device=device)) for share in left])
+    return Forecast(loop_s, None, None, replayed_gain(loop_s, *np.min(savings, axis=0).tolist()), notes=notes)
 
 
 def _scenario_of(replay: Replay, change: Change, notes: list[Message]) -> Scenario:

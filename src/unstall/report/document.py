@@ -51,7 +51,7 @@ class SourceLine:
     code: str
 
     def __str__(self) -> str:
-        return f"{self.place}  {self.code}"
+        return f"{self.place}  {self.code}".rstrip()
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,14 @@ _LABELS = {"other": "loop code", "gc": "garbage collection", "peers": "collectiv
 
 def place_of(line: Line) -> str:
     """`file:line`, as short as it can be while an editor started here can still open it."""
+    if not line.line:  # an operator or a module of a trace
+        return line.file
     file = line.file.removeprefix(_here()) if line.is_users else _LIBRARY_ROOT.sub("", line.file)
     return f"{file}:{line.line}"
 
 
 def code_of(line: Line) -> str:
-    return line.source or f"in {line.function}()"
+    return line.source or (f"in {line.function}()" if line.line else "")
 
 
 def source_line(line: Line) -> SourceLine:

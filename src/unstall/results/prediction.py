@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from unstall.analysis.job import Job
 from unstall.diagnosis.caveats import untimed_reason
-from unstall.diagnosis.whatif import Change, forecast
-from unstall.results.trace_notes import with_trace_notes
+from unstall.diagnosis.whatif import Change, Forecast, forecast, forecast_of_trace
 from unstall.results.wording import say, say_each
 from unstall.simulation.model import Replay
 
@@ -31,13 +30,17 @@ class Prediction:
 
 def predict(job: Job, change: Change) -> Prediction:
     if not job.is_timed:
-        reason = with_trace_notes(job, [untimed_reason(job)])[0]
-        return Prediction(_described(change), job.loop_s, None, declined=say(reason))
+        return Prediction(_described(change), job.loop_s, None, declined=say(untimed_reason(job)))
+    if job.is_traced:
+        return _prediction(forecast_of_trace(job.detailed, change), change)
     return predict_with([Replay(rank) for rank in job.detailed], change)
 
 
 def predict_with(replays: list[Replay], change: Change) -> Prediction:
-    found = forecast(replays, change)
+    return _prediction(forecast(replays, change), change)
+
+
+def _prediction(found: Forecast, change: Change) -> Prediction:
     if (gain := found.gain) is None:
         declined = say(found.declined) if found.declined else None
         return Prediction(_described(change), found.loop_s, found.replay_error, declined=declined)

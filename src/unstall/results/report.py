@@ -12,7 +12,6 @@ from unstall.diagnosis.diagnose import Diagnosis, diagnose
 from unstall.diagnosis.thresholds import FINDING_SHARE, SMALLEST_LOSS_S
 from unstall.results.findings import Finding, Hazard
 from unstall.results.hang import Hang, find_hang
-from unstall.results.trace_notes import with_trace_notes
 from unstall.results.wording import say_each
 
 
@@ -31,6 +30,8 @@ class Report(Summary):
     @property
     def is_too_short(self) -> bool:
         """Whether a cause could lose the threshold's share of the loop, and still be too small to report."""
+        if self.is_traced:  # its times are exact
+            return False
         return (self.waiting_share or 0) >= self.threshold and self.threshold * self.detailed_s < SMALLEST_LOSS_S
 
 
@@ -43,7 +44,7 @@ def report_of(job: Job, diagnosis: Diagnosis) -> Report:
     hang = find_hang(job)
     return Report(
         **vars(summarise(job)),
-        notes=say_each(with_trace_notes(job, diagnosis.notes)),
+        notes=say_each(diagnosis.notes),
         threshold=diagnosis.threshold,
         findings=list(map(Finding.of, diagnosis.findings)),
         minor=list(map(Finding.of, diagnosis.minor)),

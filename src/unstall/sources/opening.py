@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from pathlib import Path
 
 from unstall.errors import UnstallError
@@ -32,8 +34,13 @@ def check_paths(*paths: Path) -> None:
 
 def open_source(*paths: Path) -> Source:
     check_paths(*paths)
-    if not is_trace(paths[0]):
-        return open_run(*paths)
+    if is_trace(paths[0]):
+        return _open_traces(*paths)
+    own = [each.absolute() for path in paths if (each := path / folders.TRACES / "cycle1").is_dir()]
+    return dataclasses.replace(open_run(*paths), traces=functools.partial(_open_traces, *own) if own else None)
+
+
+def _open_traces(*paths: Path) -> Source:
     from unstall.sources.traces.source import open_traces  # reading a run need not wait for its imports
 
     return open_traces(*paths)

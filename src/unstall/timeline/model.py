@@ -214,6 +214,7 @@ class Source:
     parts: Sequence[Callable[[], Part]]
     size: int = 0  # bytes
     most_in_detail: int | None = None  # where fewer ranks than usual fit in memory together
+    traces: Callable[[], Source] | None = None  # opens the first that `--trace` wrote for each rank
 
     @classmethod
     def of(cls, *timelines: Timeline, name: str = "") -> Source:

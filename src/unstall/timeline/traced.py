@@ -79,6 +79,7 @@ class Kernels(Table):
     computes: Codes  # KernelKind
     is_full_fp32: Flags  # matrix work that its name shows to use no tensor cores
     is_transfer: Flags  # a copy to or from the host
+    is_multi_tensor: Flags  # it works on a list of tensors at once
 
 
 @dataclass(frozen=True, eq=False)

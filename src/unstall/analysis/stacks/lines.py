@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from unstall.analysis.devices.calls import idle_profile
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.loaders.waits import WAIT_PARTS
 from unstall.analysis.loop.host_time import spans_in
@@ -36,6 +37,8 @@ def lost_stacks(ranks: list[Rank]) -> dict[str, dict[Stack, float]]:
 
 
 def category_profile(rank: Rank, category: Category) -> Profile:
+    if rank.timeline.traced:
+        return idle_profile(rank, category)
     if category in MODEL_CATEGORIES:
         gil = float(rank.lost_to_gil[category])
         code = float(rank.lost[category]) - gil if category == Category.forward else 0

@@ -12,6 +12,7 @@ from unstall.analysis.stacks.lines import call_profile, starting_profile, wait_p
 from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix
+from unstall.diagnosis.causes import traced
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.remainder import Portion, SpanLosses
 from unstall.messages import Message, message
@@ -35,6 +36,10 @@ def warmup(context: RankContext) -> Iterator[Attribution]:
     # A trace, a live window and a run past its cap all begin in the middle of the loop.
     if timeline.traced is None and timeline.known_from == -np.inf:
         parts += [*_first_batches(context), *_first_steps(context)]
+    spans, profile = traced.setting_up(context)
+    if spans:
+        what = message("trace.setting_up", seconds=spans.total)
+        parts.append(PaidOnce(spans.total, what, message("trace.skip_first_steps"), profile, spans))
     if parts:
         yield paid_once(context, parts)
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unstall.analysis.devices.time import device_steps
 from unstall.analysis.job import Job
 from unstall.analysis.loop.work import Work, finished_at, work_of
+from unstall.analysis.rank import Rank
 from unstall.diagnosis import thresholds
 from unstall.timeline.arrays import sum_by
 from unstall.timeline.codes import Category
@@ -86,13 +88,20 @@ def _blocks(run: Run, unit: str, cut: float | None) -> Array:
     return np.asarray(np.mean([_rank_blocks(*each, share) for each in run.by_step(unit)], axis=0) / amount)
 
 
+def _own_start(rank: Rank) -> float:
+    """A trace may open with work that was launched before it, which belongs to none of its steps."""
+    steps = (device_steps(rank, device) for device in rank.timeline.devices if device.shows_gaps)
+    return max((float(each.start[0]) for each in steps if each.seconds.sum() > 0), default=rank.start)
+
+
 def _rank_blocks(work: Work, amounts: Array, share: float | None) -> Array:
     """The seconds that all of its work would take at the pace of each tenth of its first `share`, by category."""
     rank, spans = work.rank, work.rank.spans
     done = np.cumsum(amounts) / amounts.sum()
     last = len(done) - 1 if share is None else min(len(done) - 1, int(np.searchsorted(done, share - 1e-9)))
     end = rank.end if share is None else finished_at(rank, last)
-    seconds = spans.end.clip(max=end) - spans.start.clip(max=end)
+    start = _own_start(rank)
+    seconds = spans.end.clip(start, end) - spans.start.clip(start, end)
     step = np.searchsorted(rank.steps.end, spans.start, side="right").clip(max=last)
     begun = np.append(0, done[:-1]) / done[last]
     block = (begun * BLOCKS + 1e-9).astype(int).clip(max=BLOCKS - 1)[step]

@@ -13,6 +13,7 @@ from unstall.report.charts.layers import layer_times
 from unstall.report.charts.ranks import heat_map_edges, rank_heat_map
 from unstall.report.charts.resources import resources
 from unstall.report.charts.stalls import stall_timelines
+from unstall.report.charts.steps import step_timelines
 from unstall.report.charts.utilisation import SLICES, utilisation, utilisation_edges
 from unstall.report.charts.workers import worker_curve
 from unstall.report.document import ChartGroup
@@ -23,6 +24,7 @@ STALLS_SHOWN = 6
 
 def run_charts(job: Job, report: Report, clock: JobClock) -> list[ChartGroup | None]:
     return [
+        step_timelines(job.lead),
         *(_lost_time(job, clock) if job.is_timed else []),
         epoch_boundaries(report),
         worker_curve(job, report) if job.is_timed else None,

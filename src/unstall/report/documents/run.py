@@ -17,6 +17,7 @@ from unstall.report.sections.devices import device_sections, operator_section
 from unstall.report.sections.failures import failure_section, hang_section
 from unstall.report.sections.findings import findings, hazards
 from unstall.report.sections.hosts import host_sections, rank_section
+from unstall.report.sections.kernels import device_bars, kernel_sections, straggler_line
 from unstall.report.sections.layers import layer_sections, slowest_layers
 from unstall.report.sections.loaders import loader_section
 from unstall.report.sections.loop import loop_sections
@@ -31,7 +32,7 @@ _EARLIEST_DATE = 1e6  # a wall clock that shows less was never set
 def run_document(report: Report, gpu_hour_cost: float | None = None, *, in_full: bool = True) -> Document:
     """In brief it is what follows a job's own output: the verdict, and the gist of `--layers` and `--trace`."""
     cost = None if gpu_hour_cost is None else Cost(report, gpu_hour_cost)
-    bars = share_bars(report)
+    bars = device_bars(report.devices) or share_bars(report)
     return Document(
         _headline(report, cost),
         _subject(report),
@@ -39,7 +40,12 @@ def run_document(report: Report, gpu_hour_cost: float | None = None, *, in_full:
             *([failure_section(report.failure, report.ranks)] if report.failure else []),
             *([hang_section(report.hang)] if report.hang else []),
         ],
-        summary=[*([bars] if bars else []), *overview(report), *([Paragraph(str(cost))] if cost else [])],
+        summary=[
+            *([bars] if bars else []),
+            *overview(report),
+            *straggler_line(report),
+            *([Paragraph(str(cost))] if cost else []),
+        ],
         verdict=[*findings(report, in_full, cost), *hazards(report)],
         notes=[Paragraph(note, Tone.DIM, "Note") for note in report.notes],
         details=list(_details(report) if in_full else _gist(report)),
@@ -111,6 +117,7 @@ def _gist(report: Report) -> Iterator[Section]:
 
 
 def _details(report: Report) -> Iterator[Section]:
+    yield from kernel_sections(report)
     yield from loop_sections(report)
     if report.ranks > 1:
         yield rank_section(report)

@@ -27,7 +27,7 @@ def _explanation(prediction: Prediction) -> Iterator[Paragraph]:
     if now or after:
         keeps_up = "keeps up" if (after or 0) < LOADER_KEEPS_UP_SHARE else "does not keep up"
         yield Paragraph(f"Waiting for data: {percent(now)} now, {percent(after)} after. Loading then {keeps_up}.")
-    error = abs(prediction.replay_error or 0)
-    yield Paragraph(f"Replaying the recorded settings is {error:.1%} off the run itself.", Tone.DIM)
+    if (error := prediction.replay_error) is not None:
+        yield Paragraph(f"Replaying the recorded settings is {abs(error):.1%} off the run itself.", Tone.DIM)
     if prediction.notes:
         yield Paragraph(" ".join(prediction.notes), Tone.DIM, "Note")

@@ -25,12 +25,13 @@ def device_sections(report: Report) -> Iterator[Section]:
     first = report.devices[0]
     rank = f", rank {first.rank}" if report.ranks > 1 else ""
     if first.phases is not None:
-        name = first.name if first.index is None else f"{first.name}:{first.index}, {first.model}"
+        name = first.name if first.index is None else f"{first.name}:{first.index}"
+        name += f", {first.model}" if first.model else ""
         yield Section(f"Device ({name}{rank})", list(_device(first, report)))
     if (memory := first.memory) is not None:
         title = f"Memory of the {memory.of} ({counted(memory.steps_measured, 'step')} read{rank})"
         yield Section(title, list(_memory(memory)))
-    if report.ranks > 1 and first.phases is not None:
+    if report.ranks > 1 and first.phases is not None and not report.is_traced:
         headers = ["rank", "model's time", "utilisation", "peak memory", "uuid"]
         yield Section("Devices by rank", [Table(headers, [_rank(device) for device in report.devices])])
 

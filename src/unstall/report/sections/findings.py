@@ -46,7 +46,7 @@ def hazards(report: Report) -> list[Problem]:
 
 def nothing_found(report: Report) -> str:
     if report.waiting_share is None:
-        return "Causes cannot be found on this device."
+        return f"Causes cannot be found {'in this trace' if report.is_traced else 'on this device'}."
     if report.is_too_short:
         return f"The loop ({duration(report.detailed_s)}) is too short to judge why it waits: record more of it."
     return f"No finding: no cause loses {percent(report.threshold)} of the loop."

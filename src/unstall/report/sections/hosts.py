@@ -53,7 +53,8 @@ def host_sections(report: Report) -> Iterator[Section]:
         yield Section(
             "Processes", [Table(["process", "cores", "private memory", "reads (files, pipes, imports)"], rows)]
         )
-    yield Section("What recording cost", [_own_cost(report.own_cost)])
+    if not report.is_traced:
+        yield Section("What recording cost", [_own_cost(report.own_cost)])
 
 
 def _host(host: HostUse) -> Section:

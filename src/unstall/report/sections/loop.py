@@ -81,4 +81,6 @@ def _hottest_lines(report: Report) -> Table:
         if lost[category] >= SMALLEST_SHARE_WITH_LINES * report.loop_s
         for number, hot in enumerate(report.lines.get(category, [])[:LINES_SHOWN])
     ]
+    if report.is_traced:  # a trace cannot tell whether the host was computing
+        return Table(["category", "lost", "call"], [[*row[:2], row[-1]] for row in rows])
     return Table(["category", "lost", "on CPU", "blocked", "line"], rows)

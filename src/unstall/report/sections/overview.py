@@ -58,6 +58,8 @@ def next_steps(report: Report) -> Iterator[Part]:
     for hot in lines[:LINES_SHOWN]:
         if hot.lost_s >= SMALLEST_LINE_SHARE * report.loop_s:
             yield Paragraph(f"{percent(hot.lost_s / report.loop_s)} waits at {source_line(hot.where)}", Tone.DIM)
+    if report.is_traced:
+        return
     if report.layer_profile is None:
         option, label = "--layers", "To find the slowest layers"
     elif report.trace is None:

@@ -36,6 +36,8 @@ def share_bars(summary: Summary, label_width: int = 0) -> Bars | None:
 
 
 def waiting(summary: Summary, of: str = "the time") -> str:
+    if summary.waiting_share is None and summary.is_traced:
+        return "Waiting is unknown: the trace has no device events"
     if summary.waiting_share is None:
         return f"Waiting is unknown: unstall cannot time the {summary.device} device"
     return f"Waiting {percent(summary.waiting_share)} of {of}"

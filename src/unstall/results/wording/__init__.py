@@ -18,12 +18,12 @@ from typing import Any
 
 from unstall import wording
 from unstall.messages import Message
-from unstall.results.wording import frameworks, hazards, job, loaders, loop, notes
+from unstall.results.wording import frameworks, hazards, job, loaders, loop, notes, traces
 from unstall.results.wording.names import FRAMEWORK_TERMS, NAMES, TERMS
 from unstall.settings import Setting
 
 TEMPLATES = loaders.TEMPLATES | loop.TEMPLATES | frameworks.TEMPLATES | hazards.TEMPLATES | notes.TEMPLATES
-TEMPLATES |= job.TEMPLATES
+TEMPLATES |= job.TEMPLATES | traces.TEMPLATES
 _QUANTITIES: dict[str, Callable[[Any], str]] = {
     "duration": wording.duration,
     "ms": wording.milliseconds,

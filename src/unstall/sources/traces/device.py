@@ -58,6 +58,7 @@ def kernels_of(trace: Trace, events: Events, calls: HostCalls, call: Integers) -
         computes,
         meanings.is_full_fp32,
         meanings.direction > 0,
+        meanings.is_multi_tensor,
     )
 
 

@@ -113,7 +113,7 @@ class _Columns:
             batch = [each for each, label in zip(batch, labels, strict=True) if label >= 0]
             labels = [label for label in labels if label >= 0]
         arguments = [each.args for each in batch]
-        columns = (
+        columns: tuple[Array, ...] = (
             np.array([each.ts for each in batch], float),
             np.array([each.dur for each in batch], float),
             np.array(labels, np.int32),

@@ -66,7 +66,8 @@ _ACTIVITIES = _rules(
         Activity.COLLECTIVE: r"^(c10d|_c10d_functional)::|^(nccl|gloo):|^record_param_comms$",
         Activity.COMPILE: r"\(dynamo_timed\)$|^_compile\.compile_inner|^entire_frame_compile",
         Activity.CHECKPOINT: r"torch/serialization\.py\(\d+\): save$",
-        Activity.FORWARD: r"^nn\.Module: |DataParallel\.forward$|^Torch-Compiled Region|^\W*forward\W*$",
+        Activity.FORWARD: r"^nn\.Module: |DataParallel\.forward$|^Torch-Compiled Region|^\W*forward\W*$"
+        r"|^unstall::(forward|loss|compiled)$",
     }
 )
 _KERNELS = _rules(
@@ -122,6 +123,7 @@ class Meanings(Table):
     is_pageable: Flags
     is_async: Flags
     is_full_fp32: Flags
+    is_multi_tensor: Flags
     moves_data: Flags
 
 
@@ -156,6 +158,7 @@ def _meaning(role: int, name: str) -> dict[str, int]:
         "is_pageable": "Pageable" in name,
         "is_async": "Async" in name,
         "is_full_fp32": role == Role.KERNEL and bool(_FULL_FP32.search(name)) and not _TENSOR_CORES.search(name),
+        "is_multi_tensor": "multi_tensor_apply" in name,
         "moves_data": bool(_MOVES_DATA.match(name)),
     }
 
