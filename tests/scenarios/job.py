@@ -67,5 +67,5 @@ def acting_in_an_environment(options):
 @scenario()
 def setting_up_after_iter(options):
     batches = iter(options.loader(Samples(80)))
-    time.sleep(0.3)
+    time.sleep(1.1)  # a shorter one would be no finding even inside the loop
     train(batches, step_ms=20)

@@ -71,7 +71,7 @@ def _after_set_up(timeline: Timeline, start: float) -> float:
     spans, steps = timeline.spans, timeline.steps.time[timeline.steps.time >= start]
     if len(steps) <= SET_UP_STEPS:
         return start
-    early = spans[slice(*np.searchsorted(spans.start, [start, steps[0]]))]
+    early = spans[np.searchsorted(spans.end, start, side="right") : np.searchsorted(spans.start, steps[0])]
     first_work = early.start[is_among(early.activity, (*MODEL_WORK, Activity.COMPILE))].min(initial=steps[0])
     calls = early[is_among(early.activity, (Activity.ITER, Activity.NEXT)) & (early.end <= first_work)]
     resumed = np.append(calls.start[1:], first_work)[: len(calls)]
