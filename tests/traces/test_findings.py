@@ -3,13 +3,18 @@
 import dataclasses
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pytest import approx
 from support.traces import NCCL, Trace, training
 
 import unstall
 from unstall.analysis.job import analyse
 from unstall.diagnosis.own_trace import from_own_trace
+from unstall.errors import UnstallError
 from unstall.report.charts.steps import step_timelines
+from unstall.report.documents.run import run_document
+from unstall.results.report import make_report
 from unstall.sources.opening import open_source
 
 ADD = "vectorized_elementwise_kernel"
@@ -106,6 +111,27 @@ def test_a_pause_in_the_first_step_is_warmup(report_of):
     assert report.findings[0].where.function == "aten::cudnn_convolution"
 
 
+def test_exposed_collectives_are_communication(report_of):
+    trace = Trace()
+    for at in (0, 100):
+        trace.step(at, at + 100)
+        launch(trace, at, 0.1, 39.9)
+        trace.kernel(NCCL, at + 1, at + 40, at + 100, stream=20)
+    assert causes(report_of(trace).findings) == ["communication"]
+
+
+@pytest.mark.parametrize(("mark", "advice"), [("Distributed", "broadcast_buffers"), ("FullySharded", "fewer ranks")])
+def test_advice_on_collectives_fits_the_wrapper(report_of, mark, advice):
+    trace = Trace()
+    trace.step(0, 100)
+    trace.mark(f"{mark}DataParallel.forward", 0, 100)
+    launch(trace, 0, 0.1, 39.9)
+    trace.operator("c10d::broadcast_", 1, 2)
+    trace.kernel(NCCL, 1.5, 40, 100, stream=20)
+    found = report_of(trace).findings[0]
+    assert advice in found.fix and found.where.function == "c10d::broadcast_"
+
+
 def test_the_rank_that_computes_longest_is_the_slow_one(tmp_path):
     for rank in range(4):
         trace, busy = Trace(distributedInfo={"rank": rank, "world_size": 4}), 95 if rank == 2 else 50
@@ -196,3 +222,39 @@ def test_work_from_before_a_trace_is_no_part_of_a_comparison(tmp_path):
         return trace.save(tmp_path / f"{earlier_ms}.json")
 
     assert unstall.compare(saved(50), saved(1)).speedup == approx(1)
+
+
+HOST = [
+    ("user_annotation", "ProfilerStep#1"),
+    ("user_annotation", "Optimizer.step#SGD.step"),
+    ("user_annotation", "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"),
+    *(("cpu_op", name) for name in ("aten::mm", "aten::item", "MmBackward0")),
+    *(("cuda_runtime", name) for name in ("cudaStreamSynchronize", "cudaMalloc")),
+]
+WORK = ["sgemm", ADD, NCCL, "Memcpy DtoH (Device -> Pageable)", "Memcpy HtoD (Pinned -> Device)"]
+ms = st.integers(0, 100)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(
+    st.lists(st.tuples(st.sampled_from(HOST), ms, ms), max_size=10),
+    st.lists(st.tuples(st.sampled_from(WORK), ms, ms, ms), max_size=14),
+)
+def test_any_events_give_findings_that_fit_in_the_loop(tmp_path_factory, host, work):
+    trace = Trace(**card(8))
+    for label, start, length in host:
+        trace.add(*label, start, start + length)
+    for name, at, delay, length in work:
+        is_copy = name.startswith("Memcpy")
+        call = trace.call("cudaMemcpyAsync" if is_copy else "cudaLaunchKernel", at, at + 0.01)
+        start = at + delay // 10
+        trace.work(name, start, start + length / 10, call, category="gpu_memcpy" if is_copy else "kernel")
+    try:
+        job = analyse(open_source(trace.save(tmp_path_factory.getbasetemp() / "any.json")))
+    except UnstallError:
+        return
+    report = make_report(job)
+    run_document(report), step_timelines(job.lead)
+    for found in report.findings + report.minor:
+        assert 0 < found.lost_s <= report.loop_s * 1.001
+        assert found.speedup is None or 0.999 <= found.low <= found.speedup <= found.high

@@ -54,7 +54,10 @@ def _merge(job: Job, group: list[RankAttribution], diagnosed: list[int]) -> Attr
     if len(job.ranks) > 1:
         rows = _with_ranks_alike(job, rows, diagnosed)
         lost = sum(each.attribution.lost_s * each.decisive_share for each in group) * _beyond_diagnosed(job, diagnosed)
-        worst = _for_the_job(job, worst, rows, lost)
+        gain = worst.fix.gain
+        # A bound must allow for the same fix on every rank that has the cause, however little it loses there.
+        also = [each.row for each in group] if job.is_traced and gain and gain.is_upper_bound else []
+        worst = _for_the_job(job, worst, rows, also, lost)
     profile = Profile(each.attribution.profile for each in at_fault)
     return dataclasses.replace(worst, profile=profile, ranks=sorted({job.ranks[row].number for row in rows}))
 
@@ -74,11 +77,12 @@ def _with_ranks_alike(job: Job, rows: list[int], diagnosed: list[int]) -> list[i
     return sorted({*rows, *np.flatnonzero(lost >= thresholds.AT_FAULT_SHARE * lost.max()).tolist()})
 
 
-def _for_the_job(job: Job, worst: Attribution, rows: list[int], lost: float) -> Attribution:
+def _for_the_job(job: Job, worst: Attribution, rows: list[int], also_mended: list[int], lost: float) -> Attribution:
     intervals, evidence, gain = job.intervals, list(worst.evidence), worst.fix.gain
     own, is_other = intervals.lost + intervals.busy, ~np.isin(np.arange(len(job.ranks)), rows)
     # Once these ranks are mended, the job goes at the pace of the slowest of the rest.
-    slack = float((own.max(axis=0) - own[is_other].max(axis=0)).sum()) if is_other.any() else np.inf
+    stays = is_other & ~np.isin(np.arange(len(job.ranks)), also_mended)
+    slack = float((own.max(axis=0) - own[stays].max(axis=0)).sum()) if stays.any() else np.inf
     if is_other.any():
         evidence.append(message("ranks.others_wait", seconds=float(intervals.waiting[is_other].sum(axis=1).mean())))
     if lost > thresholds.ROTATES_FROM * worst.lost_s:

@@ -99,3 +99,4 @@ class Traced:
     names: Sequence[str] = ()
     training_threads: Sequence[int] = ()  # the timeline's own, and those that ran its backward passes
     next_calls: LoaderWaits = field(default_factory=LoaderWaits.of)  # of the training thread, in the window
+    is_ddp: bool = False  # every rank holds the whole model

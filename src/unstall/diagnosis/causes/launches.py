@@ -6,21 +6,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unstall.analysis.devices.calls import idle_profile, idlest_names, launched_in
+from unstall.analysis.devices.calls import idle_profile, idlest_names, launch_profile, launched_in
 from unstall.analysis.devices.kernels import SHORT_KERNEL_S
 from unstall.analysis.loop.host_time import by_category, spans_in
 from unstall.analysis.rank import Rank
-from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.remainder import Portion
 from unstall.messages import Message, message
 from unstall.simulation.launches import Edit
-from unstall.timeline.arrays import is_among, take
+from unstall.timeline.arrays import is_among
 from unstall.timeline.codes import MODEL_CATEGORIES, Activity, Category
-from unstall.timeline.stacks import NO_STACK
-from unstall.timeline.table import Array
 from unstall.timeline.traced import CallKind, KernelKind
 
 
@@ -78,7 +75,7 @@ def unfused_optimizer(context: RankContext) -> Iterator[Attribution]:
         message("unfused_optimizer.title"),
         max(spans.total, replay.saving(Edit(device=fused.device))),
         Portion(spans),
-        _launchers(rank, kernels.call[is_single], replay.device.work.seconds[is_single]),
+        launch_profile(rank, replay.device, is_single),
         [message("unfused_optimizer.count", kernels=an_update), message("launch_bound.overstated")],
         Fix(message("unfused_optimizer.fix"), context.at_most(saved), [message("unfused_optimizer.effects")]),
     )
@@ -89,7 +86,7 @@ def full_fp32(context: RankContext) -> Iterator[Attribution]:
         return
     rank, device = context.rank, replay.device
     # NVIDIA's tensor cores came with 7, and take TF32 from 8. AMD's matrix cores take float32 as it is.
-    if (device.compute_capability or 0) < 7 or not (is_slow := kernels.is_full_fp32).any():
+    if (device.compute_capability or 0) < 7 or not device.work.seconds[is_slow := kernels.is_full_fp32].any():
         return
     savings = [replay.saving(Edit(device=np.where(is_slow, 1 / times, 1))) for times in thresholds.TENSOR_CORE_SPEEDUPS]
     seconds = device.work.seconds[is_slow]
@@ -99,7 +96,7 @@ def full_fp32(context: RankContext) -> Iterator[Attribution]:
         message("full_fp32.title"),
         savings[0],
         Portion(),
-        _launchers(rank, kernels.call[is_slow], seconds),
+        launch_profile(rank, device, is_slow),
         [message("full_fp32.share", share=float(seconds.sum() / device.work.seconds.sum()))],
         Fix(advice, context.between(*savings), [message("full_fp32.numerics")]),
         changes_numerics=True,
@@ -112,8 +109,3 @@ def named_calls(rank: Rank, *categories: int) -> Iterator[Message]:
         yield message("trace.operators", names=operators)
     if modules := names.get(CallKind.MODULE):
         yield message("trace.modules", names=[name.removeprefix("nn.Module: ") for name in modules])
-
-
-def _launchers(rank: Rank, call: Array, seconds: Array) -> Profile:
-    assert rank.timeline.traced is not None
-    return rank.stacks.at_calls(take(rank.timeline.traced.calls.stack, call, NO_STACK), seconds)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from unstall.analysis.devices.calls import work_profile
 from unstall.analysis.job import Job
 from unstall.analysis.rank import Rank
 from unstall.analysis.ranks.intervals import SyncIntervals
@@ -15,7 +16,7 @@ from unstall.diagnosis.attribution import Attribution, Fix, Gain
 from unstall.diagnosis.remainder import Portion
 from unstall.messages import Message, message
 from unstall.timeline.arrays import is_among
-from unstall.timeline.codes import MODEL_CATEGORIES
+from unstall.timeline.codes import MODEL_CATEGORIES, WorkKind
 from unstall.timeline.table import Array
 
 
@@ -76,6 +77,8 @@ def _rotating(job: Job, lost: float) -> Attribution:
 
 
 def _profile_of_work(rank: Rank) -> Profile:
+    if rank.timeline.traced:
+        return work_profile(rank, WorkKind.COMPUTE)
     work = rank.spans[is_among(rank.spans.category, MODEL_CATEGORIES)]
     return rank.stacks.spread(work.start, work.end, work.seconds)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -98,6 +99,7 @@ _OPERATORS = _rules(
 _MOVES_DATA = re.compile(
     r"(aten::)?(to|_to_copy|copy_|item|is_nonzero|empty\w*|detach_?|lift_fresh|_?pin_memory|is_pinned|ones_like)$"
 )
+_SPLITS_A_MODEL = re.compile(r"(nccl:|c10d::)_?(all_?to_?all|reduce_scatter)")
 _FULL_FP32 = re.compile(r"(?<!16_)sgemm|f32f32_f32f32_f32\w*_ffma|^Cijk_[A-Za-z]+_[A-Za-z]+_S_?B")
 _TENSOR_CORES = re.compile(r"tensorop|tf32|wmma|_MX_")
 _DIRECTIONS = _rules({Direction.TO_DEVICE: r"HtoD|HostToDevice", Direction.TO_HOST: r"DtoH|DeviceToHost"})
@@ -165,6 +167,11 @@ def _meaning(role: int, name: str) -> dict[str, int]:
 
 def _first(rules: list[tuple[T, re.Pattern[str]]], name: str, otherwise: T) -> T:
     return next((result for result, pattern in rules if pattern.search(name)), otherwise)
+
+
+def shows_ddp(names: Sequence[str]) -> bool:
+    """DDP may wrap only a part of a model that is otherwise split over the ranks."""
+    return "DistributedDataParallel.forward" in names and not any(map(_SPLITS_A_MODEL.match, names))
 
 
 def plain_name(role: int, name: str) -> str:

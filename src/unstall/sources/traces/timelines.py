@@ -9,7 +9,7 @@ import numpy as np
 from unstall.sources.traces.calls import calls_of
 from unstall.sources.traces.device import blocking_calls, devices_of, kernels_of, listed_devices, work_of
 from unstall.sources.traces.events import Events, Trace, is_runtime, is_work
-from unstall.sources.traces.names import Role
+from unstall.sources.traces.names import Role, shows_ddp
 from unstall.sources.traces.phases import phases_of, spans_of, step_times, training_threads
 from unstall.sources.traces.processes import Rows, launches_of, numbered
 from unstall.timeline.arrays import count_before, is_among, take
@@ -115,7 +115,14 @@ def timeline_of(trace: Trace, rows: Rows, process: Process, placement: Placement
         stacks=linked.stacks,
         unknown=_NEVER_KNOWN | {data for data, is_unknown in unknown.items() if is_unknown},
         traced=Traced(
-            window, steps, len(marks) > 0, calls, trace.names, threads, _next_calls(trace, calls, threads[0], window)
+            window,
+            steps,
+            len(marks) > 0,
+            calls,
+            trace.names,
+            threads,
+            _next_calls(trace, calls, threads[0], window),
+            shows_ddp(trace.names),
         ),
     )
 
