@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from unstall.experiments.launcher.command import as_typed
 from unstall.masking import MASK
@@ -11,6 +13,7 @@ from unstall.report.document import Code, Paragraph, Part, Tone
 from unstall.report.labels import source_line
 from unstall.results.report import Report
 from unstall.timeline.codes import MODEL_CATEGORIES
+from unstall.timeline.stacks import Line
 from unstall.wording import duration, milliseconds, percent
 
 OUTSIDE_SHARE = 0.2  # of the wall time, from which start-up or shutdown is on the first screen
@@ -54,12 +57,12 @@ def next_steps(report: Report) -> Iterator[Part]:
     """For a job with no finding."""
     if report.waiting_share is None or report.is_too_short:
         return
-    lines = sorted((hot for own in report.lines.values() for hot in own), key=lambda hot: -hot.lost_s)
-    for hot in lines[:LINES_SHOWN]:
-        if hot.lost_s >= SMALLEST_LINE_SHARE * report.loop_s:
-            yield Paragraph(f"{percent(hot.lost_s / report.loop_s)} waits at {source_line(hot.where)}", Tone.DIM)
-    if report.is_traced:
-        return
+    lost: dict[Line, float] = defaultdict(float)
+    for hot in chain.from_iterable(report.lines.values()):  # a line may wait in several categories
+        lost[hot.where] += hot.lost_s
+    for line in sorted(lost, key=lambda line: -lost[line])[:LINES_SHOWN]:
+        if lost[line] >= SMALLEST_LINE_SHARE * report.loop_s:
+            yield Paragraph(f"{percent(lost[line] / report.loop_s)} waits at {source_line(line)}", Tone.DIM)
     if report.layer_profile is None:
         option, label = "--layers", "To find the slowest layers"
     elif report.trace is None:
