@@ -9,6 +9,7 @@ import numpy as np
 
 from unstall.analysis.devices.time import device_steps, device_time
 from unstall.analysis.job import Job, analyse
+from unstall.analysis.loop.host_time import profiling_s
 from unstall.diagnosis.attribution import Attribution, Gain
 from unstall.diagnosis.runner import attribute
 from unstall.errors import UnstallError
@@ -45,12 +46,13 @@ def from_own_trace(job: Job) -> tuple[list[Attribution], list[Message]]:
 
 def _for_the_run(job: Job, traced: Job, real_share: float) -> Iterator[Attribution]:
     times = (job.lead.step_count - job.lead.eval_steps) / len(traced.lead.steps)
+    loop_s = job.loop_s - profiling_s(job.lead.spans)  # the gain is that of a run with no profiler
     for found in attribute(traced).attributions:
         if found.cause not in _IN_GAPS + _IN_KERNELS or (gain := found.fix.gain) is None:
             continue
         scale = times * (real_share if found.cause in _IN_GAPS else 1)
         savings = [scale * each for each in gain.savings(traced.loop_s)]
-        gain = Gain.at_most(job.loop_s, savings[0]) if gain.is_upper_bound else Gain.from_savings(job.loop_s, *savings)
+        gain = Gain.at_most(loop_s, savings[0]) if gain.is_upper_bound else Gain.from_savings(loop_s, *savings)
         evidence = [each for each in found.evidence if each.key != "launch_bound.overstated"]
         yield dataclasses.replace(
             found,
