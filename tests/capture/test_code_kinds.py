@@ -1,5 +1,6 @@
 """Each function is stopped in a real frame, where `sample` stands for a C function that the timer interrupted."""
 
+import inspect
 import json
 import math
 import sys
@@ -17,6 +18,10 @@ from unstall.timeline.codes import Stage
 OPERATORS = torch.library.Library("kinds", "DEF")
 OPERATORS.define("lookup() -> ()")
 OPERATORS.impl("lookup", lambda: time.sleep(0), "CompositeExplicitAutograd")
+
+
+def get_batch(x):
+    return torch.stack([x, x])
 
 
 def kind_after(name, function, is_blocked=False):
@@ -46,6 +51,8 @@ def kind_after(name, function, is_blocked=False):
         ("sleep", lambda x, a: torch.ops.kinds.lookup(), Stage.TENSORS),
         ("from_numpy", lambda x, a: torch.from_numpy(a), Stage.PYTHON),
         ("sum", lambda x, a: sum(range(x.ndim)), Stage.PYTHON),
+        ("isinstance", lambda x, a: inspect.isclass(x), Stage.PYTHON),
+        ("stack", lambda x, a: get_batch(x), Stage.PYTHON),
         ("sort", lambda x, a: np.sort(a), Stage.LIBRARY),
         ("crc32", lambda x, a: zlib.crc32(a.data), Stage.LIBRARY),
         ("join", lambda x, a: json.dumps([1]), Stage.LIBRARY),

@@ -7,11 +7,11 @@ instruction can. Where it cannot either, the answer is the one that does not cal
 from __future__ import annotations
 
 import enum
-import functools
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -35,6 +35,8 @@ _DATA_CALLS = frozenset(
     | {"argmax", "argsort", "topk", "bincount", "unique"}
 )
 _DATA_FUNCTIONS = re.compile(r"_?((get|next|make|load|fetch|read|sample)_batch|(compute_)?(accuracy|metrics?))")
+# What any Python code is made of.
+_GLUE_PACKAGES = ("abc.", "collections.", "contextlib.", "dataclasses.", "enum.", "functools.", "inspect.", "typing.")
 # Their functions are as quick as Python's own operators.
 _PLAIN_PACKAGES = ("builtins", "math", "operator", "_operator", "itertools", "time", "__main__", "__mp_main__")
 
@@ -47,6 +49,7 @@ class _Origin(enum.Enum):
     TORCH = enum.auto()
     DATA = enum.auto()
     MIXED = enum.auto()  # the user's, or a library's that uses torch: its instruction decides
+    GLUE = enum.auto()
     FOREIGN = enum.auto()
 
 
@@ -54,7 +57,7 @@ class CodeKinds:
     """Gives one of the stages that `Stage` has for code outside loaders."""
 
     def __init__(self) -> None:
-        self._origins: dict[str, _Origin] = {}
+        self._origins: dict[tuple[str, str], _Origin] = {}
         self._bytecodes: dict[int, Bytecode] = {}  # by the id of a code object, which each keeps alive
         self._kinds: dict[tuple[int, int, bool], int] = {}
 
@@ -63,34 +66,33 @@ class CodeKinds:
             return Stage.HOOK
         if frame.f_back is not None and is_at_start(frame.f_code, frame.f_lasti):
             frame = frame.f_back  # nothing has run here yet, so the time was the caller's
-        kind, is_in_library = None, False
-        caller: FrameType | None = frame
-        for _ in range(MAX_DEPTH):
-            if caller is None:
-                break
-            origin = self._origin(caller)
-            if origin is _Origin.OPERATOR:
+        frames = list(islice(_outwards(frame), MAX_DEPTH))
+        origins = list(map(self._origin, frames))
+        if _Origin.OPERATOR in origins:
+            return Stage.TENSORS
+        kind = self._innermost(frames, origins, is_blocked)
+        return Stage.PYTHON if kind == Stage.TENSORS and not is_blocked and _Origin.DATA in origins else kind
+
+    def _innermost(self, frames: list[FrameType], origins: list[_Origin], is_blocked: bool) -> int:
+        """Another library's frames are judged by the code that called them."""
+        in_library = None
+        for frame, origin in zip(frames, origins, strict=True):
+            if origin is _Origin.FOREIGN:  # a configuration object's attributes are read all through a model
+                in_library = Stage.PYTHON if frame.f_code.co_name.startswith("__getattr") else Stage.LIBRARY
+            elif origin is _Origin.GLUE:
+                in_library = in_library or Stage.PYTHON
+            elif origin in (_Origin.TORCH, _Origin.HOOK):
                 return Stage.TENSORS
-            is_data = origin is _Origin.DATA or (origin is _Origin.MIXED and _makes_data(caller.f_code.co_name))
-            if is_data and kind != Stage.LIBRARY and not is_blocked:
-                kind = Stage.PYTHON
-            elif kind is None and origin is _Origin.FOREIGN:
-                is_in_library = True
-            elif kind is None and origin in (_Origin.TORCH, _Origin.HOOK):
-                kind = Stage.TENSORS
-            elif kind is None:
-                kind = Stage.LIBRARY if is_in_library else self._at_instruction(caller, is_blocked)
-            caller = caller.f_back
-        return Stage.LIBRARY if kind is None else kind
+            else:
+                return in_library or self._at_instruction(frame, is_blocked)
+        return Stage.LIBRARY
 
     def _origin(self, frame: FrameType) -> _Origin:
         code = frame.f_code
-        if code.co_name == REDIRECT_NAME:
-            return _Origin.HOOK
-        if (origin := self._origins.get(code.co_filename)) is None:
+        if (origin := self._origins.get(key := (code.co_filename, code.co_name))) is None:
             if len(self._origins) >= MAX_REMEMBERED:
                 self._origins.clear()
-            origin = self._origins[code.co_filename] = _origin_of(code.co_filename, frame.f_globals)
+            origin = self._origins[key] = _origin_of(*key, frame.f_globals)
         return origin
 
     def _at_instruction(self, frame: FrameType, is_blocked: bool) -> int:
@@ -104,8 +106,14 @@ class CodeKinds:
         return kind
 
 
-def _origin_of(file: str, names: Mapping[str, Any]) -> _Origin:
-    if is_ours(file):
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _origin_of(file: str, function: str, names: Mapping[str, Any]) -> _Origin:
+    if is_ours(file) or function == REDIRECT_NAME:
         return _Origin.HOOK
     module = f"{name}." if type(name := names.get("__name__")) is str else ""
     for prefixes, origin in (
@@ -113,16 +121,13 @@ def _origin_of(file: str, names: Mapping[str, Any]) -> _Origin:
         (_NOT_TENSOR_WORK, _Origin.FOREIGN),
         (_TENSOR_PACKAGES, _Origin.TORCH),
         (_DATA_PACKAGES, _Origin.DATA),
+        (_GLUE_PACKAGES, _Origin.GLUE),
     ):
         if module.startswith(prefixes):
             return origin
-    is_mixed = is_users(file) or any(_package_of(value) == "torch" for value in list(names.values()))
-    return _Origin.MIXED if is_mixed else _Origin.FOREIGN
-
-
-@functools.lru_cache(maxsize=MAX_REMEMBERED)
-def _makes_data(function: str) -> bool:
-    return bool(_DATA_FUNCTIONS.fullmatch(function))
+    if not is_users(file) and all(_package_of(value) != "torch" for value in list(names.values())):
+        return _Origin.FOREIGN
+    return _Origin.DATA if _DATA_FUNCTIONS.fullmatch(function) else _Origin.MIXED
 
 
 def _kind_at(bytecode: Bytecode, offset: int, names: Mapping[str, Any], is_blocked: bool) -> int:
