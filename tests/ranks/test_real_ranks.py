@@ -61,6 +61,15 @@ def test_the_late_rank_is_blamed_and_never_the_one_that_waits(two_forked_ranks, 
         assert 1.4 < found["speedup"] < 2.8
 
 
+def test_accumulating_with_no_no_sync_is_found_with_the_settings_of_ddp(two_forked_ranks, tmp_path):
+    with api.record(tmp_path / "run") as run:
+        two_forked_ranks("accumulation")
+    (found,) = (each for each in run.report(threshold=0.01).findings if each.cause == "communication")
+    assert "in 5 steps for each update" in " ".join(found.evidence)
+    assert "model.no_sync()" in found.fix
+    assert "find_unused_parameters=False" in found.fix
+
+
 def test_under_fsdp_too(two_forked_ranks, tmp_path):
     with api.record(tmp_path / "run") as run:
         two_forked_ranks("logging", False, True)

@@ -46,25 +46,28 @@ def train(fault, batch_norm=False, sharded=False):
     torch.manual_seed(0)
     rank = dist.get_rank()
     model = Network(batch_norm, LATE_S * (fault == "backward" and rank == 1))
+    if accumulates := fault == "accumulation":
+        model.layers.insert(2, nn.Sequential(nn.Linear(4, 2000), nn.Linear(2000, 2000), nn.Linear(2000, 4)))
     if sharded:
         from torch.distributed.fsdp import fully_shard
 
         fully_shard(model, mesh=dist.init_device_mesh("cpu", (2,)))
     else:
-        model = nn.parallel.DistributedDataParallel(model)
+        model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=accumulates)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
     rows = Rows((LATE_S + STEP_S) / 4 * (fault == "loader" and rank == 1))
     loader = DataLoader(rows, batch_size=4, sampler=DistributedSampler(rows), num_workers=1)
     dist.barrier()
     for number, batch in enumerate(loader):
         model(batch).sum().backward()
-        optimizer.step()
+        if not accumulates or number % 5 == 4:
+            optimizer.step()
         if fault == "logging" and rank == 0:
             time.sleep(LATE_S)  # logging
         if number % 5 == 0:
             dist.all_reduce(torch.ones(1))
     dist.barrier()
-    return [] if sharded else [parameter.tolist() for parameter in model.parameters()]
+    return [] if sharded or accumulates else [parameter.tolist() for parameter in model.parameters()]
 
 
 def in_group(function, *arguments, **group):
