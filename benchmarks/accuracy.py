@@ -1,6 +1,6 @@
 """How right the diagnosis and the predictions are, on the jobs in tests/scenarios.
 
-python benchmarks/accuracy.py [diagnose|verify|predict] [NAME...] [--gpu] [--keep FOLDER]
+python benchmarks/accuracy.py [diagnose|verify|savings|predict] [NAME...] [--gpu] [--keep FOLDER]
 """
 
 import argparse
@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from scenarios import SCENARIOS
 from scenarios.gpu import GPU_SCENARIOS
 from scenarios.kit import Options
+from scenarios.ranks import RANK_SCENARIOS
 from scenarios.running import forked, mistakes, record, warm_up
 
 RERUNS = 3
@@ -27,12 +28,12 @@ def recorded(scenario, folder, **options):
     return unstall.load(folder)
 
 
-def seconds(scenario, setting=None):
+def seconds(scenario, setting=None, fixed=False):
     """With no profiler, from the first iter() or step on."""
     name, _, value = (setting or "").partition("=")
     scenario.prepare()
     start = time.perf_counter()
-    scenario.run(Options(changes={name: ast.literal_eval(value)} if setting else {}))
+    scenario.run(Options(fixed, {name: ast.literal_eval(value)} if setting else {}))
     return time.perf_counter() - start
 
 
@@ -52,6 +53,18 @@ def verify(scenario, folder):
         yield is_right, f"attributed {attributed:.2f} s, saved {saved:.2f} s, left {left:.2f} s"
 
 
+def savings(scenario, folder):
+    """The seconds that the first finding's fix is predicted to save, against reruns with that fix."""
+    if len(scenario.causes) != 1:
+        return
+    report = recorded(scenario, folder / "run").report()
+    found = next((each for each in report.findings if each.cause in scenario.causes and each.speedup), None)
+    predicted = report.loop_s * (1 - 1 / found.speedup) if found else 0
+    reruns = [[forked(seconds, scenario, None, fixed) for fixed in (False, True)] for _ in range(RERUNS)]
+    saved = statistics.median(before - after for before, after in reruns)
+    yield abs(predicted / saved - 1) <= 0.25, f"predicted {predicted:.2f} s, saved {saved:.2f} s"
+
+
 def predict(scenario, folder, errors, in_range):
     if not scenario.whatif:
         return
@@ -68,15 +81,16 @@ def predict(scenario, folder, errors, in_range):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["diagnose", "verify", "predict"])
+    parser.add_argument("mode", choices=["diagnose", "verify", "savings", "predict"])
     parser.add_argument("names", nargs="*")
     parser.add_argument("--gpu", action="store_true", help="run the jobs that need one, and not the others")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where the recordings stay")
     arguments = parser.parse_args()
-    scenarios = GPU_SCENARIOS if arguments.gpu else SCENARIOS
+    scenarios = GPU_SCENARIOS if arguments.gpu else SCENARIOS | RANK_SCENARIOS
     warm_up()
     errors, in_range, results = [], [], []
-    checks = {"diagnose": diagnose, "verify": verify, "predict": lambda *given: predict(*given, errors, in_range)}
+    checks = {"diagnose": diagnose, "verify": verify, "savings": savings}
+    checks["predict"] = lambda *given: predict(*given, errors, in_range)
     for name in arguments.names or scenarios:
         with tempfile.TemporaryDirectory() as folder:
             for is_right, text in checks[arguments.mode](scenarios[name], (arguments.keep or Path(folder)) / name):

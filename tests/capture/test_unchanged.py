@@ -34,7 +34,7 @@ def everything_about_training(workers):
     model = network()
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)
-    loader = DataLoader(Noisy(16), batch_size=4, shuffle=True, num_workers=workers)
+    loader = DataLoader(Noisy(16), batch_size=4, shuffle=True, num_workers=workers, pin_memory=True)  # it warns
     seen = []
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
@@ -48,7 +48,7 @@ def everything_about_training(workers):
             seen += [batch.tolist(), loss.item()]
     state = [value.tolist() for value in model.state_dict().values()]
     generators = torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()
-    return seen, state, generators, [str(warning.message) for warning in warned]
+    return seen, state, generators, [(str(each.message), each.filename, each.lineno) for each in warned]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -116,7 +116,7 @@ def test_a_module_that_prepares_the_batch_is_the_loops():
 @pytest.mark.parametrize(
     ("stack", "advice"),
     [
-        ((("/site-packages/gymnasium/core.py", "step"), ("train.py", "main")), "several environments"),
+        ((("/site-packages/gymnasium/core.py", "step"), ("train.py", "main")), "more environments"),
         ((("train.py", "get_batch"), ("train.py", "main")), "workers"),
     ],
 )

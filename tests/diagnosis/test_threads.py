@@ -34,6 +34,16 @@ def test_pools_that_outnumber_the_cores_are_given_the_size_that_fits(processes, 
         assert found.low == 1 < found.speedup < found.high
 
 
+def test_steps_that_had_the_cores_to_themselves_show_how_much_is_spinning():
+    rank = Loading([0.01] * 100, step_ms=200, workers=0, cores=2).build()
+    for _ in range(3):
+        rank.step(10)
+    add_monitor(with_threads(rank, 8, running=0.25), cores=2)
+    (found,) = report_of(rank).findings
+    assert "took 10.0 ms" in found.evidence[-1]
+    assert found.speedup == pytest.approx(200 / (10 * 8 / 2 * 0.7), rel=0.1)
+
+
 @pytest.mark.parametrize(("threads", "least", "most"), [(4, 1.0, 1.3), (3, 1.7, 1.9)])
 def test_a_worker_gives_little_where_it_takes_a_core_from_the_model(threads, least, most):
     rank = Loading([8] * 100, workers=0, on_cpu=True, cores=4).build()

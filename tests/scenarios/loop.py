@@ -144,7 +144,11 @@ def statistics_on_a_background_thread(options):
         thread.join()
 
 
-@scenario("recompile")
+def _load_the_compiler():
+    torch.compile(lambda x: x.sum(), backend="aot_eager")(torch.ones(1, requires_grad=True)).backward()
+
+
+@scenario("recompile", prepare=_load_the_compiler)
 def a_new_shape_every_few_steps(options):
     model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(4)))
     compiled, step = torch.compile(lambda x: model(x).sum(), backend="aot_eager", dynamic=False), stepper(8)

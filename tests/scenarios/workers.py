@@ -29,11 +29,11 @@ def blocking_reads_in_the_main_process(options):
 @scenario("no_workers", whatif=["num_workers=1", "num_workers=2"])
 def stream_parsed_in_the_main_process(options):
     def read(worker, workers):
-        for _ in range(worker, 320, workers):
-            sum(counting(4))  # planted
+        for _ in range(worker, 240, workers):
+            sum(counting(3))  # planted
             yield ROW
 
-    train(options.loader(Stream(read), num_workers=2 * options.fixed), step_ms=16)
+    train(options.loader(Stream(read), num_workers=2 * options.fixed), step_ms=20)
 
 
 @scenario("sample_cpu", whatif=["num_workers=0", "num_workers=2", "num_workers=6"])

@@ -73,6 +73,7 @@ class Attribution:
     loader_id: int | None = None  # two loaders may have one name
     ranks: Sequence[int] = ()  # at fault; only a cause of the whole job gives them itself
     is_paid_once: bool = False  # a longer run loses no more to it
+    is_shared: bool = False  # ranks cause it together, and the one that shows it best speaks for all
     changes_numerics: bool = False  # its fix is then the user's own choice, so it is never more than minor
 
     def advising(self, advice: Message, *evidence: Message, **changes: Any) -> Attribution:

@@ -79,6 +79,7 @@ class LoaderContext(RankContext):
     number: int  # among the replay's loaders
     fixed: Scenario  # with the earlier causes' fixes
     left_s: float  # of this loader's lost time
+    share_left: float = 1  # of the loaders' lost time, by the causes that came first and are not in the replay
 
     @property
     def costs(self) -> Costs:
@@ -118,7 +119,8 @@ class LoaderContext(RankContext):
         play = self.replay.play
         replayed = max(play(self.replay.recorded).lost[self.number], 1e-9)
         correction = float(np.clip(self.loader.lost_s / replayed, 1 / _MOST_CORRECTION, _MOST_CORRECTION))
-        return min(max(0.0, (play(self.fixed).seconds - play(scenario).seconds) * correction), self.left_s)
+        saved = (play(self.fixed).seconds - play(scenario).seconds) * correction * self.share_left
+        return min(max(0.0, saved), self.left_s)
 
     def freeing(self, most_s: float) -> SpanLosses:
         """Up to this much of the loop code after each `next()`, which frees the last batch or iterator."""

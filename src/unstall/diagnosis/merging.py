@@ -50,9 +50,10 @@ def merged(job: Job, found: list[RankAttribution], diagnosed: list[RankOverview]
 def _merge(job: Job, group: list[RankAttribution], diagnosed: list[int]) -> Attribution:
     worst = max((each.attribution for each in group), key=lambda each: each.lost_s)
     at_fault = [each for each in group if each.attribution.lost_s >= thresholds.AT_FAULT_SHARE * worst.lost_s]
-    rows = [each.row for each in at_fault]
+    rows = [each.row for each in (group if worst.is_shared else at_fault)]
     if len(job.ranks) > 1:
         rows = _with_ranks_alike(job, rows, diagnosed)
+    if len(job.ranks) > 1 and not worst.is_shared:
         lost = sum(each.attribution.lost_s * each.decisive_share for each in group) * _beyond_diagnosed(job, diagnosed)
         gain = worst.fix.gain
         # A bound must allow for the same fix on every rank that has the cause, however little it loses there.
@@ -83,7 +84,7 @@ def _for_the_job(job: Job, worst: Attribution, rows: list[int], also_mended: lis
     # Once these ranks are mended, the job goes at the pace of the slowest of the rest.
     stays = is_other & ~np.isin(np.arange(len(job.ranks)), also_mended)
     slack = float((own.max(axis=0) - own[stays].max(axis=0)).sum()) if stays.any() else np.inf
-    if is_other.any():
+    if intervals.waiting[is_other].any():
         evidence.append(message("ranks.others_wait", seconds=float(intervals.waiting[is_other].sum(axis=1).mean())))
     if lost > thresholds.ROTATES_FROM * worst.lost_s:
         evidence.append(message("ranks.in_turn", seconds=worst.lost_s))

@@ -74,9 +74,9 @@ class _RankRunner:
         total = sum(loader.lost_s for loader in rank.loaders)
         if not self._context.is_worth_saying(total):
             return []
-        replay, share_left = Replay(rank), min(1, remainder.total(*LOADER_CATEGORIES) / total)
+        replay, share = Replay(rank), min(1, remainder.total(*LOADER_CATEGORIES) / total)
         contexts = [
-            LoaderContext(rank, remainder, replay, number, replay.recorded, costs.loader.lost_s * share_left)
+            LoaderContext(rank, remainder, replay, number, replay.recorded, costs.loader.lost_s * share, share)
             for number, costs in enumerate(replay.costs)
         ]
         # Loaders that are late together hide each other, and the saving shows with the last: let that be the worst.

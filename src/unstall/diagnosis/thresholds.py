@@ -23,6 +23,7 @@ QUEUED_SHARE = 0.15  # of a fetch, spent waiting for a core; workers that wake t
 QUEUED_SHARE_FOR_AN_ALLOCATION = 0.35  # an allocation is seldom the user's to change, so it needs more
 THROTTLED_SHARE = 0.05  # of the loop
 FOREIGN_SHARE = 0.15  # of the job's cores, that other programs use; less could not cause that much queueing
+SPINNING_TIMES = 1.5  # a usual step, over a fast one done on one thread; batches of varying size differ by less
 NAMED_LIMIT_SHARE = 0.25  # of what the worst limit costs
 
 # Slow batches. Judgements.

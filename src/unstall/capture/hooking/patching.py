@@ -117,8 +117,7 @@ def _redirect(function: FunctionType, make: Make) -> Undo:
     # In this order, here and in `restore`, since another thread may call it in between.
     function.__kwdefaults__ = {**(keywords or {}), "_hook": hook}
     function.__code__ = redirect
-    module = sys.modules.get(function.__globals__.get("__name__", ""))
-    undo = replace(module, "warnings", _Warnings("warnings")) if getattr(module, "warnings", None) is warnings else bool
+    undo = hide_from_warnings(sys.modules.get(function.__globals__.get("__name__", "")))
 
     def restore() -> None:
         undo()
@@ -127,6 +126,13 @@ def _redirect(function: FunctionType, make: Make) -> Undo:
             function.__kwdefaults__, function.__dict__ = keywords, attributes
 
     return restore
+
+
+def hide_from_warnings(module: ModuleType | None) -> Undo:
+    """So that this module's warnings name the same line as without our hooks, and the job's filters still match."""
+    if getattr(module, "warnings", None) is not warnings:
+        return lambda: None
+    return replace(module, "warnings", _Warnings("warnings"))
 
 
 class _Warnings(ModuleType):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unstall.analysis.host.usage import training_processes
+from unstall.analysis.loaders.loader import Loader
+from unstall.analysis.rank import Rank
 from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix, Gain
@@ -21,7 +23,7 @@ from unstall.simulation.scenario import Scenario
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # Of the CPU time of a pool with too few cores, the part that is work and not spinning: likely, and at least.
 # No recording tells the two apart, so the range of the gain reaches down to none.
-_WORKING_SHARES = (0.7, 0.45)
+_WORKING_SHARES = (0.7, 0.1)
 
 
 class _Limit(NamedTuple):
@@ -97,16 +99,38 @@ def too_many_threads(context: RankContext) -> Iterator[Attribution]:
     cpu = (use.cpu + use.other_threads_cpu) * min(1.0, busy / (use.cpu + use.run_queue))
     runnable = processes * (fitting + workers) + cores.neighbours - processors.other_ranks
     if_all_is_work = cpu / min(fitting, use.threads) * max(1.0, runnable / cores.count)
-    likely, most = (max(0.0, now - share * if_all_is_work) for share in _WORKING_SHARES)
+    undisturbed = _undisturbed_step_s(rank, threads)
+    if undisturbed:
+        if_all_is_work = min(if_all_is_work, undisturbed * threads / fitting * len(rank.steps))
+    # A faster model soon waits for its workers.
+    spare = rank.loop_s - sum(_fetching_s(each) for each in rank.loaders)
+    shares = (_WORKING_SHARES[0], 1 / threads) if undisturbed else _WORKING_SHARES
+    likely, most = (max(0.0, min(now - share * if_all_is_work, spare)) for share in (shares[0], min(shares)))
     evidence = [
         message("cpu_contention.threads", threads=threads, cores=cores.count, share=use.run_queue / rank.loop_s)
     ]
     evidence += [message("cpu_contention.processes", processes=processes)] * (processes > 1)
     evidence += [message("cpu_contention.workers", cores=workers)] * (workers >= thresholds.NOTICEABLE_FOREIGN_CORES)
+    evidence += [message("cpu_contention.undisturbed", seconds=undisturbed)] if undisturbed else []
     fix = Fix(
         message("cpu_contention.fewer_threads", threads=fitting),
         Gain.from_savings(rank.loop_s, likely, 0, most),
         variables={"OMP_NUM_THREADS": str(fitting)},
     )
     title = message("cpu_contention.model_title")
-    yield Attribution("cpu_contention", title, likely, Portion(), Profile(), evidence, fix)
+    yield Attribution("cpu_contention", title, likely, Portion(), Profile(), evidence, fix, is_shared=True)
+
+
+def _undisturbed_step_s(rank: Rank, threads: int) -> float | None:
+    """The model's time in steps that had the cores to themselves, if that shows the others to be mostly spinning."""
+    steps = rank.steps.usual
+    seconds = np.sort(steps.seconds - steps.lost)
+    if len(seconds) < thresholds.FEWEST_STEPS:
+        return None
+    fast = float(seconds[1])  # the very fastest may be an epoch's last, short batch
+    return fast if fast * threads * thresholds.SPINNING_TIMES < np.median(seconds) else None
+
+
+def _fetching_s(loader: Loader) -> float:
+    """The least time in which its workers can make its batches."""
+    return float(np.nansum(loader.fetched.cpu)) / loader.worker_count if loader.worker_count else 0.0

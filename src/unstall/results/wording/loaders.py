@@ -131,6 +131,7 @@ TEMPLATES = {
         "torch computes on {threads} threads with {cores:g} cores, and the training thread was runnable but not "
         "running {share:percent} of the time."
     ),
+    "cpu_contention.undisturbed": "The fastest steps, which had the cores to themselves, took {seconds:duration}.",
     "cpu_contention.processes": "{processes} training processes share those cores.",
     "cpu_contention.workers": "Its loaders' workers keep {cores:figure} of them busy.",
     "cpu_contention.fewer_threads": (

@@ -44,7 +44,8 @@ TEMPLATES = {
     "loop_code.reading_fix": "Read the next batch during the step, with unstall.pipeline.Prefetch or a DataLoader.",
     "loop_code.preparing_fix": "Move it to a DataLoader's workers, or do it for the whole batch in one operation.",
     "loop_code.environment_fix": (
-        "Step several environments at once, in other processes (gymnasium.vector.AsyncVectorEnv, or EnvPool)."
+        "Step more environments in each call: with a batched simulator such as EnvPool or, if one step takes "
+        "milliseconds, in other processes with gymnasium.vector.AsyncVectorEnv."
     ),
     "loop_code.metric_fix": "Only update the metric at each step, and compute it every so many steps or once an epoch.",
     "loop_code.logging_fix": "Log every so many steps.",

@@ -9,7 +9,7 @@ from time import monotonic_ns
 from typing import Any, Protocol
 
 from unstall.capture.hooking.guard import After, Arguments, Function, Guard, Keywords
-from unstall.capture.hooking.patching import Make, takes_exactly
+from unstall.capture.hooking.patching import Make, hide_from_warnings, takes_exactly
 from unstall.capture.loaders.calls import Epoch, LoaderCall, recording_next
 from unstall.capture.loaders.registry import LoaderRegistry
 from unstall.capture.recorder import Recorder
@@ -29,6 +29,7 @@ class LoaderListener(Protocol):
 def hook_dataloader(guard: Guard, torch: Any, created: After, listener: LoaderListener, hooking_next: Make) -> None:
     """It needs no recorder, since `bench` and `tune` must find a loader without slowing it."""
     loaders = torch.utils.data.dataloader
+    guard.on_removal(hide_from_warnings(loaders))
     guard.hook(loaders.DataLoader, "__init__", lambda args, _: args[0], created)
     guard.hook(loaders.DataLoader, "__iter__", listener.before_iter, listener.after_iter)
     guard.wrap(loaders._BaseDataLoaderIter, "__next__", hooking_next)
