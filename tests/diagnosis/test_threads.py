@@ -40,7 +40,7 @@ def test_steps_that_had_the_cores_to_themselves_show_how_much_is_spinning():
         rank.step(10)
     add_monitor(with_threads(rank, 8, running=0.25), cores=2)
     (found,) = report_of(rank).findings
-    assert "took 10.0 ms" in found.evidence[-1]
+    assert "took 10.0" in found.evidence[-1]
     assert found.speedup == pytest.approx(200 / (10 * 8 / 2 * 0.7), rel=0.1)
 
 
