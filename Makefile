@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 ENVS ?= build
 CONDA ?= micromamba
 
-.PHONY: setup demo test test-install test-gpu test-compat bench fuzz lint
+.PHONY: setup demo test test-install test-gpu gpu-wheels test-compat bench fuzz lint
 
 setup: $(READY)
 
@@ -27,9 +27,12 @@ test: $(READY)
 test-install: $(READY)
 	TEST_INSTALL=1 $(BIN)/pytest tests/install
 
-# On a machine with an NVIDIA GPU, under a PYTHON that has torch, pytest and our dependencies. It installs nothing.
+# On a machine with a GPU, under a PYTHON that has torch. With no package registry there, bring build/wheels along.
 test-gpu:
-	PYTHONPATH="$(CURDIR)/src" $(PYTHON) -m pytest tests/gpu -m gpu
+	$(PYTHON) benchmarks/gpu_check.py
+
+gpu-wheels:
+	$(PYTHON) benchmarks/gpu_check.py --download $(GPU_PYTHON)
 
 # From conda-forge, whose torch for the CPU is far smaller than PyPI's.
 test-compat: $(ENVS)/oldest/.ready $(ENVS)/newest/.ready

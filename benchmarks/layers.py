@@ -1,4 +1,4 @@
-"""How much of a step `--layers` accounts for, how well it reads a planted layer, and whether waits are told apart.
+"""How much of a step `--layers` accounts for, and how well it reads a planted layer.
 
 python benchmarks/layers.py
 """
@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 import unstall
-from unstall.capture.devices.simulated import device
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.networks import LanguageModel, ResNet18, fit
@@ -20,7 +19,6 @@ from support.networks import LanguageModel, ResNet18, fit
 STEPS = 10
 LEAST_ACCOUNTED = 0.9
 PLANTED_MS, TOLERANCE = 5, 0.1
-WAIT_MS, QUEUED_MS, DEVICE_STEPS = 5, 20, 60
 
 
 def spin(ms):
@@ -75,36 +73,12 @@ def planted():
     return all(abs(ms / PLANTED_MS - 1) <= TOLERANCE for ms in (layer.forward_ms, layer.backward_ms))
 
 
-def waits(syncs):
-    def loader():
-        for _ in range(DEVICE_STEPS):
-            time.sleep(WAIT_MS / 1000)
-            yield torch.ones(4)
-
-    def work():
-        model = nn.Linear(4, 4)
-        model.register_forward_hook(lambda *_: device.launch(QUEUED_MS / 1000))
-        for x in unstall.batches(loader()):
-            model(x).sum().backward()
-            if syncs:
-                device.synchronize()
-        device.synchronize()
-
-    report = report_of(work)
-    causes = [finding.cause for finding in report.findings]
-    when = "after a sync" if syncs else f"behind {QUEUED_MS} ms of work"
-    print(f"{WAIT_MS} ms wait {when}: waiting {report.waiting_share:.1%}, findings {causes}")
-    return causes == ["host_sync"] * syncs
-
-
 def main():
     torch.set_num_threads(1)
     results = [
         accounted("ResNet-18", ResNet18(), torch.rand(4, 3, 96, 96)),
         accounted("transformer", LanguageModel(256, 4, 2000), torch.randint(2000, (4, 128))),
         planted(),
-        waits(syncs=False),
-        waits(syncs=True),
     ]
     print(f"\nTargets: {'met' if all(results) else 'MISSED'}")
     return not all(results)

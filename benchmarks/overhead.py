@@ -1,8 +1,9 @@
 """What recording costs, beside TraceML, torch.profiler and py-spy, each started as its users start it.
 
 python benchmarks/overhead.py [step|modules|rows|decoding|waiting|background|start|disk|memory|workers]...
-python benchmarks/overhead.py gpu_step gpu_busy gpu_launching
+python benchmarks/overhead.py gpu_step gpu_busy gpu_syncing gpu_launching
 
+Those of the second line run on the test accelerator, or with TEST_DEVICE=cuda on a GPU.
 Whole runs differ by more than most of these effects. So one job for each tool stays alive, the jobs take turns at
 short blocks of steps, and each block is set against the same round's block with no tool.
 The control has no tool either. The steps of 20 ms take their turns inside one job.
@@ -36,8 +37,8 @@ TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
 OURS_ALONE = TOOLS[:2]
 # Steps in a block, and rounds.
 BLOCKS = {"step": (100, 60), "modules": (50, 200), "rows": (8, 100), "decoding": (8, 160), "waiting": (8, 120)}
-BLOCKS |= {"gpu_step": (100, 40), "gpu_busy": (8, 40), "gpu_launching": (8, 60)}
-IN_ONE_JOB = ("decoding", "waiting", "gpu_busy", "gpu_launching")
+BLOCKS |= {"gpu_step": (100, 40), "gpu_busy": (16, 20), "gpu_syncing": (8, 30), "gpu_launching": (4, 160)}
+IN_ONE_JOB = ("decoding", "waiting", "gpu_busy", "gpu_syncing", "gpu_launching")
 MB = 1e6
 Estimate = collections.namedtuple("Estimate", "median low high")
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}  # TraceML's launcher would set it for its job alone
@@ -207,7 +208,8 @@ def rows(_tools):
 def slowdown(_tools, workload):
     added, step_s = added_a_step(OURS_ALONE, workload)
     share, low, high = (each / step_s for each in added[OURS])
-    return target("under 1%, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < 0.01)
+    most = 0.002 if workload == "gpu_busy" else 0.01
+    return target(f"under {most:.1%}, with the whole range", f"{share:+.2%} ({low:+.2%} to {high:+.2%})", high < most)
 
 
 def background(_tools, steps=2700):

@@ -18,9 +18,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 BATCHES_AN_EPOCH = 500
 DECODING_CHANNELS = 32
 DEVICE_STEP_S = 0.019
-# Estimates, not yet measured, for a 20 ms step on a large GPU: the first of the GPU's time, the second of the host's.
-DEVICE_COPIES = 256
-SMALL_LAYERS = 200
+SMALL_LAYERS = 100  # the host queues a step of these in about 20 ms
 
 OPERATORS = torch.library.Library("overhead", "DEF")
 OPERATORS.define("work(float seconds) -> ()")
@@ -52,23 +50,9 @@ class OnADevice(nn.Linear):
         return super().forward(inputs)
 
 
-class Repeated(nn.Sequential):
-    """Works on many copies of a batch, to keep a GPU busy with what one worker can decode."""
-
-    def forward(self, inputs):
-        return super().forward(inputs.repeat(DEVICE_COPIES, 1))[: len(inputs)]
-
-
 def build(workload):
-    if workload == "gpu_busy":
-        layers = nn.Linear(1024, 8192), nn.Linear(8192, 8192), nn.Linear(8192, 4)
-        return Repeated(*layers).cuda(), pinned_pictures()
-    if workload == "gpu_launching":
-        layers = (layer for _ in range(SMALL_LAYERS) for layer in (nn.Linear(64, 64), nn.ReLU()))
-        return nn.Sequential(nn.Linear(1024, 64), *layers).cuda(), pinned_pictures()
-    if workload == "gpu_step":
-        model, loader = build("step")
-        return model.cuda(), loader
+    if workload.startswith("gpu_"):
+        return on_an_accelerator(workload)
     if workload == "waiting":
         return OnADevice(1024, 4), DataLoader(Pictures(), 8, num_workers=1, persistent_workers=True)
     if workload == "decoding":
@@ -86,13 +70,29 @@ def build(workload):
     return model, DataLoader(TensorDataset(torch.randn(rows, 16), torch.zeros(rows, dtype=torch.long)), batch)
 
 
-def pinned_pictures():
-    return DataLoader(Pictures(), 8, num_workers=1, persistent_workers=True, pin_memory=True)
+def on_an_accelerator(workload):
+    """The one that TEST_DEVICE names, or else the test accelerator."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from support.accelerator import DEVICE, Deep, prepare
+
+    prepare()
+    model, loader = build("step")
+    if workload != "gpu_step":
+        rest = Deep(SMALL_LAYERS) if workload == "gpu_launching" else Deep(2, long_ms=20)
+        model = nn.Sequential(nn.Linear(16, 8), rest)
+    model.runs_ahead = workload == "gpu_busy"
+    return model.to(DEVICE), loader
+
+
+def finish(model):
+    """Waits for the device."""
+    next(model.parameters()).flatten()[0].item()
 
 
 def train(model, loader, instrumentation="none"):
     optimizer, criterion = torch.optim.SGD(model.parameters(), 1e-6), nn.CrossEntropyLoss()
-    around, is_on_gpu = contextlib.nullcontext, next(model.parameters()).is_cuda
+    around, device = contextlib.nullcontext, next(model.parameters()).device
+    is_on_gpu = device.type != "cpu"
     if instrumentation == "traceml":
         import traceml_ai
 
@@ -102,12 +102,12 @@ def train(model, loader, instrumentation="none"):
         for inputs, labels in loader:
             with around(model):
                 if is_on_gpu:
-                    inputs, labels = inputs.to("cuda", non_blocking=True), labels.to("cuda", non_blocking=True)
+                    inputs, labels = inputs.to(device, non_blocking=True), labels.to(device, non_blocking=True)
                 optimizer.zero_grad()
                 loss = criterion(model(inputs), labels)
                 loss.backward()
                 optimizer.step()
-            if is_on_gpu:
+            if is_on_gpu and not model.runs_ahead:
                 loss.item()  # as most loops do, so no queue hides what a tool adds
             yield
 

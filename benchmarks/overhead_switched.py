@@ -16,7 +16,7 @@ import time
 
 import psutil
 import torch
-from overhead_job import build, cpu_s, train
+from overhead_job import build, cpu_s, finish, train
 
 from unstall.capture import switch
 
@@ -49,7 +49,8 @@ def main(workload, steps, rounds):
     torch.set_num_threads(1)
     this, (model, loader) = psutil.Process(), build(workload)
     wanted = multiprocessing.RawValue("b", True)
-    loader.collate_fn = Following(wanted)
+    if loader.num_workers:
+        loader.collate_fn = Following(wanted)
     loop = train(model, loader)
     next(loop)
     launcher, others = this.parent(), [this.parent(), *this.children()]
@@ -62,9 +63,11 @@ def main(workload, steps, rounds):
                 launcher.resume() if is_on else launcher.suspend()
                 for _ in range(UNTIMED_STEPS):
                     next(loop)
+                finish(model)
                 cpu, start = cpu_s(others), time.perf_counter()
                 for _ in range(steps):
                     next(loop)
+                finish(model)
                 wall, cpu = time.perf_counter() - start, cpu_s(others) - cpu
                 blocks[arm].append({"wall": wall / steps, "cpu": cpu / steps})
     finally:

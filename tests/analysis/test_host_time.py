@@ -118,7 +118,7 @@ def test_loaders_that_start_together_are_not_peeks():
 @pytest.mark.parametrize(("queued_ms", "lost_ms"), [(20, 0), (2, 3), (0, 5)])
 def test_a_wait_is_lost_only_where_no_queued_work_covers_it(queued_ms, lost_ms):
     rank = Rank()
-    rank.writer.note(facts.DeviceInfo("simulated"))
+    rank.writer.note(facts.DeviceInfo("xpu"))
     rank.loader()
     epoch = rank.iterate()
     rank.next_batch(epoch)

@@ -12,8 +12,6 @@ from support.models import Model, batches, sgd, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from unstall.capture.devices import simulated
-
 X = torch.ones(2, 4)
 
 
@@ -290,32 +288,6 @@ def test_a_transform_that_is_a_module_is_not_forward(recorded):
         train(batches(5, collate_fn=lambda rows: transform(torch.stack(rows)).detach()))
     assert run.summary.steps == 5
     assert run.summary.ledger["input"] >= 0.12 > run.summary.ledger["forward"]
-
-
-@pytest.mark.parametrize("reads_the_loss", [False, True])
-def test_on_an_asynchronous_device_a_covered_wait_is_not_lost(recorded, monkeypatch, reads_the_loss):
-    monkeypatch.setattr(simulated, "device", device := simulated.SimulatedDevice())
-
-    class Queues(Model):
-        def forward(self, x):
-            device.launch(0.1)
-            return self.layers(x)
-
-    def slow_collate(rows):
-        time.sleep(0.02)
-        return torch.stack(rows)
-
-    model = Queues()
-    with recorded() as run:
-        for x in batches(8, collate_fn=slow_collate):
-            model(x).sum().backward()
-            if reads_the_loss:
-                device.synchronize()
-        device.synchronize()
-    report = run.summary
-    assert report.device == "simulated"
-    assert report.ledger["input"] >= 0.14
-    assert report.lost["input"] >= 0.13 if reads_the_loss else report.lost["input"] < 0.03
 
 
 def test_a_report_tells_of_the_threads_that_it_leaves_out(recorded):

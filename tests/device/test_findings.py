@@ -1,15 +1,11 @@
-"""`host_sync` and `transfer`, on recordings built by hand and on the simulated device."""
-
-import time
+"""`host_sync`, `transfer` and `launch_bound`, on recordings built by hand."""
 
 import pytest
-import torch
-from support.models import Model, batches
-from support.recordings import Rank, report_of
+from support.recordings import Process, Rank, report_of
 
 from unstall.store import tables
 from unstall.timeline import facts
-from unstall.timeline.codes import Activity
+from unstall.timeline.codes import Activity, Stage
 
 STEPS = 100
 SYNC_LINE, SECOND_SYNC_LINE, COPY_LINE = 30, 31, 20
@@ -20,7 +16,7 @@ class Queueing(Rank):
 
     def __init__(self, workers=0):
         super().__init__()
-        self.writer.note(facts.DeviceInfo("simulated"))
+        self.writer.note(facts.DeviceInfo("xpu"))
         self.loader(num_workers=workers)
         self.epoch = self.iterate(workers=workers)
         self.busy_until = 0
@@ -51,12 +47,12 @@ class Queueing(Rank):
         self.block(Activity.SYNC, tables.SYNCS, line)
 
 
-def looping(wait_ms, work_ms=20, syncs=(), copy_ms=0, workers=0):
+def looping(wait_ms, work_ms=20, syncs=(), copy_ms=0, workers=0, copy_line=COPY_LINE):
     rank = Queueing(workers)
     for _ in range(STEPS):
         rank.next_batch(rank.epoch, wait_ms, line=10)
         if copy_ms:
-            rank.block(Activity.TRANSFER, tables.TRANSFERS, COPY_LINE, copy_ms, nbytes=10**6)
+            rank.block(Activity.TRANSFER, tables.TRANSFERS, copy_line, copy_ms, nbytes=10**6)
         rank.queue_step(work_ms)
         for line in syncs:
             rank.sync(line)
@@ -65,6 +61,127 @@ def looping(wait_ms, work_ms=20, syncs=(), copy_ms=0, workers=0):
 
 def lost_to(report, cause):
     return sum(finding.lost_s for finding in report.findings + report.minor if finding.cause == cause)
+
+
+class Sampled(Queueing):
+    """Its queue is sampled every millisecond."""
+
+    def phase(self, activity, host_ms, busy_share, sync_line=None, line=40):
+        """The device keeps up with the host, and is busy in that share of the samples."""
+        start = self.now
+        self.event()
+        for number in range(host_ms):
+            self.add(tables.QUEUE_SAMPLES, time=start + number + 0.5, busy=number < busy_share * host_ms)
+        if sync_line:
+            self.add(tables.HIDDEN_SYNCS, start=start + 0.51, end=start + host_ms, stack=self.stack(sync_line))
+        with self.inside(activity):
+            self.spend(host_ms, sync_line or line, stage=Stage.TENSORS)
+        self.event()
+
+
+def sampled(*phases):
+    rank = Sampled()
+    for _ in range(STEPS):
+        rank.next_batch(rank.epoch, 0.001)
+        rank.begin_step()
+        for phase in phases:
+            rank.phase(*phase)
+    return rank
+
+
+@pytest.mark.parametrize("busy", [0.1, 0.5, 0.8])
+def test_gaps_between_launches_are_lost_and_the_gain_ends_at_the_devices_own_time(busy):
+    report = report_of(sampled((Activity.FORWARD, 10, busy), (Activity.BACKWARD, 10, busy, None, 41)))
+    (finding,) = report.findings
+    assert report.waiting_share == pytest.approx(1 - busy, abs=0.01)
+    assert (finding.cause, finding.where.line, "fused" in finding.fix) == ("launch_bound", 40, False)
+    assert finding.speedup == pytest.approx(1 / busy, rel=0.02)
+
+
+def test_each_phase_has_its_own_share_and_fix():
+    report = report_of(
+        sampled((Activity.FORWARD, 5, 1), (Activity.BACKWARD, 5, 1), (Activity.UPDATE, 10, 0.2, None, 50))
+    )
+    (finding,) = report.findings
+    assert (report.lost["forward"], report.lost["optimizer"]) == pytest.approx((0, 0.8), abs=0.01)
+    assert (finding.where.line, "fused=True" in finding.fix, "larger batch" in finding.fix) == (50, True, False)
+
+
+def test_work_in_the_loops_own_code_is_not_lost():
+    rank = Sampled()
+    for _ in range(STEPS):
+        rank.next_batch(rank.epoch, 0.001)
+        rank.queue_step(1)
+        for number in range(10):
+            rank.add(tables.QUEUE_SAMPLES, time=rank.now + number + 0.5, busy=True)
+        rank.spend(10, line=60)
+    report = report_of(rank)
+    assert (report.waiting_share < 0.01, report.findings) == (True, [])
+
+
+@pytest.mark.parametrize(("blocked_ms", "by_sync_s"), [(20, 1.0), (4, 0.4)])
+def test_a_sync_inside_an_operator_answers_for_the_gaps_that_its_wait_would_have_covered(blocked_ms, by_sync_s):
+    report = report_of(sampled((Activity.FORWARD, blocked_ms, 1, SYNC_LINE), (Activity.BACKWARD, 10, 0)))
+    assert lost_to(report, "host_sync") == pytest.approx(by_sync_s, abs=0.02)
+    assert lost_to(report, "launch_bound") == pytest.approx(1 - by_sync_s, abs=0.02)
+    (site,) = report.devices[0].syncs.sites
+    assert (site.where.line, site.count, site.host_s) == (SYNC_LINE, None, pytest.approx(blocked_ms / 10, rel=0.02))
+
+
+def test_a_sync_at_a_steps_end_exposes_the_next_steps_launches():
+    rank = Sampled()
+    for _ in range(STEPS):
+        rank.begin_step()
+        rank.phase(Activity.FORWARD, 10, 0)
+        rank.launch(30)
+        rank.do(Activity.BACKWARD, 0.01)
+        rank.sync()
+    assert lost_to(report_of(rank), "host_sync") == pytest.approx(0.99, abs=0.02)
+
+
+@pytest.mark.parametrize(("nvml", "said"), [(50, None), (95, "Another process"), (20, "between queued kernels")])
+def test_the_figure_is_held_against_nvmls(nvml, said):
+    rank, monitor = sampled((Activity.FORWARD, 30, 0.5), (Activity.BACKWARD, 30, 0.5)), Process(1)
+    rank.writer.note(facts.DeviceInfo("cuda", 0, "H100", "a"))
+    monitor.writer.note(facts.Machine(2, None, None, 1, None, 1e-8, None))
+    monitor.writer.note(facts.Gpu(0, "GPU-a", "H100"))
+    for time in range(1000, int(rank.now), 250):
+        monitor.add(tables.GPUS, time=time, utilization=nvml)
+    rank.others.append(monitor)
+    notes = [note for note in report_of(rank).notes if "NVML" in note]
+    assert [said in note for note in notes] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(
+    ("frames", "advice"),
+    [
+        ([("transformers/trainer.py", "_run_epoch")], "logging_nan_inf_filter=False"),
+        ([("transformers/trainer.py", "_maybe_log_save_evaluate")], "logging_steps"),
+        ([("lightning/pytorch/core/module.py", "__to_tensor")], "self.log()"),
+        ([("torch/amp/grad_scaler.py", "<genexpr>"), ("transformers/trainer.py", "_run_epoch")], "fused=True"),
+    ],
+)
+def test_a_frameworks_sync_gets_that_frameworks_fix(frames, advice):
+    stack = (*((f"/site-packages/{file}", function) for file, function in frames), ("train.py", "main"))
+    assert advice in looping(5, syncs=[stack]).findings[0].fix
+
+
+def test_trainers_blocking_copies_get_its_switch():
+    stack = (("/site-packages/transformers/trainer.py", "_prepare_input"), ("train.py", "main"))
+    assert 'accelerator_config={"non_blocking": True}' in looping(5, copy_ms=4, copy_line=stack).findings[0].fix
+
+
+def test_a_copy_that_does_not_block_is_lost_while_it_holds_compute_up():
+    rank = Queueing()
+    for _ in range(STEPS):
+        rank.next_batch(rank.epoch, 0.01)
+        rank.event()
+        rank.launch(10)
+        rank.add(tables.TRANSFERS, start=rank.now, end=rank.now, stack=rank.stack(COPY_LINE), pinned=1, non_blocking=1)
+        rank.do(Activity.TRANSFER, 0.01)
+        rank.queue_step(20)
+    (finding,) = report_of(rank).findings
+    assert (finding.cause, finding.where.line, finding.lost_s) == ("transfer", COPY_LINE, pytest.approx(1, abs=0.01))
 
 
 def test_a_wait_behind_queued_work_is_no_finding():
@@ -116,24 +233,3 @@ def test_a_blocking_copy_loses_only_its_own_time():
     assert report.ledger["transfer"] > 1.7
     assert "pin_memory=True, and .to(device, non_blocking=True)" in finding.fix
     assert report.devices[0].phases["transfer"] == pytest.approx(0.4, abs=0.001)
-
-
-@pytest.mark.parametrize("cause", [None, "host_sync", "transfer"])
-def test_on_the_simulated_device(recorded, device, cause):
-    class Queues(Model):
-        def forward(self, x):
-            device.launch(0.06)
-            return self.layers(x)
-
-    model = Queues()
-    with recorded() as run:
-        for x in batches(8, collate_fn=lambda rows: time.sleep(0.02) or torch.stack(rows)):
-            if cause == "transfer":
-                device.copy(x.nbytes, 0.03)
-            model(x).sum().backward()
-            if cause == "host_sync":
-                device.synchronize()
-        device.synchronize()
-    found = {finding.cause: finding.where.source for finding in run.summary.findings}
-    lines = {"host_sync": "device.synchronize()", "transfer": "device.copy(x.nbytes, 0.03)"}
-    assert found == ({cause: lines[cause]} if cause else {})

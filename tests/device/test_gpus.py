@@ -20,6 +20,11 @@ def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(mon
 
         return call
 
+    def samples_since(handle, _kind, since):
+        if handle != "GPU-a":
+            raise pynvml.NVMLError(unsupported)
+        return 1, [pynvml.c_nvmlSample_t(since + n, pynvml.c_nvmlValue_t(uiVal=10 * n)) for n in (1, 2, 3)]
+
     unsupported = pynvml.NVML_ERROR_NOT_SUPPORTED
     for name, function in {
         "nvmlInit": lambda: None,
@@ -30,15 +35,17 @@ def test_each_gpu_and_instance_is_sampled_and_what_is_unsupported_is_unknown(mon
         "nvmlDeviceGetUUID": str,
         "nvmlDeviceGetName": lambda _: "H100",
         "nvmlDeviceGetUtilizationRates": refusing({("GPU-a",): pynvml.c_nvmlUtilization_t(gpu=80)}, unsupported),
+        "nvmlDeviceGetSamples": samples_since,
         "nvmlDeviceGetMemoryInfo": lambda _: pynvml.c_nvmlMemory_t(used=5),
     }.items():
         monkeypatch.setattr(pynvml, name, function)
     monitor = Process(1)
-    gpus.Gpus(monitor.writer).sample()
+    sampled = gpus.Gpus(monitor.writer)
+    sampled.sample(), sampled.sample()
     log = parse(monitor.data(), "monitor")
     assert [gpu.uuid for gpu in log.notes(facts.Gpu)] == ["GPU-a", "GPU-b", "MIG-c"]
-    assert log.rows(tables.GPUS).utilization.tolist() == [80, UNKNOWN, UNKNOWN]
-    assert log.rows(tables.GPUS).memory.tolist() == [5, 5, 5]
+    assert log.rows(tables.GPUS).utilization.tolist() == [80, UNKNOWN, UNKNOWN, 20, UNKNOWN, UNKNOWN]
+    assert log.rows(tables.GPUS).memory.tolist() == [5] * 6
 
 
 @pytest.mark.parametrize("uuid", ["b", "c"])

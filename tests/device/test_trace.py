@@ -90,23 +90,3 @@ def test_a_bad_window_is_refused(tmp_path):
     script = write_script(tmp_path, "")
     assert_one_sentence(unstall("run", "--trace-active", 0, script, cwd=tmp_path), "--trace-active", "from 1 up")
     assert not (tmp_path / ".unstall").exists()
-
-
-def test_a_trace_neither_starts_nor_stops_while_a_graph_is_captured(cuda, tmp_path, monkeypatch):
-    for name in ("prepare_trace", "start_trace", "stop_trace"):
-        original = getattr(torch.profiler.profile, name)
-
-        def checked(profile, original=original):
-            cuda.require(cuda.capture is None, "synchronised during a capture")
-            original(profile)
-
-        monkeypatch.setattr(torch.profiler.profile, name, checked)
-    model, graph = torch.nn.Linear(4, 4), torch.cuda.CUDAGraph()
-    cuda.use(0)
-    with recording(Options(str(tmp_path), trace=True, trace_wait=1, trace_warmup=1, trace_active=1)):
-        for x in batches(5):
-            model(x).sum().backward()
-            graph.capture_begin()
-            model(x).sum().backward()
-            graph.capture_end()
-    assert Run(tmp_path).report().trace.files

@@ -79,7 +79,7 @@ def test_inside_forward_only_waits_and_other_libraries_are_lost(kind, is_lost):
 @pytest.mark.parametrize(("queued_ms", "lost_ms"), [(40, 0), (5, 10)])
 def test_queued_work_covers_a_wait_inside_forward(queued_ms, lost_ms):
     rank = Rank()
-    rank.writer.note(facts.DeviceInfo("simulated"))
+    rank.writer.note(facts.DeviceInfo("xpu"))
     for _ in range(STEPS):
         rank.do(Activity.BACKWARD, 1)
         rank.add(tables.DEVICE_PROGRESS, queued=rank.now, done=rank.now + queued_ms)

@@ -95,7 +95,7 @@ def test_a_faster_device_meets_the_loader_and_free_loading_is_the_ceiling():
 def test_a_wait_behind_queued_work_gives_nothing_when_removed():
     rank = Rank()
     rank.loader()
-    rank.writer.note(facts.DeviceInfo("simulated"))
+    rank.writer.note(facts.DeviceInfo("xpu"))
     epoch, done = rank.iterate(), 0
     for seq in range(50):
         rank.add(tables.BATCHES, in_process=True, generation=epoch, seq=seq, start=rank.now, end=rank.now + 5)

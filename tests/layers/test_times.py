@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from support.cuda import Cuda
 from support.networks import LanguageModel, fit
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -219,22 +218,6 @@ def test_the_parts_of_a_language_model(recorded, probes, embedding, head):
     found = {name: tuple(vars(part).values()) for name, part in run.summary.layer_profile.probes.items()}
     assert found == near({"embedding": embedding, "first_block": (1, 11), "blocks": (6, 66), "head": head})
     assert totals.probes["blocks"] == pytest.approx((0.006, 0.066))
-
-
-def test_on_a_gpu_times_are_the_devices(recorded):
-    with pytest.MonkeyPatch.context() as patch:
-        cuda = Cuda(patch)
-
-        def launch(ms):
-            cuda.launch(0, ms / 1000)
-
-        model = cuda.place(nn.Sequential(Costly(30, 10, launch), Costly(20, 40, launch)), 0)
-        with recorded(layers=True) as run:
-            fit(model, X, 5)
-            torch.cuda.synchronize()
-    assert cuda.violations == []
-    assert [times(run)[name] for name in "01"] == [pytest.approx((30, 10), abs=1), pytest.approx((20, 40), abs=1)]
-    assert run.summary.layer_profile.backward.accounted == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.parametrize("mixed_precision", [False, True])

@@ -22,11 +22,11 @@ def two_forked_ranks(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     context = multiprocessing.get_context("fork")
 
-    def run(*arguments):
+    def run(*arguments, job=two_ranks.train):
         results, store = context.SimpleQueue(), f"file://{tmp_path}/store-{next(STORES)}"
 
         def one(rank):
-            results.put(two_ranks.in_group(two_ranks.train, *arguments, init_method=store, rank=rank, world_size=2))
+            results.put(two_ranks.in_group(job, *arguments, init_method=store, rank=rank, world_size=2))
 
         ranks = [context.Process(target=one, args=(rank,)) for rank in range(2)]
         for rank in ranks:
@@ -68,6 +68,29 @@ def test_accumulating_with_no_no_sync_is_found_with_the_settings_of_ddp(two_fork
     assert "in 5 steps for each update" in " ".join(found.evidence)
     assert "model.no_sync()" in found.fix
     assert "find_unused_parameters=False" in found.fix
+
+
+@pytest.mark.parametrize("kind", ["no work", "compiled", "rewritten"])
+def test_a_wait_is_seen_with_no_work_to_wait_for(two_forked_ranks, tmp_path, kind):
+    with api.record(tmp_path / "run") as run:
+        two_forked_ranks(kind, job=two_ranks.wait_without_work)
+    (found,) = run.report(threshold=0.3).findings
+    assert (found.cause, found.ranks, found.where.line) == ("loop_code", [1], line_of(SCRIPT, "# late"))
+
+
+def _metrics_on_one_rank_only():
+    if two_ranks.dist.get_rank() == 0:
+        two_ranks.torch.nn.Linear(1, 1)(two_ranks.torch.ones(1)).backward()
+    keys = [None, None]
+    two_ranks.dist.all_gather_object(keys, list(api.metrics()))
+    return keys
+
+
+def test_metrics_have_the_same_keys_on_every_rank(two_forked_ranks, tmp_path):
+    with api.record(tmp_path / "run"):
+        first, second = two_forked_ranks(job=_metrics_on_one_rank_only)
+    assert first == second
+    assert "unstall/lost_share/input" in first
 
 
 def test_under_fsdp_too(two_forked_ranks, tmp_path):

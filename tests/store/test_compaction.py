@@ -35,7 +35,7 @@ class Host:
         self.rank, self.launcher = self.start(Rank(host=name)), self.start(Process(1, host=name))
         self.launcher.writer.note(facts.Launch(["train.py"]))
         self.launcher.writer.note(facts.Machine(2, None, None, 1, None, 1e-8, None))
-        for note in filter(None, [placement, has_device and facts.DeviceInfo("simulated")]):
+        for note in filter(None, [placement, has_device and facts.DeviceInfo("xpu")]):
             self.rank.writer.note(note)
         self.rank.loader()
         self.epoch = self.rank.iterate()

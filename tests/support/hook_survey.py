@@ -26,7 +26,7 @@ hooks = {}
 def listing(put):
     def put_and_list(owner, name, hook):
         place = f"{owner.__module__}:{owner.__qualname__}." if isinstance(owner, type) else f"{owner.__name__}:"
-        if callable(getattr(owner, name)):
+        if callable(getattr(owner, name)) and name != "_op":  # that of an operator, which has no name of its own
             hooks[place + name] = None
         return put(owner, name, hook)
 
@@ -44,7 +44,7 @@ from torch.cuda import synchronize as held_from_before  # noqa: E402
 
 if is_recorded:  # as on a GPU, after the job's imports and before its first compile
     with mock.patch.multiple(torch.cuda, is_initialized=lambda: True, is_current_stream_capturing=lambda: False):
-        recorder.hook_accelerators()
+        recorder.hook_accelerator()
 
 warnings.simplefilter("ignore")
 torch.manual_seed(0)

@@ -70,6 +70,28 @@ def train(fault, batch_norm=False, sharded=False):
     return [] if sharded or accumulates else [parameter.tolist() for parameter in model.parameters()]
 
 
+def wait_without_work(kind):
+    """Rank 0 waits for rank 1's logging, in a collective that returns no `Work` or in a compiled one."""
+    import torch.distributed._functional_collectives as functional
+
+    def with_no_work(group, *arguments, original=dist.ProcessGroup.allreduce):
+        original(group, *arguments).get_future().wait()
+
+    reduce = torch.compile(lambda x: functional.all_reduce(x, "sum", dist.group.WORLD) + 1, backend="aot_eager")
+    if kind == "rewritten":  # dynamo knows the public functions by identity
+        reduce = torch.compile(lambda x: dist.all_reduce(x) or x + 1, backend="aot_eager", fullgraph=True)
+    if kind == "no work":
+        dist.ProcessGroup.allreduce, reduce = with_no_work, dist.all_reduce
+    model = Network(False, 0)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+    reduce(torch.ones(1))
+    for batch in DataLoader(torch.ones(STEPS, 4)):
+        model(batch).sum().backward()
+        reduce(torch.ones(1))
+        optimizer.step()
+        time.sleep(LATE_S * dist.get_rank())  # late
+
+
 def in_group(function, *arguments, **group):
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120), **group)
     result = function(*arguments)

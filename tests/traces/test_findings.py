@@ -10,7 +10,7 @@ from support.traces import NCCL, Trace, training
 
 import unstall
 from unstall.analysis.job import analyse
-from unstall.diagnosis.own_trace import from_own_trace
+from unstall.diagnosis.own_trace import with_own_trace
 from unstall.errors import UnstallError
 from unstall.report.charts.steps import step_timelines
 from unstall.report.documents.run import run_document
@@ -190,7 +190,7 @@ def updating(launch_ms):
 def test_our_own_trace_is_corrected_by_the_steps_that_were_not_traced(tmp_path, untraced_ms):
     traced = open_source(updating(0.2).save(tmp_path / "traced.json"))
     run = dataclasses.replace(open_source(updating(untraced_ms).save(tmp_path / "run.json")), traces=lambda: traced)
-    (found,), _ = from_own_trace(analyse(run))
+    (found,), _ = with_own_trace(analyse(run), [])
     assert (found.cause, found.lost_s) == ("launch_bound", approx(300 * (untraced_ms - 0.02) / 1000, rel=0.03))
 
 

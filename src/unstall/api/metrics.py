@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -12,8 +13,9 @@ from pathlib import Path
 from unstall.analysis.job import analyse
 from unstall.analysis.summary import summarise
 from unstall.capture import switch
+from unstall.capture.state.identity import this_rank
 from unstall.errors import UnstallError
-from unstall.report.metrics import PREFIX, flat_metrics
+from unstall.report.metrics import KEYS, PREFIX, flat_metrics
 from unstall.sources.recorded.live import LiveRun
 
 WINDOW_S = 30
@@ -28,10 +30,13 @@ def metrics(prefix: str = PREFIX) -> dict[str, float]:
     """This rank's last half minute as flat numbers, as in `wandb.log(unstall.metrics())`.
 
     It is empty while nothing records, until the first steps have been written, and while the disk does not answer.
+    In a process group it always has every key, with NaN for what is unknown, so that ranks can reduce it together.
     """
     if switch.manual is None:
         return {}
     latest = _meter(switch.manual.recorder.session.writer.path).read()
+    if (rank := this_rank()) is not None and rank.in_group and rank.world_size > 1:
+        latest = {name: latest.get(name, math.nan) for name in KEYS}
     return {prefix + name: value for name, value in latest.items()}
 
 

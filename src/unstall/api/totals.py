@@ -142,10 +142,10 @@ def _totals(session: Session) -> Counter[Any]:
     totals["copy_s"] = totals.pop("copy_ns", 0)
     if (track := session.main_track()) is not None:
         steps, host = track.steps.so_far, track.journal.spent()
-        device = (track.device_spent or host)[:]
+        device = (track.progress[0].spent if track.progress else host)[:]
         totals.update({name: sum(device[activity] for activity in activities) for name, activities in _PHASES.items()})
         totals.update(steps=steps, loader_s=host[Activity.NEXT] + host[Activity.ITER] + host[Activity.TEARDOWN])
-        totals["copy_s"] += track.device_spent[Activity.TRANSFER] if track.device_spent else 0
+        totals["copy_s"] += device[Activity.TRANSFER] if track.progress else 0
     (spans, counts), names = session.counters.totals(), session.names.texts
     for number, sums in spans.items():
         totals.update({(kind, names[number]): part for kind, part in zip(("calls", "total", "own"), sums, strict=True)})

@@ -24,6 +24,7 @@ from unstall.masking import mask_message
 from unstall.store import notes
 from unstall.store.tables import INFERENCE_CALLS
 from unstall.timeline import facts
+from unstall.timeline.codes import Activity
 
 _FLUSH_TAKES_S = 0.05
 PAUSE_FOR_FORK_S = 0.05
@@ -43,8 +44,8 @@ class Recorder:
         self.has_live_workers: Callable[[], bool] = bool
         self.loader_hooks: Any = None  # for loaders that override torch's methods
         self.has_optimizer = False
-        self.hook_accelerators: Callable[[], object] = bool
-        self.is_capturing: Callable[[], object] = bool  # a graph, on any accelerator
+        self.hook_accelerator: Callable[[], object] = bool
+        self.is_capturing: Callable[[], object] = bool  # a graph
         self.on_checked_step: list[Callable[[Track, Any], object]] = []  # each takes the track and the model
         self.find_device_by_loss: Callable[[Track, Any], object] = lambda _track, _losses: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
@@ -91,6 +92,15 @@ class Recorder:
             self.guard("startup").guarded(self.startup.hand_over)(session, track)
         return track
 
+    def working_track(self) -> Track | None:
+        """The calling thread's. Autograd's own threads get that of the thread whose backward pass they run."""
+        if (track := self.local.track) is not None or self._session is None:
+            return track
+        training = self._session.training
+        if training is None or training.activity == Activity.OTHER:
+            return None
+        return training if sys.modules["torch"]._C._current_graph_task_id() != -1 else None
+
     def opened(self) -> Session:
         """The session, which from now on is written."""
         session = self._session or self.session
@@ -134,8 +144,7 @@ class Recorder:
         if count >= self._rank_due:  # ever more rarely
             self._rank_due = 2 * count
             session.note_rank()
-        is_observed = len(track.observers) > (track.device is not None)  # a device's own needs only the marks
-        is_followed = self.options.acts_on_each_step or is_observed or self.meter.is_on or count < CHECKED_STEPS
+        is_followed = self.options.acts_on_each_step or track.observers or self.meter.is_on or count < CHECKED_STEPS
         track.next_check = now + CHECK_EVERY_NS if is_training and not is_followed else 0
 
     def step_marked(self, track: Track) -> None:
@@ -179,6 +188,7 @@ class Recorder:
         session = self._session
         if session is None or session.is_closed:
             return
+        session.stop_queue_samplers()
         if self.local.track is not None:
             self.local.track.collect_device_events()
         session.close()
@@ -203,7 +213,7 @@ class Recorder:
         """End our threads until `resume`."""
         self.startup.pause(PAUSE_FOR_FORK_S)
         if (session := self._session) is not None and not session.is_closed:
-            for thread in (session.sampler.thread, self._flush_loop.thread):
+            for thread in (session.sampler.thread, self._flush_loop.thread, *session.queue_samplers):
                 thread.stop(PAUSE_FOR_FORK_S)
                 thread.wait_until_gone(PAUSE_FOR_FORK_S)
 
@@ -214,6 +224,8 @@ class Recorder:
                 session.sampler.thread.start()
             if session.is_open:
                 self._flush_loop.thread.start()
+            for thread in session.queue_samplers:
+                thread.start()
 
     def after_fork_in_child(self) -> None:
         inherited, self._session = self._session, None

@@ -44,6 +44,7 @@ class Switch(enum.Enum):
 
     GC_FREEZE = enum.auto()
     NON_BLOCKING_COPIES = enum.auto()
+    FUSED_OPTIMIZER = enum.auto()
 
 
 @dataclass(frozen=True)

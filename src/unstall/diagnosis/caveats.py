@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
-from unstall.analysis.devices.gpus import own_gpu
+from unstall.analysis.devices.gpus import gpu_use, own_gpu
+from unstall.analysis.devices.time import device_time
 from unstall.analysis.host.usage import host_use
 from unstall.analysis.job import Job
 from unstall.analysis.loop.host_time import profiling_s
+from unstall.analysis.rank import Rank
 from unstall.analysis.ranks.failure import ended_programs
 from unstall.diagnosis import thresholds
 from unstall.messages import Message, message
@@ -148,6 +151,23 @@ def _about_devices(job: Job) -> Iterator[Message]:
         if rank.device == "cuda" and rank.monitor is not None and own_gpu(rank) is None:
             failure = rank.monitor.why_no_gpus
             yield message("note.no_nvml", failure=failure) if failure else message("note.gpu_not_listed")
+    yield from islice((note for rank in job.detailed for note in _against_nvml(rank)), 1)
+
+
+def _against_nvml(rank: Rank) -> Iterator[Message]:
+    """NVML counts kernels of any process, those that communicate too, and no copies."""
+    if rank.monitor is None or not rank.timeline.has_queue_samples or rank.loop_s < thresholds.SHORTEST_NVML_LOOP_S:
+        return
+    for device in rank.timeline.devices:
+        if (gpu := own_gpu(rank, device.info)) and (
+            use := gpu_use(rank.monitor, gpu, rank.start, rank.end).utilization
+        ):
+            times = device_time(rank, device)
+            ours = ((times.compute_s or 0) + (times.exposed_communication_s or 0)) / rank.loop_s
+            if use.mean - ours > thresholds.NVML_DISAGREES_BY:
+                yield message("note.nvml_higher", index=device.info.index, ours=ours, theirs=use.mean)
+            elif ours - use.mean > thresholds.NVML_DISAGREES_BY:
+                yield message("note.nvml_lower", index=device.info.index, ours=ours, theirs=use.mean)
 
 
 def _about_profiling(job: Job) -> Iterator[Message]:

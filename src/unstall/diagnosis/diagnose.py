@@ -10,7 +10,7 @@ from unstall.diagnosis.attribution import Attribution
 from unstall.diagnosis.caveats import caveats
 from unstall.diagnosis.hazards import find_hazards
 from unstall.diagnosis.hazards.hazard import FoundHazard
-from unstall.diagnosis.own_trace import from_own_trace
+from unstall.diagnosis.own_trace import with_own_trace
 from unstall.diagnosis.runner import attribute
 from unstall.diagnosis.unexplained import unexplained
 from unstall.messages import Message
@@ -33,8 +33,8 @@ def diagnose(job: Job, threshold: float = thresholds.FINDING_SHARE) -> Diagnosis
         max(smallest_s, share * job.loop_s) for share in (threshold, min(threshold, thresholds.MINOR_SHARE))
     )
     rest = unexplained(job, attributed, minor_s)
-    in_trace, notes = from_own_trace(job)
-    found = [each for each in [*attributed.attributions, *in_trace, *filter(None, [rest])] if each.lost_s >= minor_s]
+    found, notes = with_own_trace(job, attributed.attributions)
+    found = [each for each in [*found, *filter(None, [rest])] if each.lost_s >= minor_s]
     found.sort(key=lambda each: (each.is_paid_once, -each.lost_s))
 
     def is_finding(each: Attribution) -> bool:

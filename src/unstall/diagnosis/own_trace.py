@@ -1,4 +1,4 @@
-"""What the trace from `--trace` adds to a recording, which cannot see the gaps between kernels."""
+"""What the trace from `--trace` adds to a recording, which sees no single kernel."""
 
 from __future__ import annotations
 
@@ -16,10 +16,20 @@ from unstall.errors import UnstallError
 from unstall.messages import Message, message
 
 _IN_GAPS, _IN_KERNELS = ("launch_bound", "unfused_optimizer"), ("full_fp32",)
+_OF_KERNELS = ("launch_bound.kernels", "trace.operators", "trace.modules", "unfused_optimizer.count")
 
 
-def from_own_trace(job: Job) -> tuple[list[Attribution], list[Message]]:
-    """With the notes to go with them."""
+def with_own_trace(job: Job, found: list[Attribution]) -> tuple[list[Attribution], list[Message]]:
+    """Also the notes to go with them. Where the recording measured the gaps itself, the trace only explains them."""
+    traced, notes = _from_trace(job)
+    if not job.lead.timeline.has_queue_samples:
+        return [*found, *traced], notes
+    told = [each for gaps in traced if gaps.cause in _IN_GAPS for each in gaps.evidence if each.key in _OF_KERNELS]
+    found = [each.advising(each.fix.advice, *told) if each.cause == "launch_bound" else each for each in found]
+    return [*found, *(each for each in traced if each.cause in _IN_KERNELS)], notes
+
+
+def _from_trace(job: Job) -> tuple[list[Attribution], list[Message]]:
     if job.source.traces is None or not job.lead.has_queue:
         return [], []
     try:

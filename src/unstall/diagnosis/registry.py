@@ -24,6 +24,7 @@ from unstall.diagnosis.causes import (
     prefetching,
     ranks,
     resuming,
+    starving,
     traced,
     unrecorded,
     warmup,
@@ -47,6 +48,7 @@ _LOADING = {Data.LOADER_CALLS, Data.FETCHES}
 CAUSES: tuple[Cause[Any], ...] = (
     Cause(interpreter.gil_contention, RankContext, {Data.STACKS}),
     Cause(traced.loader_waits, RankContext, {Data.LOADER_CALLS}),
+    Cause(model.blocking_launches, RankContext),
     Cause(device.syncs_and_transfers, RankContext, {Data.SYNCS}),
     Cause(resuming.skipped_batches, RankContext, {Data.LOADER_CALLS, Data.MODEL_CALLS}),
     Cause(prefetching.behind_a_thread, RankContext, _LOADING),
@@ -68,11 +70,11 @@ CAUSES: tuple[Cause[Any], ...] = (
     Cause(unrecorded.unrecorded_workers, RankContext, {Data.LOADER_CALLS}),
     Cause(loop.checkpoint, RankContext),
     Cause(model.anomaly_detection, RankContext, {Data.STACKS}),
-    Cause(model.blocking_launches, RankContext),
     Cause(model.shape_warmup, RankContext, {Data.MODEL_CALLS}),
     Cause(model.step_code, RankContext, {Data.STACKS}),
     Cause(launches.unfused_optimizer, RankContext),
     Cause(launches.launch_bound, RankContext),
+    Cause(starving.launch_bound, RankContext, {Data.MODEL_CALLS}),
     Cause(launches.full_fp32, RankContext),
     Cause(traced.loop_code, RankContext, {Data.LOADER_CALLS}),
     # Calls that were not seen would pass for the loop's own code.

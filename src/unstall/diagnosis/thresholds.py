@@ -64,6 +64,7 @@ FEWEST_SKIPPED_BATCHES = 8  # a script may peek at a few
 MOST_TIMES_RARER = 10  # for evaluation; a curve with fewer points than that tells little
 STEPS_FOR_A_TREND = 20  # five for each quarter
 GROWTH_WORTH_SAYING = 1.5  # from the first quarter to the last
+FIXED_PHASE_SHARE = 0.25  # of the time between launches, for a phase's own fix to be given
 NAMED_WAIT_SHARE = 0.1  # of what a sync or a copy loses
 
 # New shapes. Judgements.
@@ -113,6 +114,8 @@ MOST_WORKERS = 64
 # Notes. Judgements.
 NOTICEABLE_STEAL = 0.05  # the noise of a prediction
 NOTICEABLE_FOREIGN_CORES = 0.5
+NVML_DISAGREES_BY = 0.15  # of the loop; our own figure is good to 0.10
+SHORTEST_NVML_LOOP_S = 5.0  # it averages over up to a second
 NOTICEABLE_BYTES = 1e6
 UNRECORDED_SHARE = 0.5  # of a loader's batches; a killed worker loses only its last moments
 PROFILING_SHARE = MINOR_SHARE

@@ -18,6 +18,7 @@ class Gpus:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._handles: list[Any] = []
+        self._seen_until: dict[int, int] = {}  # by GPU, in the driver's own time
         try:
             import pynvml
         except ImportError:
@@ -41,10 +42,20 @@ class Gpus:
         for number, handle in enumerate(self._handles):
             utilization = used = UNKNOWN
             with contextlib.suppress(self._nvml.NVMLError):  # not supported under MIG
-                utilization = self._nvml.nvmlDeviceGetUtilizationRates(handle).gpu
+                utilization = self._utilization(number, handle)
             with contextlib.suppress(self._nvml.NVMLError):
                 used = self._nvml.nvmlDeviceGetMemoryInfo(handle).used
             self._writer.stream(0).add(GPUS, time.monotonic_ns(), number, utilization, used)
+
+    def _utilization(self, number: int, handle: Any) -> int:
+        """Over all the time since the last call, from the driver's own samples. With no new ones, its latest figure."""
+        nvml, since = self._nvml, self._seen_until.get(number, 0)
+        with contextlib.suppress(nvml.NVMLError):
+            samples = nvml.nvmlDeviceGetSamples(handle, nvml.NVML_GPU_UTILIZATION_SAMPLES, since)[1]
+            self._seen_until[number] = max((each.timeStamp for each in samples), default=since)
+            if since and (new := [each.sampleValue.uiVal for each in samples if each.timeStamp > since]):
+                return round(sum(new) / len(new))
+        return int(nvml.nvmlDeviceGetUtilizationRates(handle).gpu)
 
     def _with_instances(self, handle: Any) -> Iterator[Any]:
         yield handle

@@ -325,11 +325,13 @@ def _lock_awaited_by(thread: int) -> object:
 def _thread_settings() -> Callable[[], None]:
     """torch keeps these for each thread. A new thread would pin and copy every rank's batches on GPU 0."""
     grad_enabled = torch.is_grad_enabled()
-    device = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    modules = (getattr(torch, name, None) for name in ("cuda", "xpu", torch._C._get_privateuse1_backend_name()))
+    backend: Any = next((each for each in modules if getattr(each, "is_initialized", bool)()), None)
+    device = backend.current_device() if backend else 0
 
     def apply() -> None:
         torch.set_grad_enabled(grad_enabled)
-        if device is not None:
-            torch.cuda.set_device(device)
+        if device:  # selecting GPU 0 would make a context there, though the model may be on another
+            backend.set_device(device)
 
     return apply

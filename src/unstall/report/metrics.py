@@ -4,8 +4,15 @@ from __future__ import annotations
 
 from unstall.analysis.summary import Summary
 from unstall.report.sections.shares import rates_of
+from unstall.timeline.codes import Category
 
 PREFIX = "unstall/"
+_RATES = ("steps", "samples", "tokens")
+KEYS = (
+    *("waiting_share", "window_s", *(f"{name}_per_s" for name in _RATES)),
+    *(f"{name}/{part}" for name in ("step_ms", "wait_ms") for part in ("p50", "p99", "max")),
+    *(f"{name}/{category.name}" for name in ("lost_share", "ledger_share") for category in Category),
+)
 
 
 def flat_metrics(summary: Summary, prefix: str) -> dict[str, float]:

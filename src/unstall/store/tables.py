@@ -85,6 +85,12 @@ COLLECTIONS = Table(25, start=INSTANT, end=INSTANT, generation="B", forced="?", 
 CALLS = Table(26, time=INSTANT, activity="B", stack="I")
 # The device finished at `done` all the work that the host had queued by `queued`.
 DEVICE_PROGRESS = Table(27, queued=INSTANT, done=INSTANT)
+# The same for a thread's other devices. `device` is the number of a Device note.
+FURTHER_PROGRESS = Table(80, device="B", queued=INSTANT, done=INSTANT)
+# `busy` has a bit for each device that had work on a stream that the job computes on.
+QUEUE_SAMPLES = Table(81, time=INSTANT, busy="H")
+# An operator that waited for the device, from the sample that found it until about its end.
+HIDDEN_SYNCS = Table(82, start=INSTANT, end=INSTANT, stack="I")
 # The process's own account of itself. The thread is the one that trains or fetches.
 USAGE = Table(28, time=INSTANT, cpu=TOTAL, thread_cpu=TOTAL, run_queue=TOTAL, own_cpu=TOTAL)
 # From the monitor. `busy` covers the cores that the job may use; byte counts are totals since boot.

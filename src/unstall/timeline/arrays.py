@@ -7,9 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from unstall.timeline.table import Array, Flags, Floats, Integers, is_sorted
+from unstall.timeline.table import Array, Codes, Flags, Floats, Integers, is_sorted
 
 _CACHED_ROWS = 1 << 15
+_LENGTHS = 1e-6 * 4.0 ** np.arange(15)
+LENGTH_CLASSES = len(_LENGTHS) + 1
 
 
 def chunks(count: int) -> Iterator[slice]:
@@ -39,6 +41,17 @@ def renumbered(rows: Array, is_kept: Array) -> Integers:
 def sum_by(group: Array, values: Array, groups: int) -> Floats:
     """Rows of group -1 are left out."""
     return np.bincount(np.add(group, 1, dtype=np.int64), values, groups + 1)[1:].astype(float, copy=False)
+
+
+def share_by(group: Array, is_chosen: Array, weight: Array, groups: int) -> Floats:
+    """Of each group's weight. NaN for a group with no rows."""
+    chosen, whole = (sum_by(group, weight * each, groups) for each in (is_chosen, 1))
+    return np.asarray(np.divide(chosen, whole, out=np.full(groups, np.nan), where=whole > 0))
+
+
+def length_class(seconds: Array) -> Codes:
+    """By factors of four from a microsecond on, so that rare stalls are not pooled with what happens at every step."""
+    return np.searchsorted(_LENGTHS, seconds).astype(np.uint8)
 
 
 def count_by(group: Array, groups: int) -> Integers:

@@ -38,14 +38,24 @@ class Copies(Syncs):
 
 
 @dataclass(frozen=True, eq=False)
+class QueueSamples(Instants):
+    """Whether a device had work, asked now and again while the job ran."""
+
+    weight: Floats  # the seconds that each stands for
+    is_busy: Flags
+    sync: Integers  # the stack of an operator in which the host was waiting for the device, or NO_STACK
+
+
+@dataclass(frozen=True, eq=False)
 class Device:
     info: DeviceInfo
     work: DeviceWork
-    # False where each row of `work` is a whole phase, such as a forward pass, so the gaps within one are unknown.
+    # False where each row of `work` is a whole phase, such as a forward pass, with its gaps left out as one.
     shows_gaps: bool = False
     known_until: float = math.inf  # it still had work when the record ended, which may have lasted from here on
     syncs: Syncs = field(default_factory=Syncs.of)
     copies: Copies = field(default_factory=Copies.of)
+    samples: QueueSamples = field(default_factory=QueueSamples.of)  # with none, the gaps inside a phase are unknown
     # Only a trace has these.
     kernels: Kernels | None = None
     doubtful: Intervals = field(default_factory=Intervals.of)  # a set in which a launch or its work is missing

@@ -77,6 +77,7 @@ class DeviceInfo(Fact):
     uuid: str | None = None
     memory: int | None = None
     is_timed: bool = True  # False for a device whose progress unstall cannot follow
+    number: int = 0  # among those of its thread
 
 
 @dataclass(frozen=True)

@@ -183,6 +183,11 @@ class Timeline:
     def process(self) -> Process:
         return self.processes[MAIN]
 
+    @property
+    def has_queue_samples(self) -> bool:
+        """Whether the idle time inside the model's phases was measured while the job ran."""
+        return any(len(device.samples) for device in self.devices)
+
     def since(self, instant: float) -> Timeline:
         """As if the thread had not stepped or loaded before."""
         return dataclasses.replace(

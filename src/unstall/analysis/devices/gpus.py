@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.rank import Rank
-from unstall.timeline.facts import Gpu
+from unstall.timeline.facts import DeviceInfo, Gpu
 from unstall.timeline.host import Monitor
 from unstall.timeline.table import Array
 
@@ -33,9 +33,9 @@ class GpuUse:
     memory_bytes: Readings | None
 
 
-def own_gpu(rank: Rank) -> Gpu | None:
-    device, gpus = rank.timeline.device_info, rank.monitor.gpus if rank.monitor else ()
-    if device.uuid is None:  # an old torch does not tell
+def own_gpu(rank: Rank, device: DeviceInfo | None = None) -> Gpu | None:
+    device, gpus = device or rank.timeline.device_info, rank.monitor.gpus if rank.monitor else ()
+    if device.uuid is None:
         return gpus[0] if len(gpus) == 1 and device.name == "cuda" else None
     # NVML puts `GPU-` or `MIG-` in front.
     return next((gpu for gpu in gpus if gpu.uuid.lower().endswith(device.uuid.lower())), None)

@@ -26,7 +26,7 @@ SITES_LISTED = 10
 
 @dataclass(frozen=True)
 class SyncSummary:
-    count: int  # a lower bound: those inside operators are not seen
+    count: int  # without those inside operators, which are only sampled
     host_s: float
     idle_s: float
     sites: list[Site]
@@ -49,7 +49,7 @@ class DeviceSummary(DeviceTime):
     index: int | None = None
     model: str | None = None
     uuid: str | None = None
-    phases: dict[str, float] | None = None  # seconds of the stream's time, with any gaps between kernels
+    phases: dict[str, float] | None = None  # seconds of its work, by the phase that queued it
     hidden: dict[str, float] | None = None  # seconds of each wait that queued work covered
     syncs: SyncSummary | None = None
     transfers: TransferSummary | None = None
@@ -74,11 +74,10 @@ def _summarise(rank: Rank, own: Device | None) -> DeviceSummary:
     times: dict[str, Any] = vars(device_time(rank, own)) | {"profile": kernel_profile(rank, own)}
     if not rank.has_queue:
         return DeviceSummary(rank.number, rank.device, rank.is_timed, memory=memory_use(rank, None), **times)
-    device, gpu = own.info if own else rank.timeline.device_info, own_gpu(rank)
-    hidden = rank.host_time - rank.lost
-    if rank.timeline.traced:  # a collective is charged with more than its call's time
-        hidden = hidden.clip(min=0)
-    syncs, copies = blocking_calls(rank, rank.spans.lost, in_model=rank.timeline.traced is not None)
+    device = own.info if own else rank.timeline.device_info
+    gpu = own_gpu(rank, device)
+    hidden = (rank.host_time - rank.lost).clip(min=0)  # a collective or a copy may lose more than its call's time
+    syncs, copies = blocking_calls(rank, rank.spans.lost)
     phases = phase_times(rank, own)
     totals = by_category(phases.category, phases.seconds)
     return DeviceSummary(
@@ -93,7 +92,7 @@ def _summarise(rank: Rank, own: Device | None) -> DeviceSummary:
             pinned=int(copies.rows.pinned.sum()),
             non_blocking=int(copies.rows.non_blocking.sum()),
         ),
-        memory=memory_use(rank, device.memory),
+        memory=None if device.number else memory_use(rank, device.memory),
         gpu=gpu_use(rank.monitor, gpu, rank.start, rank.end) if rank.monitor and gpu else None,
         **times,
     )
@@ -119,5 +118,4 @@ def phase_times(rank: Rank, device: Device | None = None) -> PhaseTimes:
 
 
 def _summarise_calls(rank: Rank, calls: BlockingCalls[Any]) -> SyncSummary:
-    host, idle = float(calls.rows.seconds.sum()), float(calls.idle.sum())
-    return SyncSummary(len(calls.rows), host, idle, calls.sites(rank)[:SITES_LISTED])
+    return SyncSummary(len(calls.rows), calls.host_s, calls.idle_s, calls.sites(rank)[:SITES_LISTED])

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.loop.host_time import by_category, named
-from unstall.analysis.loop.idle import exposed_communication, gaps_of
+from unstall.analysis.loop.idle import exposed, gaps_of, lost_on
 from unstall.analysis.rank import Rank
 from unstall.timeline.arrays import count_before, take
 from unstall.timeline.codes import WorkKind
 from unstall.timeline.device import Device
-from unstall.timeline.intervals import overlap, union, without
+from unstall.timeline.intervals import overlap, union
 from unstall.timeline.table import Floats, Intervals, Table
 
 
@@ -59,14 +59,11 @@ def device_time(rank: Rank, device: Device | None) -> DeviceTime:
         return _from_kernels(rank, device)
     idle, communication, copy = rank.lost, 0.0, 0.0
     if device is not None:
-        exposed = np.minimum(exposed_communication(device, rank.spans), rank.spans.lost)
-        idle, communication = (idle - by_category(rank.spans.category, exposed)).clip(min=0), float(exposed.sum())
-        if len(copies := device.work[device.work.kind == WorkKind.COPY]):
-            # While the host is still in the call, the time is idle already.
-            alone = without(
-                union(Intervals(copies.queued, copies.end)), union(device.work[device.work.kind != WorkKind.COPY])
-            )
-            copy = float(overlap(Intervals.of(start=rank.start, end=rank.end), alone)[0])
+        spans = rank.spans
+        lost = spans.lost if len(rank.timeline.devices) == 1 else lost_on(device, spans)
+        held_up = [np.minimum(exposed(device, spans, kind), lost) for kind in (WorkKind.COMMUNICATION, WorkKind.COPY)]
+        idle = by_category(spans.category, (lost - sum(held_up)).clip(min=0))
+        communication, copy = (float(each.sum()) for each in held_up)
     idle_s = float(idle.sum())
     compute = max(0.0, rank.loop_s - idle_s - communication - copy)
     return DeviceTime(

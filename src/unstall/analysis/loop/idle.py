@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +15,7 @@ from unstall.timeline.codes import MODEL_CATEGORIES, SAME_INSTANT_S, Activity, C
 from unstall.timeline.device import Device, DeviceWork
 from unstall.timeline.intervals import clipped, outside, overlap, union, without
 from unstall.timeline.model import MAIN, Data, Timeline
-from unstall.timeline.table import Array, Floats, Intervals
+from unstall.timeline.table import Floats, Intervals
 
 # An idle device starts on work within about this long of its launch, so that wait belongs to a late launch too.
 LAUNCH_LATENCY_S = 30e-6
@@ -35,55 +37,62 @@ def with_lost_time(spans: HostTime, timeline: Timeline) -> Spans:
         return Spans(**vars(spans), lost=np.zeros(len(spans)), gil=gil, backlog=backlog)
     is_model = is_among(spans.category, MODEL_CATEGORIES)
     if timeline.devices:
-        lost = np.mean([_lost_on(device, spans, is_model) for device in timeline.devices], axis=0)
+        lost = np.mean([lost_on(device, spans) for device in _as_counted(timeline.devices)], axis=0)
         backlog = np.max([_backlog(device, spans) for device in timeline.devices], axis=0)
     else:  # the CPU works on the model exactly while the thread is in it
         lost = spans.seconds
         lost *= ~is_model
     # Our own work on request, and time of which there is no record, are nobody's fault.
     excused = np.append(np.flatnonzero(spans.activity == Activity.PROFILER), over_gaps(spans, timeline.gaps))
+    is_assumed_busy = not timeline.has_queue_samples  # whenever the host is in the model
     if (waited := _gil_waits(spans, timeline)) is not None:
         # Slowed work is lost only if the device ran dry for it.
-        gil = np.where(is_model, (waited - backlog).clip(min=0), np.minimum(waited, lost))
+        gil = np.where(is_model & is_assumed_busy, (waited - backlog).clip(min=0), np.minimum(waited, lost))
         lost = np.maximum(lost, gil)
         gil[excused] = 0
-    if (own := own_code_in_forward(spans, timeline)) is not None:
+    if is_assumed_busy and (own := own_code_in_forward(spans, timeline)) is not None:
         own *= 1 - ratio(gil, spans.seconds)  # its share is of the time in which the thread could run
         lost = np.maximum(lost, gil + (own - backlog).clip(min=0))
     lost[excused] = 0
     return Spans(**vars(spans), lost=lost, gil=gil, backlog=backlog)
 
 
-def _lost_on(device: Device, spans: HostTime, is_model: Array) -> Floats:
-    """Its idle time, and communication that no compute overlaps."""
-    lost = idle_in(spans, device.work)
-    if not device.shows_gaps:
-        lost *= ~is_model
+def _as_counted(devices: Sequence[Device]) -> Sequence[Device]:
+    """A recording's devices count as one: parts of a model take turns, which is not the host's doing."""
+    if len(devices) == 1 or devices[0].shows_gaps:
+        return devices
+    work, known_until = DeviceWork.join(each.work for each in devices), min(each.known_until for each in devices)
+    return [dataclasses.replace(devices[0], work=work, known_until=known_until)]
+
+
+def lost_on(device: Device, spans: HostTime) -> Floats:
+    """Its idle time, and the communication that no compute overlaps. In a recording, such copies too."""
+    lost = _idle_in(spans, device.work, device.shows_gaps)
+    if not device.shows_gaps and not len(device.samples):
+        lost *= ~is_among(spans.category, MODEL_CATEGORIES)
     if len(device.unrecorded):
         lost = (lost - overlap(spans, device.unrecorded)).clip(min=0)
-    lost += exposed_communication(device, spans)
+    lost += exposed(device, spans, WorkKind.COMMUNICATION)
+    if not device.shows_gaps:
+        lost += exposed(device, spans, WorkKind.COPY)
     lost[spans.start >= device.known_until] = 0
     return lost
 
 
-def exposed_communication(device: Device, spans: HostTime) -> Floats:
-    """It is charged to the span that queued it, and so may be longer than that span."""
+def exposed(device: Device, spans: HostTime, kind: int) -> Floats:
+    """Work of this kind that no compute overlaps. It is charged to the span that queued it, and may be longer."""
     work = device.work
-    if not len(collectives := work[work.kind == WorkKind.COMMUNICATION]):
+    if not len(rows := work[work.kind == kind]):
         return np.zeros(len(spans))
-    compute = work[work.kind == WorkKind.COMPUTE]
-    if not device.shows_gaps:
-        span = count_before(spans.start, collectives.queued - SAME_INSTANT_S) - 1
-        span[collectives.queued > spans.end[-1] + SAME_INSTANT_S] = -1
-        return sum_by(span, idle_in(_once_queued(collectives), compute), len(spans))
-    # Collectives on different streams overlap, and some were queued before the loop or by another thread.
-    collectives = collectives.sorted_by(collectives.start)
-    start = np.maximum(collectives.start, np.append(-np.inf, np.maximum.accumulate(collectives.end)[:-1]))
-    own = clipped(Intervals(start, np.maximum(start, collectives.end)), spans.start[0], spans.end[-1])
-    calls = spans_in(spans, Category.peers)
+    # Rows of different streams overlap, and some were queued before the loop or by another thread.
+    rows = rows.sorted_by(rows.start)
+    start = np.maximum(rows.start, np.append(-np.inf, np.maximum.accumulate(rows.end)[:-1]))
+    own = clipped(Intervals(start, np.maximum(start, rows.end)), spans.start[0], spans.end[-1])
+    calls = spans_in(spans, Category.peers if kind == WorkKind.COMMUNICATION else Category.transfer)
     calls = calls if len(calls) else np.arange(len(spans))
-    span = calls[(count_before(spans.start[calls], collectives.queued) - 1).clip(min=0)]
-    return sum_by(span, idle_in(own, compute).clip(min=0), len(spans))
+    span = calls[(count_before(spans.start[calls], rows.queued) - 1).clip(min=0)]
+    alone = _idle_in(own, work[work.kind == WorkKind.COMPUTE], device.shows_gaps)
+    return sum_by(span, alone.clip(min=0), len(spans))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,14 +126,9 @@ def lost_to_host(spans: Spans, timeline: Timeline) -> Floats:
     return np.asarray(np.minimum(np.mean(each, axis=0), spans.lost))
 
 
-def _once_queued(work: DeviceWork) -> Intervals:
-    """Work covers a wait of the host's only from when the host has moved on from queueing it."""
-    return Intervals(np.maximum(work.start, work.queued), np.maximum(work.end, work.queued))
-
-
-def idle_in(intervals: Intervals, work: DeviceWork) -> Floats:
-    """The seconds of each interval in which none of `work` ran."""
-    busy = _once_queued(work)
+def _idle_in(intervals: Intervals, work: DeviceWork, once_queued: bool) -> Floats:
+    """The seconds of each interval in which none of `work` ran. A kernel counts only once its launch has returned."""
+    busy = Intervals(*(np.maximum(each, work.queued) if once_queued else each for each in (work.start, work.end)))
     busy = busy.sorted_by(busy.start)
     first, last = intervals.start.min(initial=np.inf), intervals.end.max(initial=-np.inf)
     start = np.append(first, np.maximum.accumulate(busy.end)).clip(first, last)

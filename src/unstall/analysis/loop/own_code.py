@@ -11,15 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from unstall.analysis.loop.host_time import HostTime
-from unstall.timeline.arrays import count_before, is_among, is_on, sum_by, take
+from unstall.timeline.arrays import LENGTH_CLASSES, count_before, is_among, is_on, length_class, share_by, take
 from unstall.timeline.codes import MODEL_CATEGORIES, Activity, Category, Stage, ThreadState
 from unstall.timeline.model import MAIN, Timeline
 from unstall.timeline.stacks import StackSamples
 from unstall.timeline.table import Array, Codes, Flags, Floats, Integers
 
 _MODEL_STAGES = (Stage.TENSORS, Stage.TENSORS_WITHOUT_GRAD, Stage.HOOK)
-# A span's length is told apart by factors of four, from a microsecond on, so that rare stalls keep their own time.
-_LENGTHS = 1e-6 * 4.0 ** np.arange(15)
 _NEGLIGIBLE_SHARE = 0.02
 
 
@@ -156,6 +154,5 @@ def _is_own(role: Codes, samples: StackSamples) -> Flags:
 
 def _shares(spans: HostTime, role: Codes, samples: SpanSamples, is_chosen: Flags) -> Floats:
     """For each span, the share of the chosen samples among those of its group, or NaN if that has none."""
-    group = role * np.uint8(len(_LENGTHS) + 1) + np.searchsorted(_LENGTHS, spans.seconds).astype(np.uint8)
-    chosen, whole = (sum_by(group[samples.span], samples.weight * each, 256) for each in (is_chosen, 1))
-    return np.asarray(np.divide(chosen, whole, out=np.full(256, np.nan), where=whole > 0)[group])
+    group = role * np.uint8(LENGTH_CLASSES) + length_class(spans.seconds)
+    return np.asarray(share_by(group[samples.span], is_chosen, samples.weight, 256)[group])

@@ -15,8 +15,8 @@ from unstall.analysis.rank import Rank
 from unstall.analysis.stacks.profile import RUNNING_OR_BLOCKED, Profile
 from unstall.timeline.arrays import count_before, is_among, max_by, ratio, sum_by, take
 from unstall.timeline.codes import LOADER_CATEGORIES, MODEL_CATEGORIES, Activity, Category, Stage, ThreadState
-from unstall.timeline.stacks import Stack
-from unstall.timeline.table import Array, Intervals
+from unstall.timeline.stacks import NO_STACK, Stack, where
+from unstall.timeline.table import Array, Flags, Intervals
 
 _FETCH_STAGES = {"sampling": Stage.FETCH, "collating": Stage.COLLATE}
 _SMALLEST_S = 1e-9
@@ -41,6 +41,10 @@ def category_profile(rank: Rank, category: Category) -> Profile:
         return idle_profile(rank, category)
     if category in MODEL_CATEGORIES:
         gil = float(rank.lost_to_gil[category])
+        if rank.timeline.has_queue_samples:
+            return Profile(
+                [gil_holders(rank, gil), launching_profile(rank, rank.spans.lost - rank.spans.gil, category)]
+            )
         code = float(rank.lost[category]) - gil if category == Category.forward else 0
         return Profile([gil_holders(rank, gil), forward_code_profile(rank, code)])
     if category in LOADER_CATEGORIES:
@@ -63,7 +67,23 @@ def span_profile(rank: Rank, samples: SpanSamples, seconds: Array, total: float)
     lasted = rank.spans.end[samples.span] - rank.spans.start[samples.span]
     weight = ratio(seconds, lasted) * samples.weight * is_among(samples.state, RUNNING_OR_BLOCKED)
     # A sample in a hook has the line that calls the model, which is no line of the loop's own code.
-    return rank.stacks.profile(samples, weight * (samples.stage != Stage.HOOK), total)
+    return rank.stacks.profile(samples, weight * (samples.stage != Stage.HOOK) * ~_is_in_sync(rank, samples), total)
+
+
+def _is_in_sync(rank: Rank, samples: SpanSamples) -> Flags:
+    """On a line that waits for the device inside an operator. The device is busy then, whatever its span loses."""
+    found = {number for device in rank.timeline.devices for number in np.unique(device.samples.sync).tolist()}
+    if not (lines := {where(rank.stacks.stack(number)) for number in found - {NO_STACK}}):
+        return np.zeros(len(samples), dtype=bool)
+    return np.isin(
+        samples.stack, [number for number, stack in enumerate(rank.timeline.stacks) if where(stack) in lines]
+    )
+
+
+def launching_profile(rank: Rank, seconds: Array, category: int) -> Profile:
+    """The lines of one of the model's phases that ran while the device idled. `seconds` has a figure for every span."""
+    samples = rank.sampled[rank.spans.category[rank.sampled.span] == category]
+    return span_profile(rank, samples, seconds[samples.span], float(seconds[spans_in(rank.spans, category)].sum()))
 
 
 def forward_code_profile(rank: Rank, total: float) -> Profile:

@@ -17,14 +17,14 @@ class TensorMethod:
     `Tensor.to` stays torch's own object, which `__torch_function__` handlers and torch.compile know it by.
     """
 
-    def __init__(self, original: Any, hooked: Function, plain: tuple[type, ...], only_on_cuda: bool) -> None:
-        self.original, self._hooked, self._plain, self._only_on_cuda = original, hooked, plain, only_on_cuda
+    def __init__(self, original: Any, hooked: Function, plain: tuple[type, ...], only_on_a_device: bool) -> None:
+        self.original, self._hooked, self._plain, self._only_on_a_device = original, hooked, plain, only_on_a_device
 
     def __get__(self, tensor: Any, owner: type | None = None) -> Any:
         if tensor is None:
             return self.original
         bound = self.original.__get__(tensor, owner)
-        if type(tensor) not in self._plain or (self._only_on_cuda and not tensor.is_cuda):
+        if type(tensor) not in self._plain or (self._only_on_a_device and tensor.is_cpu):
             return bound
         call = patching.StandIn(self._hooked, tensor)
         call.original = bound

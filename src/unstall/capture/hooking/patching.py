@@ -74,6 +74,9 @@ class StandIn(functools.partial):  # type: ignore[type-arg]
     def __getattr__(self, name: str) -> Any:
         return getattr(self.original, name)
 
+    def __hash__(self) -> int:
+        return hash(self.original)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ((self.original,), 0)
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from time import monotonic_ns
 from typing import Any
 
-from unstall.capture.accelerators import Device
+from unstall.capture.accelerators.device import Device
 from unstall.capture.layers.catalog import Layer
 
 OUTSIDE = -1  # in place of a call: plain tensor code, such as a loss

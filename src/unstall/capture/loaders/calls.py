@@ -36,7 +36,7 @@ class Epoch(Source):
     def write(self, recorder: Recorder, loader: int, start: int, workers: int = 0) -> None:
         self.loader = loader
         recorder.session.note_rank()
-        recorder.hook_accelerators()  # before the first batch is copied
+        recorder.hook_accelerator()  # before the first batch is copied
         stack = recorder.session.stacks.here()
         row = self.id, loader, start, monotonic_ns(), self.generation, workers, self.sampler, stack
         recorder.track().stream.add(EPOCHS, *row)

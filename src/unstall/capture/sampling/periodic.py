@@ -7,7 +7,17 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+_GOLDEN_RATIO = 0.618_033_988_75
+
+
+def uneven() -> Iterator[float]:
+    """Factors for a pause, so that it cannot fall in step with the loop. They come from no generator of the job's."""
+    phase = 0.0
+    while True:
+        phase = (phase + _GOLDEN_RATIO) % 1
+        yield 0.5 + phase
 
 
 class PeriodicThread:

@@ -13,7 +13,7 @@ from types import FrameType
 from unstall.capture.hooking.guard import Guard
 from unstall.capture.sampling.cpu_timer import CpuTimer
 from unstall.capture.sampling.kinds import CodeKinds
-from unstall.capture.sampling.periodic import PeriodicThread
+from unstall.capture.sampling.periodic import PeriodicThread, uneven
 from unstall.capture.sampling.threads import ThreadHandle
 from unstall.capture.state.stacks import StackTable, lines_of
 from unstall.capture.state.track import Track
@@ -37,7 +37,6 @@ NEVER_BLOCKED_SHARE = 0.98  # what is left is too little for even a minor findin
 ON_TIME_NS = 500_000
 BUSY_SHARE = 0.1
 MAX_OTHER_THREADS = 32
-_GOLDEN_RATIO = 0.618_033_988_75
 _MAY_BE_TENSOR_WORK = frozenset({Activity.OTHER, Activity.FORWARD, Activity.LOSS})
 
 
@@ -52,9 +51,9 @@ class Sampler:
         self._tracks = tracks
         self._kinds = CodeKinds()
         self._main: Track | None = None
-        self._main_cpu = 0
+        self._main_cpu = self._process_cpu = 0
         self._slice_ns, self._slices = SHORTEST_SLICE_NS, 0
-        self._rest, self._phase = 1, 0.0
+        self._rest, self._uneven = 1, uneven()
         self._started = self._sampled_at = time.monotonic_ns()
         self._cpu_seen: dict[int, float] = {}
 
@@ -77,9 +76,7 @@ class Sampler:
             self._timer.release_signal()
 
     def _pause(self) -> float:
-        """Uneven, so that it cannot fall in step with the loop, and drawn from no generator of the job's."""
-        self._phase = (self._phase + _GOLDEN_RATIO) % 1
-        return mean_pause_s((self._sampled_at - self._started) / 1e9, self._rest) * (0.5 + self._phase)
+        return mean_pause_s((self._sampled_at - self._started) / 1e9, self._rest) * next(self._uneven)
 
     def _sample_on_cpu(self, frame: FrameType | None) -> None:
         cpu = time.thread_time_ns()
@@ -112,9 +109,16 @@ class Sampler:
             elif rivals and used[thread.ident] > BUSY_SHARE * elapsed:
                 self._add(thread, _frame_of(thread), used[thread.ident], ThreadState.BESIDE, track.stage)
         is_alone = tracks == [self._main] and not busy_beside and self._timer.is_running
-        can_rest = is_alone and _shows_nothing(tracks[0], used[tracks[0].thread.ident], elapsed)
+        can_rest = is_alone and _shows_nothing(tracks[0], self._computed(tracks[0], used), elapsed)
         self._rest = min(2 * self._rest, LONGEST_REST) if can_rest else 1
         self.own_cpu_ns = time.thread_time_ns()
+
+    def _computed(self, track: Track, used: dict[int, float]) -> float:
+        """The CPU time since the last look. On a device, backward passes run on a thread of autograd's."""
+        if track.device is None:
+            return used[track.thread.ident]
+        before, self._process_cpu = self._process_cpu, time.process_time_ns()
+        return self._process_cpu - before
 
     def _sample_track(self, track: Track, elapsed: int, cpu: float, late_ns: int) -> None:
         has_timer = track is self._main and self._timer.is_running

@@ -8,7 +8,7 @@ from collections import Counter
 from time import monotonic_ns
 from typing import NamedTuple
 
-from unstall.capture.accelerators import Memory
+from unstall.capture.accelerators.backend import Memory
 from unstall.store import notes
 from unstall.store.tables import COUNTS, SPAN_TOTALS, SPANS
 from unstall.store.writer import Writer

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from unstall.capture.hooking.guard import Guard
 from unstall.capture.options import Options
+from unstall.capture.sampling.periodic import PeriodicThread
 from unstall.capture.sampling.sampler import Sampler
 from unstall.capture.state import identity
 from unstall.capture.state.counters import Counters, NameTable, Totals
@@ -51,6 +52,7 @@ class Session:
         self.is_closed = False
         self.limit = Limit(options) if options.is_limited else None
         self.sampler = Sampler(guard("stacks"), self.writer, self.stacks, self._live_tracks)
+        self.queue_samplers: list[PeriodicThread] = []
         self.rank: facts.Placement | None = None
         self._environment: facts.Environment | None = None
         self._watchers = watchers
@@ -62,6 +64,14 @@ class Session:
         self.sampler.watch_current_thread(track)
         self.sampler.thread.start()
         return track
+
+    def run_beside(self, queue_sampler: PeriodicThread) -> None:
+        self.queue_samplers.append(queue_sampler)
+        queue_sampler.start()
+
+    def stop_queue_samplers(self) -> None:
+        while self.queue_samplers:
+            self.queue_samplers.pop().stop(timeout=0.1)
 
     def open(self) -> None:
         self.is_open, options = True, self.options
@@ -99,7 +109,7 @@ class Session:
         if environment != self._environment:
             self._environment = environment
             self.writer.note(environment)
-        if rank is not None and rank.world_size > 1 and self.training is not None and self.training.device is None:
+        if rank is not None and rank.world_size > 1 and self.training is not None:
             self.training.sample_useful_work()  # to find the line on which one rank is slower than the others
 
     def close(self) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any
 
-from unstall.capture.accelerators import Device
+from unstall.capture.accelerators.device import Device
+from unstall.capture.accelerators.progress import Mark, Progress, Switch
 from unstall.capture.sampling.threads import ThreadHandle
 from unstall.capture.state.journal import Journal
 from unstall.capture.state.steps import StepCounter
@@ -57,7 +58,7 @@ class Track:
     __slots__ = (
         *("thread", "stream", "journal", "mark", "steps", "is_worker", "output", "next_check", "activity", "stage"),
         *("observers", "_observed", "profiles_layers", "epoch", "cpu_reading", "cpu_stale_at", "tags", "latest_batch"),
-        *("device", "device_spent", "collect_device_events", "searched_at", "_not_sampled"),
+        *("device", "progress", "_collectors", "_plain_mark", "_not_sampled"),
     )
 
     def __init__(self, writer: Writer, is_worker: bool) -> None:
@@ -78,14 +79,14 @@ class Track:
         self.cpu_stale_at = 0
         self.tags: dict[int, float] | None = None  # of the batch being made, by name
         self.latest_batch: tuple[int, int, int] | None = None  # its epoch, worker and seq
-        self.device: Device | None = None  # None is the CPU, which finishes work as the host does
-        self.device_spent: list[int] | None = None
-        self.collect_device_events: Callable[[], object] = bool
-        self.searched_at = 0  # the step at which a device was last looked for
+        self.device: Device | None = None  # the first; None is the CPU, which finishes work as the host does
+        self.progress: tuple[Progress, ...] = ()  # of each device, by its number
+        self._collectors: list[Callable[[], object]] = []
         self._not_sampled = _NOT_SAMPLED
         self.journal = Journal(self.stream, writer.origin)
         # Takes an instant and a code. With no observer it is the list's own method, which costs far less than ours.
-        self.mark: Callable[[tuple[int, int]], None] = self.journal.marks.extend
+        self.mark: Mark = self.journal.marks.extend
+        self._plain_mark = self.mark  # with the devices' events
 
     @property
     def is_worth_sampling(self) -> bool:
@@ -93,6 +94,20 @@ class Track:
 
     def sample_useful_work(self) -> None:
         self._not_sampled = _NOT_SAMPLED - USEFUL
+
+    def follow(self, progress: Progress, guard: Switch, collect: Callable[[], object]) -> None:
+        self.device, self.progress = self.device or progress.device, (*self.progress, progress)
+        self._collectors.append(collect)
+        self._plain_mark = progress.marking(self._plain_mark, guard)
+        self.mark = self._mark_and_tell if self.observers else self._plain_mark
+
+    def collect_device_events(self) -> None:
+        for collect in self._collectors:
+            collect()
+
+    def is_on_model_stream(self, activity: int) -> bool:
+        """Asked at a copy or a collective. Every device must hear of it, so none is skipped."""
+        return False not in [each.device.is_on_model_stream(activity) for each in self.progress]
 
     def enter(self, activity: int) -> int:
         """Begin an activity, and return the one that it interrupts.
@@ -116,10 +131,10 @@ class Track:
     def drop_observer(self, observer: Observer) -> None:
         self.observers = tuple(each for each in self.observers if each is not observer)
         if not self.observers:
-            self.mark = self.journal.marks.extend
+            self.mark = self._plain_mark
 
     def _mark_and_tell(self, mark: tuple[int, int]) -> None:
-        self.journal.marks += mark
+        self._plain_mark(mark)
         now, code = mark
         old, new = self._observed, code % BEGINS
         self._observed = new

@@ -14,6 +14,8 @@ from unstall.analysis.rank import Rank
 from unstall.diagnosis import thresholds
 from unstall.diagnosis.attribution import Attribution, Fix, Gain, Switch
 from unstall.diagnosis.context import RankContext
+from unstall.diagnosis.frameworks.syncs import fix_for_sync
+from unstall.diagnosis.frameworks.training import framework_in
 from unstall.diagnosis.remainder import Portion
 from unstall.diagnosis.settings import obstacle_to
 from unstall.messages import Message, message
@@ -45,7 +47,7 @@ def syncs_and_transfers(context: RankContext) -> Iterator[Attribution]:
         ("transfer", _transfer, copies),
     ]
     for cause, describe, calls in kinds:
-        if len(calls.rows):
+        if len(calls.rows) or len(calls.hidden):
             spans = context.remainder.in_spans(calls.spans.span, calls.spans.during + calls.spans.after)
             title, evidence, fix = describe(rank, calls, context.at_most(spans.total))
             yield Attribution(cause, title, spans.total, Portion(spans), calls.profile(rank), evidence, fix)
@@ -55,7 +57,7 @@ def _replayed(context: RankContext, replay: LaunchReplay) -> Iterator[Attributio
     """In a trace, each answers for what removing it saves in the replay, once the loader's waits are gone."""
     rank = context.rank
     assert rank.timeline.traced is not None
-    syncs, copies = blocking_calls(rank, context.short_gaps(), in_model=True)
+    syncs, copies = blocking_calls(rank, context.short_gaps())
     kinds: list[tuple[str, Any, BlockingCalls[Any], tuple[Edit, Edit]]] = []
     if len(syncs.rows):
         kinds.append(("host_sync", _host_sync, syncs, _without_syncs(rank, replay, syncs.rows)))
@@ -119,15 +121,22 @@ def _nearest_gaps(context: RankContext, calls: BlockingCalls[Any], seconds: floa
 
 
 def _host_sync(rank: Rank, syncs: BlockingCalls[Syncs], gain: Gain) -> _Account:
-    count, seconds = len(syncs.rows), float(syncs.rows.seconds.sum())
-    evidence = [
-        message("host_sync.count", syncs=count, a_step=count / max(1, len(rank.steps)), seconds=seconds),
-        *_what_follows(rank, syncs),
-    ]
-    if others := [site.where for site in syncs.sites(rank)[1:] if site.where and site.count >= len(rank.steps) / 2]:
+    count, seconds, sites = len(syncs.rows), float(syncs.rows.seconds.sum()), syncs.sites(rank)
+    evidence = []
+    if count:
+        evidence.append(
+            message("host_sync.count", syncs=count, a_step=count / max(1, len(rank.steps)), seconds=seconds)
+        )
+    if len(syncs.hidden):
+        hidden = message("host_sync.hidden", seconds=float(syncs.hidden.seconds.sum()))
+        evidence.insert(0 if sites[0].count is None else len(evidence), hidden)
+    evidence += _what_follows(rank, syncs)
+    often = len(rank.steps) / 2
+    if others := [site.where for site in sites[1:] if site.where and (site.count is None or site.count >= often)]:
         places = [_place(line) for line in others[:_OTHER_SITES_NAMED]]
         evidence.append(message("host_sync.other_lines", places=places))
-    return message("host_sync.title"), evidence, Fix(message("host_sync.fix"), gain, [message("host_sync.lags")])
+    stack = next((hot.stack for hot in syncs.profile(rank).hottest()), [])
+    return message("host_sync.title"), evidence, fix_for_sync(stack, sites[0].count is None, gain)
 
 
 def _place(line: Line) -> str:
@@ -150,6 +159,7 @@ def _transfer(rank: Rank, copies: BlockingCalls[Copies], gain: Gain) -> _Account
     unpinned = [each for each in rank.loaders if each.settings.is_dataloader and not each.settings.pin_memory]
     can_pin = any(obstacle_to(rank, loader, pin_memory=True) is None for loader in unpinned)
     changes = [message("transfer.pin_in_loader" if can_pin else "transfer.pin_by_hand")] * is_pageable
+    frameworks = framework_in(line for hot in copies.profile(rank).hottest()[:1] for line in hot.stack)
     changes += [message("transfer.do_not_block")] * is_blocking
     fix = Fix(
         message("transfer.change", changes=changes) if changes else message("transfer.overlap"),
@@ -157,6 +167,7 @@ def _transfer(rank: Rank, copies: BlockingCalls[Copies], gain: Gain) -> _Account
         [message("transfer.no_swap")] * is_pageable,
         settings=[Setting("pin_memory", True)] * (is_pageable and can_pin),
         switches=[Switch.NON_BLOCKING_COPIES] * is_blocking,
+        frameworks=frameworks,
     )
     return message("transfer.title"), [count, *_what_follows(rank, copies)], fix
 

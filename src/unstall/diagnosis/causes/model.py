@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from unstall.analysis.loop.own_code import own_code_in_forward
 from unstall.analysis.rank import Rank
 from unstall.analysis.stacks.lines import forward_code_profile
 from unstall.analysis.stacks.profile import Profile
@@ -24,7 +25,12 @@ _BLOCKING_LAUNCHES = "CUDA_LAUNCH_BLOCKING"
 
 def step_code(context: RankContext) -> Iterator[Attribution]:
     rank = context.rank
-    if (lost := context.remainder.total(Category.forward)) <= 0:
+    portion, lost = Portion(categories=(Category.forward,)), context.remainder.total(Category.forward)
+    if rank.timeline.has_queue_samples:  # forward then also loses time between its launches
+        own = own_code_in_forward(rank.spans, rank.timeline)
+        portion = Portion() if own is None else Portion(context.remainder.up_to(own))
+        lost = portion.spans.total
+    if lost <= 0:
         return
     profile = forward_code_profile(rank, lost)
     for hot in profile.hottest()[:1]:
@@ -33,7 +39,7 @@ def step_code(context: RankContext) -> Iterator[Attribution]:
             "step_code",
             message("step_code.title"),
             lost,
-            Portion(categories=(Category.forward,)),
+            portion,
             profile,
             [
                 message("step_code.cost", seconds=lost / len(rank.steps)),
@@ -120,19 +126,20 @@ def _takes_a_traceback(stack: Stack) -> bool:
 
 
 def blocking_launches(context: RankContext) -> Iterator[Attribution]:
-    """With no queue, the device idles through all of the loop's own code, even what its work would have covered."""
+    """With no queue, the device idles whenever the host runs, even where its work would have covered that."""
     rank = context.rank
     if not _blocks_launches(rank):
         return
-    lost = min(context.remainder.total(Category.other), float(rank.host_time[list(MODEL_CATEGORIES)].sum()))
+    categories, model = (Category.other, *MODEL_CATEGORIES), list(MODEL_CATEGORIES)
+    lost = min(context.remainder.total(*categories), float((rank.host_time - rank.lost)[model].sum()))
     yield Attribution(
         "debug_mode",
         message("debug_mode.blocking_title"),
         lost,
-        Portion(categories=(Category.other,)),
+        Portion(categories=categories),
         Profile(),
         [message("debug_mode.no_queue")],
-        Fix(message("debug_mode.blocking_fix"), variables={_BLOCKING_LAUNCHES: "0"}),
+        Fix(message("debug_mode.blocking_fix"), context.at_most(lost), variables={_BLOCKING_LAUNCHES: "0"}),
     )
 
 

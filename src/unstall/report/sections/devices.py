@@ -31,8 +31,8 @@ def device_sections(report: Report) -> Iterator[Section]:
     if (memory := first.memory) is not None:
         title = f"Memory of the {memory.of} ({counted(memory.steps_measured, 'step')} read{rank})"
         yield Section(title, list(_memory(memory)))
-    if report.ranks > 1 and first.phases is not None and not report.is_traced:
-        headers = ["rank", "model's time", "utilisation", "peak memory", "uuid"]
+    if len(report.devices) > 1 and first.phases is not None and not report.is_traced:
+        headers = ["rank", "device", "idle", "model's time", "utilisation", "peak memory", "uuid"]
         yield Section("Devices by rank", [Table(headers, [_rank(device) for device in report.devices])])
 
 
@@ -60,7 +60,7 @@ def _device(device: DeviceSummary, report: Report) -> Iterator[Part]:
 def _sites(calls: SyncSummary, noun: str, caption: str) -> Table:
     rows: list[Row] = [
         (
-            cells.amount(site.count),
+            cells.amount(site.count) if site.count else "sampled",
             *map(cells.duration, (site.host_s, site.idle_s)),
             str(source_line(site.where)) if site.where else UNKNOWN,
         )
@@ -101,6 +101,8 @@ def _rank(device: DeviceSummary) -> Row:
     working = sum(time for name, time in device.phases.items() if name != "transfer") if device.phases else None
     return [
         str(device.rank),
+        device.name if device.index is None else f"{device.name}:{device.index}",
+        cells.percent(device.idle_share),
         cells.duration(working),
         cells.percent(utilization.mean if utilization else None),
         cells.size(device.memory.peak_bytes if device.memory else None),

@@ -4,6 +4,13 @@ TEMPLATES = {
     "transformers.keep_loader": "TrainingArguments(dataloader_persistent_workers=True), which also keeps the loader.",
     "transformers.index_batches": "Give the dataset a __getitems__(indices) that reads a whole batch at once.",
     "transformers.save_less": "Save 10 times less often: Trainer takes that from TrainingArguments(save_steps=...).",
+    "transformers.nan_filter": "TrainingArguments(logging_nan_inf_filter=False), which reads the loss at every step.",
+    "transformers.logs_nan": "The logged loss then shows a NaN as it is.",
+    "transformers.log_less": "Log less often: TrainingArguments(logging_steps=...).",
+    "lightning.log_tensors": "Give self.log() a tensor that is on the device, and not a Python number.",
+    "lightning.log_less": (
+        "Log less often (log_every_n_steps), and keep metrics out of the progress bar (prog_bar=False)."
+    ),
     "lightning.keep_loader": "Trainer(reload_dataloaders_every_n_epochs=0), and persistent_workers=True in the loader.",
     "lightning.save_less": "Save 10 times less often (ModelCheckpoint's every_n_train_steps), or AsyncCheckpointIO.",
     "callback.inside": "That line hands over to the framework. Inside it: {parts:, }.",

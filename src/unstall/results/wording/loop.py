@@ -83,8 +83,7 @@ TEMPLATES = {
     "debug_mode.no_checks": "A NaN in the backward pass then raises no error.",
     "debug_mode.blocking_title": "CUDA_LAUNCH_BLOCKING=1 makes the host wait for every kernel",
     "debug_mode.no_queue": (
-        "No work is ever queued, so the device idles through all of the loop's own code. It also idles between "
-        "kernels, which only a trace can measure."
+        "No work is ever queued, so the device idles between all kernels, and through all of the loop's own code."
     ),
     "debug_mode.blocking_fix": "Unset CUDA_LAUNCH_BLOCKING.",
     # The device.
@@ -95,15 +94,33 @@ TEMPLATES = {
     ),
     "host_sync.other_lines": "Other lines sync in most steps too, and would take this one's place: {places:, }.",
     "host_sync.fix": "Keep the value on the device (total += loss.detach()), and read it only every so many steps.",
+    "host_sync.hidden": (
+        "The host spends about {seconds:duration} in operators that wait for the device, as a mask, unique() or "
+        "torch.tensor(..., device=...) does."
+    ),
+    "host_sync.fixed_shapes": (
+        "Keep the result's shape independent of the values: torch.where(mask, x, 0) or x * mask in place of x[mask], "
+        "and scatter_add_ in place of unique() or bincount(). Or work the indices out in the loader."
+    ),
+    "host_sync.make_once": (
+        "Make the tensor once, outside the loop; or use torch.full or torch.zeros, which copy nothing from the host."
+    ),
+    "host_sync.branch": "Choose on the device with torch.where, or check only every so many steps.",
+    "host_sync.unneeded": "Remove the call, or make it only in the steps that you time.",
+    "host_sync.scaler": (
+        "Give the optimizer fused=True, so that GradScaler leaves its check for infinities on the device; or use "
+        "bfloat16, which needs no scaler."
+    ),
+    "fused.rounds": "The last bits of an update may differ.",
     "host_sync.lags": "What is logged or checked then lags by those steps.",
     "transfer.title": "The device waits for copies from the host",
     "transfer.count": (
         "{copies:#copy/copies}, {a_step:size} a step: {pinned:percent} from pinned memory, {non_blocking:percent} "
         "non-blocking."
     ),
-    "transfer.pin_in_loader": "pin_memory=True",
+    "transfer.pin_in_loader": "{pin_memory}=True",
     "transfer.pin_by_hand": "Copy from pinned memory (tensor.pin_memory())",
-    "transfer.do_not_block": ".to(device, non_blocking=True)",
+    "transfer.do_not_block": "{copy_without_blocking}",
     "transfer.change": (
         "{changes:, and }; to hide the rest, copy the next batch on a second stream, or send fewer and smaller tensors "
         "(uint8, converted on the device)."
@@ -112,7 +129,7 @@ TEMPLATES = {
         "Copy the next batch on a second stream, or send fewer and smaller tensors (uint8, converted on the device)."
     ),
     "transfer.no_swap": "Pinned memory cannot be swapped out.",
-    "device.then_waits": "With its queue emptied, the device waits for {waits: and }, which queued work would hide.",
+    "device.then_waits": "With its queue emptied, the device waits for {waits:, }, which queued work would hide.",
     "device.wait": "{category:wait} ({seconds:duration})",
     # Ranks.
     "slow_rank.steady_title": "The others wait for {ranks:ranks} to finish computing",

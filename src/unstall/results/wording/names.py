@@ -12,6 +12,7 @@ TERMS = {
     "pad_to_batch": 'pad in collate_fn, with pad_sequence or a tokenizer\'s padding="longest"',
     "group_by_length": "use a batch_sampler that sorts chunks of the shuffled indices by length",
     "pack": "join them in collate_fn, with position ids and a mask that keep them apart",
+    "copy_without_blocking": ".to(device, non_blocking=True)",
     "no_sync": "model.no_sync()",
     "accumulate": "gradient accumulation under no_sync()",
     "do_not_find_unused": "find_unused_parameters=False",
@@ -28,11 +29,13 @@ FRAMEWORK_TERMS = {
             'TrainingArguments(train_sampling_strategy="group_by_length"), or group_by_length=True before version 5'
         ),
         "pack": "data_collator=DataCollatorWithFlattening(), if the model's attention supports it",
+        "copy_without_blocking": 'accelerator_config={"non_blocking": True}',
         "no_sync": "no_sync(), as Trainer does unless accelerator_config sets sync_each_batch",
         "accumulate": "TrainingArguments(gradient_accumulation_steps=...)",
         "do_not_find_unused": "TrainingArguments(ddp_find_unused_parameters=False)",
     },
     "accelerate": {
+        "copy_without_blocking": "DataLoaderConfiguration(non_blocking=True)",
         "no_sync": "no_sync(), which `with accelerator.accumulate(model)` does for you",
         "accumulate": "Accelerator(gradient_accumulation_steps=...)",
         "do_not_find_unused": "DistributedDataParallelKwargs(find_unused_parameters=False)",

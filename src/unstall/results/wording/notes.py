@@ -78,6 +78,15 @@ TEMPLATES = {
         "From the device hook's failure on, which waits idled the device is unknown: none counts as lost."
     ),
     "note.no_nvml": "NVML is not usable ({failure}), so GPU utilisation is unknown.",
+    "note.nvml_higher": (
+        "NVML found kernels running on GPU {index} {theirs:percent} of the time, but this job's streams had work for "
+        "only {ours:percent}. Another process may share the GPU, or the job may use a stream that unstall did not find."
+    ),
+    "note.nvml_lower": (
+        "This job's streams had work {ours:percent} of the time, but NVML found kernels running on GPU {index} for "
+        "only {theirs:percent}. The GPU may idle between queued kernels, or wait for another stream: see `unstall run "
+        "--trace`."
+    ),
     "note.gpu_not_listed": "NVML lists no GPU with the job's UUID, so GPU utilisation is unknown.",
     "note.profiling": (
         "{seconds:duration} of the loop went to --trace or --layers; it is in `other`, and is not lost time."

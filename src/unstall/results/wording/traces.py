@@ -1,4 +1,4 @@
-"""What is found in profiler traces."""
+"""What is found between kernels, and in profiler traces."""
 
 TEMPLATES = {
     "launch_bound.title": "The host launches kernels too slowly, mostly in {phase}",
@@ -13,6 +13,14 @@ TEMPLATES = {
         "batch; or tensor operations in place of a Python loop."
     ),
     "launch_bound.optimizer_fix": "Give the optimizer fused=True, or compile its step with torch.compile.",
+    "launch_bound.step": (
+        "The host takes {host_s:duration} to queue a step's work, and the device {device_s:duration} to do it."
+    ),
+    "launch_bound.line": "This line holds {share:percent} of that.",
+    "launch_bound.graphs_fix": (
+        'The model is compiled already: add mode="reduce-overhead" for CUDA graphs, mend its graph breaks, or use a '
+        "larger batch."
+    ),
     "launch_bound.effects": "CUDA graphs need fixed shapes, and a larger batch may need another learning rate.",
     "unfused_optimizer.title": "The optimizer launches its kernels tensor by tensor",
     "unfused_optimizer.count": "Each update launches {kernels:,.0f} kernels that work on one tensor.",

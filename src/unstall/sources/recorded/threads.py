@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unstall.sources.recorded.device import device_of
+from unstall.sources.recorded.device import device_info_of, devices_of
 from unstall.sources.recorded.loaders import loaders_of, workers_of
 from unstall.sources.recorded.numbering import numbered, shared_stacks, stack_of
 from unstall.sources.recorded.totals import earlier_totals, has_totals, totals_of
@@ -24,7 +24,6 @@ from unstall.timeline.host import BlockedSamples, CpuTotals, Host, ReadTotals
 from unstall.timeline.layers import LayerProbes, LayerSteps, LayerTimeline, ModuleCalls
 from unstall.timeline.loading import LoaderTimeline
 from unstall.timeline.model import (
-    CPU,
     Collections,
     Data,
     HookTimes,
@@ -71,7 +70,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
         return rows.replace(stack=stack_numbers(rows.stack, vars(rows).get("process")))
 
     spans = _spans(log, thread, process_of[log].last_heard)
-    info, group = log.last(facts.DeviceInfo) or CPU, log.last(notes.DataParallelGroup)
+    info, group = device_info_of(log, thread), log.last(notes.DataParallelGroup)
     collections = with_stacks(log.rows(tables.COLLECTIONS))
     blocked, user_spans = rows_of(logs, tables.BLOCKED_ON), rows_of(logs, tables.SPANS)
     blockers, blocker_numbers = numbered(
@@ -102,7 +101,7 @@ def timeline_of(log: ProcessLog, of_host: Sequence[ProcessLog], host: Host) -> T
             Recompile(each.time * NANOSECOND, each.function, each.guard) for each in log.notes(notes.Recompile)
         ],
         device_info=info,
-        devices=[device_of(log, thread, info, spans, stack_numbers)] if info.is_timed and info.name != CPU.name else [],
+        devices=devices_of(log, thread, spans, stack_numbers),
         memory=log.rows(tables.MEMORY, thread).typed(MemoryReadings),
         loaders=loaders,
         layers=_layers(log, thread),

@@ -6,7 +6,7 @@ import mmap
 from time import monotonic_ns
 from typing import Any
 
-from unstall.capture.accelerators import Memory
+from unstall.capture.accelerators.backend import Memory
 from unstall.capture.hooking.guard import Guard
 from unstall.capture.recorder import Recorder
 from unstall.capture.state.session import Session

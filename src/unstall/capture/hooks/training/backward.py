@@ -33,7 +33,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
                 track.journal.marks += monotonic_ns(), NO_FORWARD_SEEN
             if needs_opener and steps.model_called(_calling_site(), evaluating=False):
                 recorder.begin_step(track, evaluating=False)
-            if track.device is None:
+            if track.device is None or not track.next_check:
                 recorder.find_device_by_loss(track, args[0] if args else ())
         return Activity.BACKWARD
 

@@ -30,7 +30,7 @@ def _hook_compiles(recorder: Recorder, guard: Guard, dynamo: Any) -> None:
     lazy: dict[Track, tuple[Track, int]] = {}
 
     def before(_args: Arguments = (), _kwargs: object = None) -> tuple[Track, int] | None:
-        track = recorder.local.track
+        track = recorder.working_track()
         if track is None or track.activity in LOADING or track.activity == Activity.COMPILE:
             return None
         return recorder.session.enter_with_caller(track, Activity.COMPILE)
@@ -45,7 +45,7 @@ def _hook_compiles(recorder: Recorder, guard: Guard, dynamo: Any) -> None:
             lazy[token[0]] = token
 
     def lazy_compile_ends(_args: Arguments, _kwargs: Keywords) -> None:
-        if (track := recorder.local.track) is not None and track in lazy:
+        if (track := recorder.working_track()) is not None and track in lazy:
             leave(lazy.pop(track))
 
     frames = sys.modules["torch._dynamo.convert_frame"]

@@ -1,21 +1,19 @@
-"""One training job in the styles that GPU jobs are written in. It prints a digest of the weights that it ends with.
+"""One training job, in the styles that GPU jobs are written in."""
 
-python tests/gpu/train.py STYLE [DEVICE]
-"""
-
-import hashlib
 import os
-import sys
 import tempfile
 
 import torch
 import torch.distributed as dist
+from support.accelerator import DEVICE, IS_REAL, backend, new_graph
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
-BATCHES, EPOCHS, ROWS, WIDTH = 50, 2, 16, 64
+BATCHES, EPOCHS, ROWS, WIDTH = 15, 2, 16, 64
 STYLES = {}
+NEED_CUDA = ("compiled_into_graphs", "graphed_callable", "lightning", "transformers")
 
 
 def style(function):
@@ -69,7 +67,7 @@ def recomputed(model, loader):
 
 @style
 def compiled(model, loader):
-    fit(model, on_device(loader), torch.compile(model, fullgraph=True))
+    fit(model, on_device(loader), torch.compile(model, backend="inductor" if IS_REAL else "aot_eager", fullgraph=True))
 
 
 @style
@@ -84,20 +82,22 @@ def graphed_callable(model, loader):
 
 @style
 def whole_step_in_a_graph(model, loader):
-    optimizer, graph, stream = torch.optim.SGD(model.parameters(), 0.01), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    optimizer, graph, stream = torch.optim.SGD(model.parameters(), 0.01), new_graph(), backend.Stream(DEVICE)
     inputs = torch.ones(2, ROWS, WIDTH, device=DEVICE)
 
     def step():
         nn.functional.mse_loss(model(inputs[0]), inputs[1]).backward()
         optimizer.step()
 
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
+    stream.wait_stream(backend.current_stream())
+    with backend.stream(stream):
         step()
-    torch.cuda.synchronize()
+    backend.synchronize()
     optimizer.zero_grad()
-    with torch.cuda.graph(graph):
+    with backend.stream(stream):
+        graph.capture_begin()
         step()
+        graph.capture_end()
     for x, y in on_device(loader):
         inputs[0].copy_(x), inputs[1].copy_(y)
         graph.replay()
@@ -107,22 +107,34 @@ def whole_step_in_a_graph(model, loader):
 def copies_on_a_second_stream(model, loader):
     def ahead(batches, stream):
         while True:
-            with torch.cuda.stream(stream):
+            with backend.stream(stream):
                 batch = next(batches, None)
             if batch is None:
                 return
-            torch.cuda.current_stream().wait_stream(stream)
+            backend.current_stream().wait_stream(stream)
             for part in batch:
-                part.record_stream(torch.cuda.current_stream())
+                part.record_stream(backend.current_stream())
             yield batch
 
-    fit(model, ahead(on_device(loader), torch.cuda.Stream()))
+    fit(model, ahead(on_device(loader), backend.Stream(DEVICE)))
+
+
+def start_group():
+    """Of one rank. The test accelerator gets torch's stand-in for a backend."""
+    if not IS_REAL:
+        from torch.testing._internal.distributed import fake_pg
+
+        dist.Backend.register_backend("fake", fake_pg._create_fake_pg, extended_api=True, devices=["cpu", DEVICE])
+    dist.init_process_group("nccl" if IS_REAL else "fake", store=dist.HashStore(), rank=0, world_size=1)
 
 
 @style
 def ddp(model, loader):
-    dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo", store=dist.HashStore(), rank=0, world_size=1)
-    fit(nn.parallel.DistributedDataParallel(model), on_device(loader))
+    start_group()
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    if not IS_REAL:
+        wrapped.register_comm_hook(None, noop_hook)
+    fit(wrapped, on_device(loader))
     dist.barrier()
 
 
@@ -130,7 +142,7 @@ def ddp(model, loader):
 def fsdp(model, loader):
     from torch.distributed.fsdp import fully_shard
 
-    dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo", store=dist.HashStore(), rank=0, world_size=1)
+    start_group()
     fully_shard(model[0])
     fit(fully_shard(model), on_device(loader))
 
@@ -170,15 +182,15 @@ def transformers(model, loader):
         Trainer(WithLoss(model), settings, train_dataset=[{"x": x, "labels": y} for x, y in loader.dataset]).train()
 
 
-if __name__ == "__main__":
-    DEVICE = sys.argv[2] if len(sys.argv) > 2 else "cuda"
-    os.environ.update(CUBLAS_WORKSPACE_CONFIG=":4096:8", NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+def weights_after(style):
+    os.environ.update(CUBLAS_WORKSPACE_CONFIG=":4096:8", NCCL_SOCKET_IFNAME="lo", HF_HUB_OFFLINE="1")
+    torch._dynamo.reset()
     torch.manual_seed(0)
-    torch.set_num_threads(1)
     network = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH)).to(DEVICE)
     rows = TensorDataset(*torch.randn(2, BATCHES * ROWS, WIDTH))
-    STYLES[sys.argv[1]](network, DataLoader(rows, ROWS, shuffle=True, num_workers=2, pin_memory=DEVICE == "cuda"))
-    weights = [getattr(each, "full_tensor", each.detach)() for each in network.parameters()]
-    print("\nweights", hashlib.sha256(str([each.tolist() for each in weights]).encode()).hexdigest())
-    if dist.is_initialized():
-        dist.destroy_process_group()
+    try:
+        STYLES[style](network, DataLoader(rows, ROWS, shuffle=True, num_workers=1, pin_memory=True))
+        return [getattr(each, "full_tensor", each.detach)().tolist() for each in network.parameters()]
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()

@@ -1,1 +1,0 @@
-"""Devices that a script imports for itself. The real ones are in `accelerators`."""

@@ -1,1 +1,0 @@
-from support.fixtures import no_hook_is_left_installed, recorded  # noqa: F401
