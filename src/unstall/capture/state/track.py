@@ -86,7 +86,7 @@ class Track:
         self.journal = Journal(self.stream, writer.origin)
         # Takes an instant and a code. With no observer it is the list's own method, which costs far less than ours.
         self.mark: Mark = self.journal.marks.extend
-        self._plain_mark = self.mark  # with the devices' events
+        self._plain_mark: Mark = self.mark  # with the devices' events
 
     @property
     def is_worth_sampling(self) -> bool:
