@@ -19,9 +19,9 @@ from unstall.store.cap import MB
 CAP_MB = 10
 
 
-def fill(folder):
+def fill(folder, pid):
     """As another process of this host would. The monitor then tells them all to begin a new segment."""
-    wait_until(lambda: list(folder.glob("*.rec")))
+    wait_until(lambda: list(folder.glob(f"*-{pid}-*.rec")))  # on a full host, a process opens no file
     host = next(folder.glob("*.rec")).name.partition("-")[0]
     (folder / f"{host}-other").write_bytes(bytes(CAP_MB * MB))
     wait_until((folder / f"{host}-segment").exists)
@@ -31,7 +31,7 @@ def fill(folder):
 def test_record_takes_a_cap(tmp_path):
     with unstall.record(tmp_path / "run", max_disk=CAP_MB) as run:
         train(batches(3))
-        fill(run.path)
+        fill(run.path, os.getpid())
         train(batches(3))
     assert run.report().steps == 6
 
@@ -40,7 +40,7 @@ def test_environment_takes_a_cap(tmp_path):
     folder, code = tmp_path / "run", "import sys, torch; torch.nn.Linear(1, 1)(torch.ones(1)); sys.stdin.read()"
     variables = unstall.environment(folder, max_disk=CAP_MB)
     with subprocess.Popen([sys.executable, "-c", code], env={**os.environ, **variables}, stdin=subprocess.PIPE) as job:
-        fill(folder)
+        fill(folder, job.pid)
         job.communicate(timeout=TIMEOUT_S)
     assert job.returncode == 0
 

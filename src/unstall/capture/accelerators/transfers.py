@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from time import monotonic_ns
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from unstall.capture.accelerators.backend import Backend
@@ -53,7 +54,9 @@ class TransferHooks:
     def hook(self, guard: Guard) -> None:
         torch, module = self._torch, self._backend.module
         befores: dict[str, Before] = dict.fromkeys(READS, self._before_sync)
-        befores.update({"to": self._before_to, "copy_": self._before_copy, self._backend.name: self._before_move})
+        befores.update({"to": self._before_to, "copy_": self._before_copy})
+        if not isinstance(getattr(torch.Tensor, self._backend.name, None), FunctionType):  # a plug-in's calls `to`
+            befores[self._backend.name] = self._before_move
         methods = {}
         for name, before in befores.items():
             if (original := getattr(torch.Tensor, name, None)) is not None:
