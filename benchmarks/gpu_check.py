@@ -57,8 +57,8 @@ def parts(device, folder):
     return {
         "machine": (["-c", DESCRIBE, device], 30),
         "jobs": ([ROOT / "benchmarks" / "device_accuracy.py", "--keep", folder / "jobs"], 130),
-        "tests": (["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/accelerator"], 220),
-        "overhead": ([ROOT / "benchmarks" / "overhead.py", *overhead], 140),
+        "tests": (["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/accelerator"], 190),
+        "overhead": ([ROOT / "benchmarks" / "overhead.py", *overhead], 180),
     }
 
 

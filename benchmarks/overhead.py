@@ -37,7 +37,7 @@ TOOLS = ("control", OURS, TRACEML, "torch.profiler", "py-spy")
 OURS_ALONE = TOOLS[:2]
 # Steps in a block, and rounds.
 BLOCKS = {"step": (100, 60), "modules": (50, 200), "rows": (8, 100), "decoding": (8, 160), "waiting": (8, 120)}
-BLOCKS |= {"gpu_step": (100, 40), "gpu_busy": (16, 20), "gpu_syncing": (8, 30), "gpu_launching": (4, 160)}
+BLOCKS |= {"gpu_step": (100, 40), "gpu_busy": (16, 20), "gpu_syncing": (8, 30), "gpu_launching": (6, 80)}
 IN_ONE_JOB = ("decoding", "waiting", "gpu_busy", "gpu_syncing", "gpu_launching")
 MB = 1e6
 Estimate = collections.namedtuple("Estimate", "median low high")

@@ -1,4 +1,4 @@
-"""DataLoader settings as users write them: `NAME=VALUE`, or `LOADER:NAME=VALUE` for one loader."""
+"""Changes that need no edit, as users write them: `NAME=VALUE`, or `LOADER:NAME=VALUE` for one loader."""
 
 from __future__ import annotations
 
@@ -9,10 +9,15 @@ from dataclasses import dataclass
 
 from unstall.errors import UnstallError
 
-SMALLEST_COUNTS = {"num_workers": 0, "prefetch_factor": 1}
+SMALLEST_COUNTS = {"num_workers": 0, "prefetch_factor": 1, "threads": 1}
 LARGEST_COUNT = 4096
-SWITCHES = ("persistent_workers", "in_order", "pin_memory")
-NAMES = (*SMALLEST_COUNTS, *SWITCHES)
+LOADER_NAMES = ("num_workers", "prefetch_factor", "persistent_workers", "in_order", "pin_memory")
+# Of the whole job. Each can be switched only to this value.
+_ONE_WAY = {
+    **dict.fromkeys(("gc_freeze", "fused", "non_blocking", "tf32", "autocast", "compile"), True),
+    "detect_anomaly": False,
+}
+NAMES = (*LOADER_NAMES, "threads", *_ONE_WAY)
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 # What each is when there are no workers.
 _WITHOUT_WORKERS = {"prefetch_factor": None, "persistent_workers": False, "in_order": True}
@@ -27,9 +32,13 @@ class Setting:
     def __str__(self) -> str:
         return f"{self.loader + ':' if self.loader else ''}{self.name}={self.value}"
 
+    @property
+    def is_for_loaders(self) -> bool:
+        return self.name in LOADER_NAMES
+
     def is_for(self, dataset: str) -> bool:
         """`Reviews` names the loaders of `Reviews` and of `Subset(Reviews)`."""
-        return self.loader is None or self.loader == dataset or self.loader in re.split(r"[()]", dataset)
+        return self.is_for_loaders and (self.loader in (None, dataset) or self.loader in re.split(r"[()]", dataset))
 
 
 def parse_settings(texts: Iterable[str]) -> list[Setting]:
@@ -70,9 +79,13 @@ def _parse(text: str) -> Setting:
         close = difflib.get_close_matches(name, NAMES, n=1)
         advice = f"did you mean {close[0]}?" if close else f"use one of {', '.join(NAMES)}."
         raise UnstallError(f"{name!r} is not a setting that unstall can change: {advice}")
-    if name in SWITCHES:
+    if loader and name not in LOADER_NAMES:
+        raise UnstallError(f"{name} is a setting of the whole job, and not of a loader: leave out `{loader}:`.")
+    if name not in SMALLEST_COUNTS:
         if value.lower() not in _TRUTH:
             raise UnstallError(f"{name} must be True or False, not {value!r}.")
+        if _ONE_WAY.get(name, _TRUTH[value.lower()]) != _TRUTH[value.lower()]:
+            raise UnstallError(f"{name} can only be set to {_ONE_WAY[name]}.")
         return Setting(name, _TRUTH[value.lower()], loader or None)
     if not re.fullmatch(r"[0-9]{1,9}", value) or not SMALLEST_COUNTS[name] <= int(value) <= LARGEST_COUNT:
         raise UnstallError(

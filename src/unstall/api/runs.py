@@ -113,13 +113,19 @@ class Run:
         return report
 
     def whatif(
-        self, *settings: str, cores: float | None = None, device_speed: float = 1, free_loading: bool = False
+        self,
+        *settings: str,
+        cores: float | None = None,
+        device_speed: float = 1,
+        free_loading: bool = False,
+        **values: int | bool,
     ) -> Prediction:
-        """Predict a change, as `unstall whatif` does. A setting is `NAME=VALUE` or `LOADER:NAME=VALUE`."""
+        """Predict a change, as `unstall whatif` does. A setting is a keyword, or text as for `--set`."""
         for name, value in (("number of cores", cores), ("device's speed", device_speed)):
             if value is not None and not 1e-3 <= value <= 1e6:
                 raise UnstallError(f"The {name} must be a number from 0.001 to a million, not {value}.")
-        change = Change(parse_settings(settings), cores, device_speed, free_loading)
+        texts = [*settings, *(f"{name}={value}" for name, value in values.items())]
+        change = Change(parse_settings(texts), cores, device_speed, free_loading)
         return Prediction(**vars(predicting.predict(_job(*self._folders), change)))
 
     def export(self, format: str, out: str | os.PathLike[str], *, steps: str | None = None) -> list[Path]:

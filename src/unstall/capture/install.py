@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import importlib
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from unstall.capture.hooks.training import (
     forward,
     optimizer,
     parallelism,
+    switches,
 )
 from unstall.capture.manual import Manual
 from unstall.capture.options import Options
@@ -34,7 +36,7 @@ from unstall.variables import with_variables
 HOOKS = (
     *(children, crash, loader, fetch, handoff),
     trace,  # before `layers`, which skips the steps that are traced
-    *(backward, layers, forward),  # in this order, since each wraps what the one before has made
+    *(backward, layers, switches),  # in this order, since each wraps what the one before has made
     *(optimizer, collectives, parallelism, checkpoint, collector, compiler, anomalies),
     *(device, memory, monitor),
     *(stateful, webdataset, ray),
@@ -87,7 +89,9 @@ def recording(options: Options) -> Iterator[None]:
 
 
 def _install_hooks(recorder: Recorder, torch: Any) -> None:
-    guards = {module: recorder.guard(module.__name__.rpartition(".")[2]) for module in HOOKS}
+    more = map(recorder.guard("lifecycle").guarded(importlib.import_module), recorder.options.more_hooks)
+    modules = [*HOOKS, *filter(None, more), forward]  # the last takes in what others put around modules
+    guards = {module: recorder.guard(module.__name__.rpartition(".")[2]) for module in modules}
 
     def expect_tracing(is_expected: bool = True) -> None:
         for guard in guards.values():

@@ -44,6 +44,7 @@ class Options:
     leaves: list[str] = field(default_factory=list)  # classes that are one layer
     probes: dict[str, str] = field(default_factory=dict)  # to a module's name
     max_disk: int = DEFAULT_CAP  # bytes for each host
+    more_hooks: list[str] = field(default_factory=list)  # modules with an `install`, for an experiment's own needs
 
     def __post_init__(self) -> None:
         least = {

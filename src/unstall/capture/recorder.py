@@ -49,6 +49,7 @@ class Recorder:
         self.on_checked_step: list[Callable[[Track, Any], object]] = []  # each takes the track and the model
         self.find_device_by_loss: Callable[[Track, Any], object] = lambda _track, _losses: None
         self.around_modules: Callable[[Function], Function] = lambda call: call
+        self.around_copies: Callable[[Function], Function] = lambda call: call
         self.step_watchers: list[MakeWatcher] = []
         self.epoch_ids, self.loader_ids = itertools.count(), itertools.count()
         self.guards: dict[str, Guard] = {}
@@ -118,6 +119,11 @@ class Recorder:
 
     def when_imported(self, module: str, guard: Guard, install: Callable[[Any], None]) -> None:
         self.imports.when_imported(module, guard.guarded(install))
+
+    def wrap_modules(self, make: Callable[[Function], Function]) -> None:
+        """Adds to what is called in place of a module. It must come before the hook on forward is installed."""
+        inner = self.around_modules
+        self.around_modules = lambda call: make(inner(call))
 
     def watch_steps(self, guard: Guard, make: Callable[[Session], StepWatcher]) -> None:
         self.step_watchers.append((guard, make))

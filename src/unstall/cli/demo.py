@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from unstall.cli.pages import PAGE_NAME
+from unstall.cli.trial import trial
 from unstall.errors import UnstallError
 
 if TYPE_CHECKING:
     from unstall.api.runs import Run
+
+BUDGET = "90s"
 
 
 def demo(
@@ -25,11 +28,8 @@ def demo(
     Example:
       unstall demo
     """
-    from unstall.api.runs import compare
     from unstall.experiments.demo.workload import check_requirements, write_project
-    from unstall.report.documents.compare import comparison_document
     from unstall.report.documents.run import full_report_pointer, run_document
-    from unstall.report.documents.whatif import prediction_document
     from unstall.report.renderers.terminal import show
     from unstall.store import folders
 
@@ -39,39 +39,27 @@ def demo(
     folder = folders.claim(out)
     (folder / folders.CLAIM).unlink()  # it holds runs, and is not one
     show(sys.stdout, f"Writing JPEG photos and an ordinary training script to {folder}/")
-    script, before, after = write_project(folder), folder / "before", folder / "after"
-    run = _record(script, before, [])
-    report = run.report()
+    script, before, patch = write_project(folder), folder / "before", folder / "fix.patch"
+    report = _record(script, before).report()
     show(sys.stdout, "", run_document(report, in_full=False))
     report.save_html(before / PAGE_NAME)
     show(sys.stdout, "", full_report_pointer(report, before / PAGE_NAME))
-    settings = next((found.settings for found in report.findings if found.settings), None)
-    if settings is None:
-        show(sys.stdout, "", "No setting of the loader would help on this machine, so the demo ends here.")
-        return
-    _type("whatif", str(before), *_flags(settings))
-    show(sys.stdout, prediction_document(run.whatif(*settings)))
-    _record(script, after, settings)
-    _type("compare", str(before), str(after))
-    show(sys.stdout, comparison_document(compare(before, after)))
+    _type("try", "--from", str(before), "--patch", str(patch), "--budget", BUDGET, str(script))
+    trial([str(script)], earlier=before, patch=patch, budget=BUDGET)
 
 
-def _record(script: Path, out: Path, settings: list[str]) -> Run:
+def _record(script: Path, out: Path) -> Run:
     from unstall.api.runs import Run
     from unstall.capture.options import Options
     from unstall.experiments.launcher.command import script_command
     from unstall.experiments.launcher.job import JobSpec, run_job
     from unstall.store import folders
 
-    _type("run", "--out", str(out), *_flags(settings), str(script))
-    options = Options(str(folders.claim(out).absolute()), settings=settings)
+    _type("run", "--out", str(out), str(script))
+    options = Options(str(folders.claim(out).absolute()))
     if code := run_job(JobSpec(script_command([str(script)]), options)):
         raise UnstallError(f"The demo's script ended with status {code}: its error is above.")
     return Run(out)
-
-
-def _flags(settings: list[str]) -> list[str]:
-    return [word for setting in settings for word in ("--set", setting)]
 
 
 def _type(*words: str) -> None:

@@ -8,6 +8,7 @@ import typer
 
 from unstall.cli.options import AsJson, Force, Pick, Settings, Target, trace_options
 from unstall.cli.pages import HtmlFile, save_page
+from unstall.errors import UnstallError
 
 
 def loader(
@@ -50,7 +51,10 @@ def loader(
     from unstall.settings import parse_settings
 
     subject, request = parse_target(target), Request(batches, warmup, step_ms, seed, describe)
-    changes = [str(setting) for setting in parse_settings(settings or [])]
+    parsed = parse_settings(settings or [])
+    if other := next((setting for setting in parsed if not setting.is_for_loaders), None):
+        raise UnstallError(f"{other} is not a loader's setting: measure it with `unstall try`.")
+    changes = list(map(str, parsed))
     tracing = trace_options(trace, wait=trace_wait, warmup=trace_warmup, active=trace_active, repeat=trace_repeat)
     options = Options(str(out or ""), settings=changes, force=force, **tracing)
     with progress_bar(sys.stderr) as on_progress:

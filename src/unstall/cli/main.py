@@ -12,9 +12,9 @@ from unstall.cli.help import Command
 from unstall.errors import UnstallError
 from unstall.report.renderers.terminal import tell
 
-# Each is the function of that name in the module of that name.
-COMMANDS = ("run", "report", "whatif", "tune", "compare", "loader", "bench", "watch", "export", "demo")
-_TAKE_A_SCRIPT = ("run", "tune", "loader", "bench")
+# Each is the function of that name in the module of that name, but for the one that Python reserves.
+COMMANDS = ("run", "report", "try", "whatif", "compare", "tune", "loader", "bench", "watch", "export", "demo")
+_TAKE_A_SCRIPT = ("run", "try", "tune", "loader", "bench")
 # Our options come first; all that follows the script is the script's.
 _STOP_AT_THE_SCRIPT = {"allow_interspersed_args": False}
 
@@ -25,8 +25,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in COMMANDS:
-    _command = getattr(importlib.import_module(f"unstall.cli.{_name}"), _name)
-    app.command(cls=Command, context_settings=_STOP_AT_THE_SCRIPT if _name in _TAKE_A_SCRIPT else None)(_command)
+    _own = "trial" if _name == "try" else _name
+    _command = getattr(importlib.import_module(f"unstall.cli.{_own}"), _own)
+    app.command(_name, cls=Command, context_settings=_STOP_AT_THE_SCRIPT if _name in _TAKE_A_SCRIPT else None)(_command)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -46,6 +47,7 @@ def _unstall(
     \b
     Examples:
       unstall run train.py
+      unstall try train.py
       unstall demo
     """
 

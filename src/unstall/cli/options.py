@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,10 @@ RunFolders = Annotated[
         metavar="[RUN]...", help="A run's folder, one from each host, or traces. By default, the latest run."
     ),
 ]
+Job = Annotated[
+    list[str],
+    typer.Argument(metavar="SCRIPT [ARGS]...", help="Or `-- COMMAND...`, for any program that starts Python."),
+]
 Target = Annotated[
     list[str], typer.Argument(metavar="TARGET", help="SCRIPT [ARGS], or module:factory returning the batches.")
 ]
@@ -27,9 +32,9 @@ Pick = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="[LOADER:]NAME=VALUE", help="A DataLoader setting, for all loaders or one."),
+    typer.Option("--set", metavar="[LOADER:]NAME=VALUE", help="A change with no edit, such as num_workers=4."),
 ]
-Force = Annotated[bool, typer.Option("--force", help="Apply --set even where it could repeat data.")]
+Force = Annotated[bool, typer.Option("--force", help="Apply --set even where it could change the data.")]
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _LONGEST_S = 365 * 24 * 3600
 
@@ -39,6 +44,11 @@ def parse_time(text: str, option: str) -> float:
     if not found or not 0 < float(found[1]) * _SECONDS[found[2]] <= _LONGEST_S:
         raise UnstallError(f"{option} takes a time such as 30s, 5m or 1h, not {text!r}.")
     return float(found[1]) * _SECONDS[found[2]]
+
+
+def is_command(words: list[str]) -> bool:
+    """Whether a job was given as `-- COMMAND...`, and not as a script."""
+    return not words[0].endswith(".py") and sys.argv[-len(words) - 1] == "--"
 
 
 def check_positive(value: float | None, option: str) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from unstall.cli.options import Force, Settings, check_positive, parse_time, trace_options
+from unstall.cli.options import Force, Job, Settings, check_positive, is_command, parse_time, trace_options
 from unstall.cli.pages import PAGE_NAME, GpuHourCost
 from unstall.errors import UnstallError
 from unstall.store.cap import DEFAULT_CAP, MB
@@ -19,10 +19,7 @@ _OTHER_LAUNCHERS_FINISH_S = 2
 
 
 def run(
-    words: Annotated[
-        list[str],
-        typer.Argument(metavar="SCRIPT [ARGS]...", help="Or `-- COMMAND...`, for any program that starts Python."),
-    ],
+    words: Job,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run's folder. By default, a new one in .unstall/.")
     ] = None,
@@ -46,7 +43,7 @@ def run(
     memory: Annotated[bool, typer.Option("--memory", help="Read memory at every step, not once a second.")] = False,
     layers: Annotated[bool, typer.Option("--layers", help="Time each module, on some of the steps.")] = False,
     layers_every: Annotated[
-        int | None, typer.Option(metavar="N", help="Guard layers at every Nth step. By default, ever more rarely.")
+        int | None, typer.Option(metavar="N", help="Time layers at every Nth step. By default, ever more rarely.")
     ] = None,
     depth: Annotated[int | None, typer.Option(metavar="N", help="Modules this far down are one layer each.")] = None,
     leaves: Annotated[
@@ -82,8 +79,7 @@ def run(
 
     check_positive(steps, "--steps")
     changes = [str(setting) for setting in parse_settings(settings or [])]
-    is_command = sys.argv[-len(words) - 1] == "--" and not words[0].endswith(".py")
-    command = check_command(words) if is_command else script_command(words)
+    command = check_command(words) if is_command(words) else script_command(words)
     options = Options(
         "",
         steps=steps,
@@ -110,7 +106,7 @@ def run(
         tell(f"{error.cause}, so nothing is recorded. The job runs all the same.")
         exit_like(run_unrecorded(command, options))
     tell(f"recording to {folder}")
-    if not is_command and command[0] != sys.executable:
+    if not is_command(words) and command[0] != sys.executable:
         tell(f"running the script under {command[0]}, the python on PATH")
     job = JobSpec(command, dataclasses.replace(options, folder=str(folder.absolute())))
     code = run_job(job, on_stall=lambda: _print_hang(folder))

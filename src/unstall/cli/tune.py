@@ -17,8 +17,10 @@ def tune(
     step_ms: Annotated[
         float | None, typer.Option(metavar="MS", help="The step's length. By default, a few real steps are timed.")
     ] = None,
-    budget: Annotated[str, typer.Option(metavar="TIME", help="About how long to measure for.")] = "60s",
-    batches: Annotated[int, typer.Option(metavar="N", help="Batches to measure for each setting.")] = 100,
+    budget: Annotated[
+        str, typer.Option(metavar="TIME", help="About how long to search for, and then to measure the winner.")
+    ] = "60s",
+    batches: Annotated[int, typer.Option(metavar="N", help="Batches to time for each setting.")] = 100,
     keep_order: Annotated[bool, typer.Option("--keep-order", help="Do not try in_order=False.")] = False,
     pick: Pick = None,
     html: HtmlFile = None,
@@ -32,6 +34,8 @@ def tune(
       unstall tune --step-ms 40 --budget 2m data:make_loader
     """
     from unstall.experiments.harness.step import REAL_STEPS, Step, check_step_ms
+    from unstall.experiments.launcher.command import script_command
+    from unstall.experiments.trials.runs import Runner
     from unstall.experiments.tune import driver
     from unstall.experiments.tune.results import Request
     from unstall.report.documents.tune import tuning_document
@@ -52,8 +56,10 @@ def tune(
             f"{subject.name} runs once with its writes thrown away, up to {how_far}; "
             f"then only its loader runs, for about {duration(budget_s)} at most."
         )
-    with progress_bar(sys.stderr, "Measuring") as on_progress:
+    with progress_bar(sys.stderr, "Timing") as on_progress:
         tuning = driver.tune(subject, Request(step, budget_s, batches, keep_order), on_progress, pick)
+    if subject.script and step_ms is None and not tuning.keep:
+        tuning = driver.on_real_steps(tuning, Runner(script_command(target), budget_s, False, tell))
     if as_json:
         print(to_json(tuning))
     else:

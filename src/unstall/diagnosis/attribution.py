@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,24 +38,15 @@ class Gain:
         return [loop_s * (1 - 1 / each) for each in (self.speedup, self.low, self.high)]
 
 
-class Switch(enum.Enum):
-    """A change to a job that needs no edit, and is not a loader's setting."""
-
-    GC_FREEZE = enum.auto()
-    NON_BLOCKING_COPIES = enum.auto()
-    FUSED_OPTIMIZER = enum.auto()
-
-
 @dataclass(frozen=True)
 class Fix:
-    """`advice` is for people. `settings`, `variables` and `switches` together apply it with no edit, if it has any."""
+    """`advice` is for people. `settings` and `variables` together apply it with no edit, if it has any."""
 
     advice: Message
     gain: Gain | None = None
     side_effects: Sequence[Message] = ()  # on what is trained on, or on memory
     settings: Sequence[Setting] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment
-    switches: Sequence[Switch] = ()
     obstacle: Obstacle | None = None  # why the setting that would help is not advised
     frameworks: Sequence[str] = ()  # whose names for things the advice should use
 

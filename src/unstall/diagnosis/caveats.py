@@ -16,7 +16,7 @@ from unstall.analysis.rank import Rank
 from unstall.analysis.ranks.failure import ended_programs
 from unstall.diagnosis import thresholds
 from unstall.messages import Message, message
-from unstall.settings import parse_settings
+from unstall.settings import Setting, parse_settings
 from unstall.timeline.codes import ThreadState
 from unstall.timeline.model import Data
 
@@ -137,11 +137,24 @@ def _about_loaders(job: Job) -> Iterator[Message]:
             yield message("note.unrecorded_workers", name=loader.name)
         elif not loader.knows_run_queue:
             yield message("note.no_run_queue")
-    applied = {name for loader in loaders for name in loader.settings.overrides}
     names = sorted({loader.name for loader in loaders})
-    for setting in parse_settings(job.launch.settings if job.launch else []):
-        if setting.name not in applied or not any(map(setting.is_for, names)):
+    for setting in unapplied_settings(job):
+        if setting.is_for_loaders:
             yield message("note.unapplied", setting=setting, loaders=names or message("note.none"))
+        else:
+            yield message("note.unswitched", setting=setting, name=setting.name)
+
+
+def unapplied_settings(job: Job) -> list[Setting]:
+    """Those of `--set` that changed nothing."""
+    loaders = [loader for rank in job.ranks for loader in rank.loader_stats]
+    switched = {each.name for rank in job.ranks for each in rank.process.switched}
+    return [
+        setting
+        for setting in parse_settings(job.launch.settings if job.launch else [])
+        if setting.name not in switched
+        and not any(setting.is_for(each.name) and setting.name in each.settings.overrides for each in loaders)
+    ]
 
 
 def _about_devices(job: Job) -> Iterator[Message]:

@@ -125,6 +125,7 @@ COMPUTING_SHARE = 0.05
 # `benchmarks/compare.py` gave no false alarm in 20 and caught 20 of 20 slowdowns of 15%, on one machine.
 NOISE_ASLEEP = 0.015
 NOISE_ON_CPU = 0.045  # more, for a job that keeps a core busy
+NOISE_IN_TURNS = 0.025  # in place of that, for runs that take turns within minutes; see `benchmarks/trials.py`
 NOISE_OF_A_DISTURBANCE = 0.25
 NOISE_OF_A_WAIT = 0.10
 SAME_WITHIN = NOISE_ASLEEP + NOISE_ON_CPU

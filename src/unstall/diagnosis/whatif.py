@@ -59,6 +59,9 @@ def forecast(replays: list[Replay], change: Change) -> Forecast:
     _check_names(replays, change)
     slowest = max(replays, key=lambda replay: replay.own_s)
     loop_s, error = slowest.rank.loop_s, max((replay.error for replay in replays), key=abs)
+    for setting in change.settings:
+        if setting.name not in _FIELD_OF:
+            return Forecast(loop_s, error, message("declined.not_modelled", setting=setting))
     if reason := next(filter(None, map(why_unreliable, replays)), None):
         return Forecast(loop_s, error, reason)
     notes: list[Message] = []
@@ -121,8 +124,6 @@ def _scenario_of(replay: Replay, change: Change, notes: list[Message]) -> Scenar
 def _setup_of(replay: Replay, costs: Costs, settings: list[Setting], notes: list[Message]) -> Setup:
     rank, loader, now = replay.rank, costs.loader, costs.recorded
     values = settings_for(settings, loader.name) if loader.settings.is_dataloader else {}
-    if "pin_memory" in values:
-        raise _Declined(message("declined.pin_memory"))
     if not values.get("num_workers", now.workers) and any(needs_workers(*each) for each in values.items()):
         notes.append(message("whatif.no_workers", name=loader.name))
         return now

@@ -27,6 +27,7 @@ class Finding:
     low: float | None
     high: float | None
     is_upper_bound: bool = False  # the speed-up is the most that the fix could give, and `low` is 1
+    variables: dict[str, str] = field(default_factory=dict)  # of the environment, which go with `settings`
 
     @classmethod
     def of(cls, found: Attribution) -> Finding:
@@ -41,12 +42,13 @@ class Finding:
             ranks=list(found.ranks),
             evidence=say_each(found.evidence),
             fix=say(fix.advice, fix.frameworks),
-            settings=[] if fix.switches or fix.variables else list(map(str, fix.settings)),  # if `--set` does it all
+            settings=list(map(str, fix.settings)),
             side_effects=say_each(fix.side_effects),
             speedup=gain.speedup if gain else None,
             low=gain.low if gain else None,
             high=gain.high if gain else None,
             is_upper_bound=gain is not None and gain.is_upper_bound,
+            variables=dict(fix.variables),
         )
 
 

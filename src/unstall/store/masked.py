@@ -19,6 +19,7 @@ _MASKS: dict[str, Callable[[str], str]] = {
     "reason": masking.mask_message,
     "variables": masking.mask_text,
     "file": masking.mask_file,
+    "files": masking.mask_file,
     "mount": masking.mask_file,
     "Layer.settings": masking.mask_message,
     # Records are matched by these, and none is free text.

@@ -224,6 +224,7 @@ KINDS: dict[str, type[Fact]] = {
     "Stack": Stack,
     "Recompile": Recompile,
     "AnomalyDetection": AnomalyDetection,
+    "Switched": facts.Switched,
     "Stopped": Stopped,
     "Gap": Gap,
     "Problem": facts.Problem,

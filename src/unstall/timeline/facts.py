@@ -176,6 +176,16 @@ class LoaderSettings(Fact):
 
 
 @dataclass(frozen=True)
+class Switched(Fact):
+    """A setting of the whole job took effect. The lists hold the user's lines that it acted under, innermost first."""
+
+    name: str
+    files: list[str]
+    lines: list[int]
+    library: str = ""  # the package that made the call, if that is neither the user's code nor torch
+
+
+@dataclass(frozen=True)
 class Problem(Fact):
     probe: str
     message: str

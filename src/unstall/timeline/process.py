@@ -66,6 +66,7 @@ class Process:
     torch: str | None = None
     affinity: Sequence[int] = ()
     environment: facts.Environment | None = None
+    switched: Sequence[facts.Switched] = ()
     # Of a launcher or monitor.
     machine: facts.Machine | None = None
     launch: facts.Launch | None = None

@@ -61,6 +61,7 @@ class TransferHooks:
         for name, before in befores.items():
             if (original := getattr(torch.Tensor, name, None)) is not None:
                 hooked = guard.around(original, before, _end)
+                hooked = hooked if name in READS or name == "copy_" else self._recorder.around_copies(hooked)
                 methods[name] = TensorMethod(original, hooked, self._plain, only_on_a_device=name in READS)
         hook_tensor_methods(self._recorder, guard, torch.Tensor, methods)
         classes = (getattr(module, name, None) for name in ("Stream", "Event"))

@@ -13,11 +13,11 @@ from unstall.capture.hooking.guard import say
 from unstall.capture.options import Options
 from unstall.capture.state.identity import this_rank
 from unstall.obstacles import obstacles_to
-from unstall.settings import NAMES, needs_workers, parse_settings, settings_for
+from unstall.settings import LOADER_NAMES, needs_workers, parse_settings, settings_for
 from unstall.timeline.facts import LoaderSettings, Setting
 
 DEFAULT_PREFETCH_FACTOR = 2
-_CHANGEABLE = (*NAMES, "timeout", "_DataLoader__multiprocessing_context")
+_CHANGEABLE = (*LOADER_NAMES, "timeout", "_DataLoader__multiprocessing_context")
 Values = dict[str, int | bool]
 
 
@@ -53,7 +53,9 @@ class Overrides:
         if vars(loader).get("_initial_iter_for_state_dict"):
             return  # a StatefulDataLoader has made this epoch's iterator already
         override = self._overrides[loader]
-        facts = dataclasses.replace(facts, **{name: override.own[name] for name in NAMES if name in override.own})
+        facts = dataclasses.replace(
+            facts, **{name: override.own[name] for name in LOADER_NAMES if name in override.own}
+        )
         values, reason = self._allowed(loader, facts, wanted)
         if reason is not None:
             left = ", ".join(f"{name}={value}" for name, value in wanted.items() if name not in values)

@@ -17,6 +17,7 @@ from unstall.diagnosis.attribution import Attribution, Fix, Gain
 from unstall.diagnosis.context import LoaderContext, RankContext
 from unstall.diagnosis.remainder import Portion
 from unstall.messages import Message, message
+from unstall.settings import Setting
 from unstall.simulation.processors import processors_of, torch_threads
 from unstall.simulation.scenario import Scenario
 
@@ -115,7 +116,7 @@ def too_many_threads(context: RankContext) -> Iterator[Attribution]:
     fix = Fix(
         message("cpu_contention.fewer_threads", threads=fitting),
         Gain.from_savings(rank.loop_s, likely, 0, most),
-        variables={"OMP_NUM_THREADS": str(fitting)},
+        settings=[Setting("threads", fitting)],
     )
     title = message("cpu_contention.model_title")
     yield Attribution("cpu_contention", title, likely, Portion(), Profile(), evidence, fix, is_shared=True)

@@ -12,7 +12,7 @@ from unstall.analysis.devices.syncs import BlockingCalls, blocking_calls
 from unstall.analysis.loop.host_time import by_category, named
 from unstall.analysis.rank import Rank
 from unstall.diagnosis import thresholds
-from unstall.diagnosis.attribution import Attribution, Fix, Gain, Switch
+from unstall.diagnosis.attribution import Attribution, Fix, Gain
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.frameworks.syncs import fix_for_sync
 from unstall.diagnosis.frameworks.training import framework_in
@@ -165,8 +165,8 @@ def _transfer(rank: Rank, copies: BlockingCalls[Copies], gain: Gain) -> _Account
         message("transfer.change", changes=changes) if changes else message("transfer.overlap"),
         gain,
         [message("transfer.no_swap")] * is_pageable,
-        settings=[Setting("pin_memory", True)] * (is_pageable and can_pin),
-        switches=[Switch.NON_BLOCKING_COPIES] * is_blocking,
+        settings=[Setting("pin_memory", True)] * (is_pageable and can_pin)
+        + [Setting("non_blocking", True)] * is_blocking,
         frameworks=frameworks,
     )
     return message("transfer.title"), [count, *_what_follows(rank, copies)], fix

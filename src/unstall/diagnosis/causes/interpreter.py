@@ -9,10 +9,11 @@ import numpy as np
 
 from unstall.analysis.loop.host_time import spans_in
 from unstall.analysis.stacks.lines import call_profile, collection_profile, gil_holders
-from unstall.diagnosis.attribution import Attribution, Fix, Switch
+from unstall.diagnosis.attribution import Attribution, Fix
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.remainder import Portion
 from unstall.messages import message
+from unstall.settings import Setting
 from unstall.timeline.codes import Activity, Category
 
 _GUARDS_NAMED = 3
@@ -57,7 +58,7 @@ def gc(context: RankContext) -> Iterator[Attribution]:
             message("gc.forced_fix" if is_forced else "gc.automatic_fix"),
             context.at_most(pauses.total),
             [message("gc.cycles_stay")],
-            switches=[Switch.GC_FREEZE],
+            [Setting("gc_freeze", True)],
         ),
     )
 

@@ -15,6 +15,7 @@ from unstall.diagnosis.attribution import Attribution, Fix, Gain
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.remainder import Portion
 from unstall.messages import message
+from unstall.settings import Setting
 from unstall.timeline.arrays import count_before, is_among, ratio, sum_by
 from unstall.timeline.codes import MODEL_CATEGORIES, Category
 from unstall.timeline.stacks import Stack
@@ -117,7 +118,9 @@ def anomaly_detection(context: RankContext) -> Iterator[Attribution]:
     at_line.add(turned_on_at, lost, 0)
     gain = Gain.from_savings(rank.loop_s, lost, 0.8 * lost, 1.1 * lost + rank.host_time[Category.backward] / 2)
     evidence = [message("debug_mode.tracebacks", seconds=lost / len(rank.steps))]
-    fix = Fix(message("debug_mode.anomaly_fix"), gain, [message("debug_mode.no_checks")])
+    fix = Fix(
+        message("debug_mode.anomaly_fix"), gain, [message("debug_mode.no_checks")], [Setting("detect_anomaly", False)]
+    )
     yield Attribution("debug_mode", message("debug_mode.anomaly_title"), lost, Portion(), at_line, evidence, fix)
 
 

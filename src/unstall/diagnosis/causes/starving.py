@@ -8,10 +8,11 @@ from unstall.analysis.devices.summary import phase_times
 from unstall.analysis.stacks.lines import launching_profile
 from unstall.analysis.stacks.profile import Profile
 from unstall.diagnosis import thresholds
-from unstall.diagnosis.attribution import Attribution, Fix, Gain, Switch
+from unstall.diagnosis.attribution import Attribution, Fix, Gain
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.remainder import Portion
 from unstall.messages import message
+from unstall.settings import Setting
 from unstall.timeline.arrays import is_among
 from unstall.timeline.codes import MODEL_CATEGORIES, Activity, Category
 
@@ -56,4 +57,4 @@ def _fix(context: RankContext, model_share: float, gain: Gain) -> Fix:
     fixes = sorted((each for each in fixes if each[0] >= thresholds.FIXED_PHASE_SHARE), key=lambda each: -each[0])
     fuses = 1 - model_share >= thresholds.FIXED_PHASE_SHARE
     advice = message("fix.all", parts=[advice for _, advice, _ in fixes])
-    return Fix(advice, gain, [effects for *_, effects in fixes], switches=[Switch.FUSED_OPTIMIZER] * fuses)
+    return Fix(advice, gain, [effects for *_, effects in fixes], [Setting("fused", True)] * fuses)

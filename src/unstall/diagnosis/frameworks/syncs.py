@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from unstall.diagnosis.attribution import Fix, Gain, Switch
+from unstall.diagnosis.attribution import Fix, Gain
 from unstall.diagnosis.frameworks.training import framework_in
 from unstall.messages import message
+from unstall.settings import Setting
 from unstall.timeline.stacks import Line, where
 
 _TRAINER_LOOPS = ("_inner_training_loop", "_run_epoch")
@@ -25,7 +26,7 @@ def fix_for_sync(stack: Sequence[Line], is_hidden: bool, gain: Gain) -> Fix:
     functions, framework = {line.function for line in inside}, framework_in(inside)
     if any(PurePath(line.file).name == "grad_scaler.py" for line in inside):
         effects = [message("fused.rounds")]
-        return Fix(message("host_sync.scaler"), gain, effects, switches=[Switch.FUSED_OPTIMIZER])
+        return Fix(message("host_sync.scaler"), gain, effects, [Setting("fused", True)])
     if framework == ["transformers"] and inside[0].function in _TRAINER_LOOPS:
         return Fix(message("transformers.nan_filter"), gain, [message("transformers.logs_nan")])
     if framework == ["transformers"] and "_maybe_log_save_evaluate" in functions:

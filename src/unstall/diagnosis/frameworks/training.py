@@ -32,7 +32,7 @@ def framework_in(lines: Iterable[Line]) -> list[str]:
 def for_training_frameworks(found: Attribution, loader: Loader, rank: Rank) -> Attribution:
     found = _for_accelerate(found, loader, rank)
     is_about_rebuilding = found.cause == "worker_startup" and loader.settings.is_rebuilt
-    if _is_made_by_trainer(loader):
+    if is_made_by_trainer(loader):
         if is_about_rebuilding:
             return found.advising(message("transformers.keep_loader"))
         if found.cause == "row_overhead":
@@ -50,7 +50,7 @@ def for_saving(found: Attribution) -> Attribution:
     return found.advising(message("transformers.save_less")) if "transformers" in packages else found
 
 
-def _is_made_by_trainer(loader: Loader) -> bool:
+def is_made_by_trainer(loader: Loader) -> bool:
     """A subclass that makes its own DataLoader does not read Trainer's arguments."""
     callers = (PurePath(line.file).parts[-2:] for line in loader.created_at if line.function != "__init__")
     return next(callers, None) == ("transformers", "trainer.py")

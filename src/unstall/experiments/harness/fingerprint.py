@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,28 @@ def fingerprint(batch: object) -> Fingerprint:
 def digest(sample: object) -> str:
     parts = [(path, leaf.form, leaf.digest) for path, leaf in fingerprint(sample).items()]
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def summed_up(sample: object) -> tuple[int, float, float]:
+    """A checksum of all but its floats, their projection, and their norm. Padding changes none of them."""
+    leaves = dict(named_leaves(sample))
+    mask = next((_as_array(leaf) for path, leaf in leaves.items() if path.endswith("'attention_mask']")), None)
+    checksum, projection, squares = 0, 0.0, 0.0
+    for place, value in enumerate(leaves.values()):
+        array = _as_array(np.asarray(value) if _holds_numbers(value) else value)
+        if array is not None and array.ndim == 1 and array.dtype.kind in "iub":
+            is_masked = mask is not None and mask.shape == array.shape
+            array = array[mask != 0] if is_masked else np.trim_zeros(array, "b")
+        leaf = _leaf(value if array is None else array)
+        if leaf.projection is None:
+            checksum = zlib.crc32(leaf.digest, checksum)
+        else:  # weighted by its place, so that two parts cannot be swapped
+            projection, squares = projection + leaf.projection * (1 + place / 7), squares + leaf.norm**2
+    return checksum, projection, math.sqrt(squares)
+
+
+def _holds_numbers(value: object) -> bool:
+    return all(type(item) in (int, float) for item in (value if isinstance(value, list | tuple) else [value]))
 
 
 def differing_parts(first: Sequence[Fingerprint], second: Sequence[Fingerprint]) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import platform
 import shutil
@@ -46,6 +47,8 @@ class JobSpec:
     """Its Pythons are left to switch recording on when they want it."""
     shown_as: Sequence[str] | None = None
     """What the run gives as its command, if the user would not recognise `command`."""
+    timeout_s: float = math.inf
+    """After this long, `run_job` ends a sandboxed job and raises `TimeoutError`."""
 
 
 @dataclass
@@ -71,16 +74,18 @@ def run_job(job: JobSpec, on_stall: Callable[[], object] = bool, **popen: Any) -
                 running.relay_signals()
             return process.returncode
         threading.Thread(target=_watch_for_stall, args=(options.folder, process, on_stall), daemon=True).start()
-        stopper, is_due = Stopper(process, options), False
+        stopper, is_due, deadline = Stopper(process, options), False, time.monotonic() + job.timeout_s
         while _is_running(process) and not (is_due := options.is_limited and stopper.is_due()):
             running.relay_signals()
+            if time.monotonic() > deadline:
+                raise TimeoutError
         if is_due:
             code = stopper.end_job(is_interrupted=running.relay_signals)
         else:
             code = process.returncode
             stopper.release()
         running.exit_code, running.also_ended = code, stopper.ended
-    if stopper.ended:
+    if stopper.ended and not job.sandboxed:
         say(f"stopping the job also ended: {', '.join(stopper.ended)}")
     return code
 

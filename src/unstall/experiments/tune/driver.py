@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from unstall.analysis.job import analyse
@@ -16,17 +16,18 @@ from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Rules
 from unstall.experiments.harness.target import Target, Task, parse_target, run_task
 from unstall.experiments.launcher.job import temporary_run
-from unstall.experiments.tune.results import Request, Trial, Tuning, conclude
+from unstall.experiments.trials.change import Change
+from unstall.experiments.trials.runs import Runner
+from unstall.experiments.trials.search import Search
+from unstall.experiments.tune.results import Request, Trial, Tuning, as_code, conclude
 from unstall.results.wording import say
+from unstall.settings import Setting
 from unstall.simulation.model import Replay
 from unstall.sources.recorded.run import open_run
 
 _LAUNCHERS = frozenset({"torchrun", "accelerate", "deepspeed", "composer", "srun", "mpirun", "mpiexec"})
-_ONE_RANK_ONLY = "tune measures one process: for several ranks, record with `unstall run` and ask `unstall whatif`."
-_JOINS_OTHER_RANKS = (
-    "The script joins a job of several ranks, which tune cannot measure: "
-    "record it with `unstall run`, and ask `unstall whatif`."
-)
+_ONE_RANK_ONLY = "tune measures one process: for several ranks, use `unstall try`."
+_JOINS_OTHER_RANKS = "The script joins a job of several ranks, which tune cannot measure: use `unstall try`."
 
 
 def tuning_target(words: Sequence[str]) -> Target:
@@ -62,3 +63,20 @@ def tune(target: Target, request: Request, on_progress: Callable[[int, int], Non
         options = Options(str(folder))
         found = run_task(target, task, lambda counts: on_progress(*counts), options=options, records_itself=True)
     return conclude(found["loader"], found["step_ms"], [Trial(**each) for each in found["trials"]], found["notes"])
+
+
+def on_real_steps(tuning: Tuning, runner: Runner) -> Tuning:
+    """Has the winner measured on the job itself, which overrules the simulated step."""
+    now = tuning.trials[0].settings
+    settings = [Setting(name, value, tuning.loader) for name, value in tuning.best.items() if now.get(name) != value]
+    change = Change(tuple(settings))
+    try:
+        search = Search(runner, [change])
+    except UnstallError as error:
+        return replace(tuning, notes=[*tuning.notes, f"Real steps could not be timed. {error}"])
+    search.try_each([change])
+    (real,) = search.trials
+    notes = [*filter(None, [real.problem, real.data_reason]), *search.notes, *tuning.notes]
+    if real.speedup is None or not real.is_kept:
+        return replace(tuning, keep=True, speedup=1.0, best=now, code=as_code(now), notes=notes, real=real)
+    return replace(tuning, speedup=real.speedup, notes=notes, real=real)

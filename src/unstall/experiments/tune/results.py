@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from unstall.experiments.harness.setups import NOISE, Settings, cost_of
 from unstall.experiments.harness.step import Step
-
-Settings = dict[str, int | bool]
-# Trials closer than this cannot be told apart.
-NOISE = 0.03
+from unstall.experiments.trials import results as trying
 
 
 @dataclass(frozen=True)
@@ -37,20 +35,11 @@ class Tuning:
     trials: list[Trial]  # the first is what the script has
     best: Settings
     keep: bool  # what the script has is within noise of the best
-    speedup: float
+    speedup: float  # with a simulated step, unless there is `real`
     predicted_speedup: float | None
     code: str
     notes: list[str]
-
-
-def cost_of(settings: Settings) -> tuple[bool, int, int, bool]:
-    """Giving up the order costs most, then processes, then queued batches."""
-    return (
-        not settings.get("in_order", True),
-        settings["num_workers"],
-        settings.get("prefetch_factor", 0),
-        bool(settings.get("persistent_workers")),
-    )
+    real: trying.Trial | None = None  # the winner on real steps, which then gives `speedup` and `keep`
 
 
 def as_code(settings: Settings) -> str:

@@ -21,12 +21,14 @@ from unstall.diagnosis.settings import side_effects
 from unstall.errors import UnstallError
 from unstall.experiments.harness.loaders import length_of, seed_generators, seed_loader, stop_iterator
 from unstall.experiments.harness.loop import SimulatedStep, run_epoch
+from unstall.experiments.harness.setups import Settings
+from unstall.experiments.harness.shortlist import Shortlist
 from unstall.experiments.harness.step import Step
 from unstall.experiments.harness.takeover import Taken
-from unstall.experiments.tune.results import Request, Settings, Trial, as_code
-from unstall.experiments.tune.shortlist import Shortlist
+from unstall.experiments.tune.results import Request, Trial, as_code
 from unstall.results.wording import say_each
 from unstall.simulation.model import Replay
+from unstall.simulation.scenario import Setup
 from unstall.sources.recorded.run import open_run
 
 MOST_TRIALS = 4
@@ -59,20 +61,32 @@ def search(taken: Taken, arguments: dict[str, Any], progress: Callable[[Any], No
     replay = Replay(analyse(open_run(Path(folder))).lead)
     if not replay.costs:
         raise UnstallError(f"The workers of the {taken.name} loader left no record, so there is nothing to tune by.")
-    shortlist = Shortlist(replay, now.epoch_batches)
-    candidates = shortlist.worth_measuring(functools.partial(_is_possible, loader), request.keep_order)
+    shortlist = Shortlist(replay, 0, functools.partial(batch_ms, replay, now.epoch_batches))
+    candidates = shortlist.worth_measuring(request.keep_order, functools.partial(_is_possible, loader))
     if loader.persistent_workers and now.epoch_batches:
         now = timed({})  # the recording holds the workers' first start, which later epochs lack
     trials = [Trial(shortlist.now.settings, shortlist.now.predicted_ms, now.ms, now.batches, [])]
     notes = shortlist.notes
     for candidate in candidates:
         if time.monotonic() > deadline:
-            notes.append(f"The time budget ended before {as_code(candidate.settings)} was measured.")
+            notes.append(f"The time budget ended before {as_code(candidate.settings)} was timed.")
             continue
         progress([len(trials), len(candidates) + 1])
         result, effects = timed(candidate.settings), say_each(side_effects(replay.costs[0], candidate.setup))
         trials.append(Trial(candidate.settings, candidate.predicted_ms, result.ms, result.batches, effects))
     return {"loader": taken.name, "step_ms": step.ms, "trials": list(map(dataclasses.asdict, trials)), "notes": notes}
+
+
+def batch_ms(replay: Replay, epoch_batches: int | None, setup: Setup) -> float:
+    """Predicted from a part of one epoch, with each batch's share of a whole epoch's start."""
+    costs, warm = replay.costs[0], dataclasses.replace(setup, start=0, keeps_workers=True)
+    boundary = filling = costs.typical_s * bool(setup.workers)
+    steady = replay.play(replay.recorded.with_setup(0, warm)).seconds
+    if setup.workers and not setup.keeps_workers:
+        boundary += replay.play(replay.recorded.with_setup(0, setup)).seconds - steady
+    return 1000 * (
+        (steady - filling) / len(costs.loader.delivered) + (boundary / epoch_batches if epoch_batches else 0)
+    )
 
 
 def time_loader(

@@ -17,9 +17,9 @@ from unstall.report.document import (
     Table,
     Tone,
 )
-from unstall.wording import figure, milliseconds
+from unstall.wording import figure, milliseconds, speedup
 
-_TRIAL_HEADERS = ["", "workers", "prefetch", "persistent", "in order", "predicted", "measured", "speed-up"]
+_TRIAL_HEADERS = ["", "workers", "prefetch", "persistent", "in order", "predicted", "timed", "speed-up"]
 _COLUMNS = ("num_workers", "prefetch_factor", "persistent_workers", "in_order")
 
 
@@ -30,16 +30,22 @@ def tuning_document(tuning: Tuning) -> Document:
         summary=[] if tuning.keep else [Code(f"{tuning.code}", Tone.ADVICE, language="python")],
         notes=[Paragraph(" ".join(tuning.notes), Tone.DIM, "Note")] if tuning.notes else [],
         charts=lambda: [_trial_chart(tuning)],
-        details=[Section(f"Time for one batch, with a step of {milliseconds(tuning.step_ms)}", [_trials(tuning)])],
+        details=[
+            Section(f"Time for one batch, with a simulated step of {milliseconds(tuning.step_ms)}", [_trials(tuning)])
+        ],
         ends_with_verdict=True,
     )
 
 
 def _headline(tuning: Tuning) -> str:
+    real = tuning.real
+    measured = speedup(real.speedup, real.low, real.high) if real and real.speedup else None
     if tuning.keep:
-        return f"Keep what you have: no setting makes the {tuning.loader} loader clearly faster."
-    predicted = f" (predicted {tuning.predicted_speedup:.2f}x)" if tuning.predicted_speedup else ""
-    return f"Measured {tuning.speedup:.2f}x{predicted} for the {tuning.loader} loader with:"
+        gave = f" On real steps, {' '.join(real.change)} gave {measured}." if real and measured else ""
+        return f"Keep what you have: no setting makes the {tuning.loader} loader clearly and safely faster.{gave}"
+    if measured:
+        return f"Measured {measured} on real steps, for the {tuning.loader} loader with:"
+    return f"{tuning.speedup:.2f}x with a simulated step, for the {tuning.loader} loader with:"
 
 
 def _role(trial: Trial, tuning: Tuning) -> str:
@@ -82,7 +88,7 @@ def _trial_chart(tuning: Tuning) -> ChartGroup:
     labels = [f"{role}{': ' * bool(role)}{_described(trial)}" for role, trial in zip(roles, trials, strict=True)]
     xaxis = {"title": {"text": "batches/s"}, "rangemode": "tozero"}
     bars = figure_of(traces, 100 + 28 * len(trials), xaxis=xaxis, yaxis=labelled_rows(labels), bargap=0.3)
-    return ChartGroup("trials", "What was measured", "Batches a second, each with its step.", [Chart("", bars)])
+    return ChartGroup("trials", "What was timed", "Batches a second, with a simulated step.", [Chart("", bars)])
 
 
 def _described(trial: Trial) -> str:

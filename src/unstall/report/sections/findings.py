@@ -90,17 +90,16 @@ def _evidence_and_fix(found: Finding | Hazard) -> list[Part]:
 
 
 def _trial(finding: Finding, report: Report) -> Iterator[Part]:
-    """The command that tries the fix with no edit."""
-    if not finding.settings or not report.command:
+    """The command that measures the fix with no edit."""
+    if not (finding.settings or finding.variables) or not report.command:
         return
     changed = {setting.partition("=")[0] for setting in finding.settings}
     kept = [setting for setting in report.overrides if setting.partition("=")[0] not in changed]
-    options = shlex.join(word for setting in (*kept, *finding.settings) for word in ("--set", setting))
+    words = [word for setting in (*kept, *finding.settings) for word in ("--set", setting)]
+    options = shlex.join([*words, *(word for each in finding.variables.items() for word in ("--env", "=".join(each)))])
     if any(MASK in word for word in report.command):
         # A sentence stands in for it, since a job would run with any placeholder that was left in.
-        yield Paragraph(
-            f"To try it with no edit, record again with {options}. The command is left out, as part of it is masked."
-        )
+        yield Paragraph(f"To measure it, run the job under `unstall try {options}`. Part of its command is masked.")
     else:
-        command = f"unstall run {options} {shlex.join(as_typed(report.command))}"
-        yield Code(command, label="Try it with no edit", language="sh")
+        command = f"unstall try {options} {shlex.join(as_typed(report.command))}"
+        yield Code(command, label="Measure it, with no edit", language="sh")

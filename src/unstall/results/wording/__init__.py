@@ -54,7 +54,7 @@ class _Formatter(string.Formatter):
             text = self.vformat(TEMPLATES[value.key], (), {**self._terms, **value.values})
             return f"{text.rstrip('.')}." if spec == "sentence" else text
         if isinstance(value, Setting):
-            return f"{self._terms[value.name]}={value.value}"
+            return f"{self._terms.get(value.name, value.name)}={value.value}"
         if spec in _QUANTITIES:
             return _QUANTITIES[spec](value)
         if spec in NAMES:

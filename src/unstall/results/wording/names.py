@@ -1,9 +1,9 @@
 """The words for things that the diagnosis knows by an identifier."""
 
-from unstall.settings import NAMES as SETTINGS
+from unstall.settings import LOADER_NAMES
 
 TERMS = {
-    **{name: name for name in SETTINGS},
+    **{name: name for name in LOADER_NAMES},
     "collate_fn": "collate_fn",
     "before_settings": "",
     "after_settings": "",
@@ -19,7 +19,7 @@ TERMS = {
 }
 FRAMEWORK_TERMS = {
     "transformers": {
-        **{name: f"dataloader_{name}" for name in SETTINGS},
+        **{name: f"dataloader_{name}" for name in LOADER_NAMES},
         "collate_fn": "data_collator",
         "before_settings": "TrainingArguments(",
         "after_settings": ")",
@@ -51,6 +51,14 @@ FRAMEWORK_TERMS = {
 
 # An identifier that a table lacks is given as it is.
 NAMES = {
+    "nothing_to_switch": {
+        "detect_anomaly": "the job did not turn anomaly detection on",
+        "fused": "the job made no Adam, AdamW or SGD that can be fused and is not already",
+        "non_blocking": "the job made no blocking copy to a device that is safe to change",
+        "autocast": "the job called no float32 model outside autocast",
+        "compile": "the job called no model that is not compiled already",
+        **dict.fromkeys(("threads", "gc_freeze", "tf32"), "the job ran no model"),
+    },
     "place": {
         "disk": "the local disk",
         "network": "the network mount",

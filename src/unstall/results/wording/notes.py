@@ -67,6 +67,7 @@ TEMPLATES = {
         "This system does not tell how long a thread waits for a core, so that time counts as blocked."
     ),
     "note.unapplied": "--set {setting!s} was applied to no loader (this job has: {loaders:, }).",
+    "note.unswitched": "--set {setting!s} changed nothing: {name:nothing_to_switch}.",
     "note.none": "none",
     "note.own_profiler": "The job has a profiler of its own, and two cannot run at once, so --trace gave way to it.",
     "note.no_trace": (
@@ -120,7 +121,9 @@ TEMPLATES = {
         "know decides its speed: try the change with `unstall run --set`."
     ),
     "declined.no_loader": "No loader of this run was recorded in enough detail to replay it.",
-    "declined.pin_memory": "The replay does not model pin_memory: try it with `unstall run --set`.",
+    "declined.not_modelled": (
+        "The replay does not model {setting.name}: measure it with `unstall try --set {setting!s}`."
+    ),
     "declined.unsafe": "{why} {obstacle.edit}.",
     "whatif.unsafe": "The {name} loader cannot take {obstacle.setting}={value}: {obstacle.reason}.",
     "whatif.unchanged": "{why} It is left unchanged.",

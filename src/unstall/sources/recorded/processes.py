@@ -44,6 +44,7 @@ def _process(log: ProcessLog, last_heard: float) -> Process:
         torch=log.process.torch,
         affinity=affinity.cores if affinity else (),
         environment=log.last(facts.Environment),
+        switched=log.notes(facts.Switched),
         machine=log.last(facts.Machine),
         launch=log.last(facts.Launch),
         exit=Exit(ending.code, ending.time * NANOSECOND, ending.ended) if ending else None,

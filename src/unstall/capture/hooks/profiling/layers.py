@@ -63,7 +63,7 @@ def install(recorder: Recorder, guard: Guard, torch: Any) -> None:
                 finish(result)
 
     recorder.watch_steps(guard, make)
-    recorder.around_modules = lambda call: guard.around(call, before_module, after)
+    recorder.wrap_modules(lambda call: guard.around(call, before_module, after))
     guard.hook(torch.autograd, "_engine_run_backward", before_backward, after)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from unstall.analysis.host.usage import process_use
 from unstall.diagnosis.gains import most_workers
 from unstall.diagnosis.settings import SETTING_OF, batch_bytes, why_not
-from unstall.experiments.tune.results import NOISE, Settings, cost_of
+from unstall.experiments.harness.setups import NOISE, Settings, cost_of
 from unstall.obstacles import obstacles_to
 from unstall.results.wording import say
 from unstall.simulation.model import Replay
@@ -41,29 +40,21 @@ def settings_of(setup: Setup) -> Settings:
 
 
 class Shortlist:
-    """`epoch_batches` is the length of a whole epoch, where it is known."""
+    """For one of the replay's loaders. `predict_ms` gives the time under a setup, of any fixed amount of work."""
 
-    def __init__(self, replay: Replay, epoch_batches: int | None) -> None:
+    def __init__(self, replay: Replay, loader: int, predict_ms: Callable[[Setup], float]) -> None:
         self.notes: list[str] = []
-        self._replay, self._costs, self._epoch_batches = replay, replay.costs[0], epoch_batches
+        self._replay, self._costs, self._predict_ms = replay, replay.costs[loader], predict_ms
         self._worker_bytes = self._bytes_a_worker()
-        self.now = self.predict(self._costs.recorded)
+        self.now = self._predict(self._costs.recorded)
 
-    def predict(self, setup: Setup) -> Candidate:
-        replay, batches = self._replay, len(self._costs.loader.delivered)
-        warm = dataclasses.replace(setup, start=0, keeps_workers=True)
-        filling = self._costs.typical_s * bool(setup.workers)
-        steady = replay.play(replay.recorded.with_setup(0, warm)).seconds
-        boundary = filling
-        if setup.workers and not setup.keeps_workers:
-            boundary += replay.play(replay.recorded.with_setup(0, setup)).seconds - steady
-        seconds = (steady - filling) / batches + (boundary / self._epoch_batches if self._epoch_batches else 0)
-        return Candidate(setup, seconds * 1000)
+    def _predict(self, setup: Setup) -> Candidate:
+        return Candidate(setup, self._predict_ms(setup))
 
-    def worth_measuring(self, can_apply: Callable[[Settings], bool], keep_order: bool) -> list[Candidate]:
+    def worth_measuring(self, keep_order: bool, can_apply: Callable[[Settings], bool] = bool) -> list[Candidate]:
         """The most promising first."""
         setups = [setup for setup in self._setups(keep_order) if can_apply(settings_of(setup)) and self._fits(setup)]
-        candidates = self._safe(sorted(map(self.predict, setups), key=lambda each: cost_of(each.settings)))
+        candidates = self._safe(sorted(map(self._predict, setups), key=lambda each: cost_of(each.settings)))
         if not candidates:
             return []
         fastest = min(each.predicted_ms for each in candidates)
@@ -80,7 +71,8 @@ class Shortlist:
 
     def _safe(self, candidates: list[Candidate]) -> list[Candidate]:
         """Those that leave the data as it is. A note names the edit that would allow a faster one."""
-        found = {each: obstacles_to(self._costs.loader.settings, each.settings) for each in candidates}
+        loader, ranks = self._costs.loader.settings, self._replay.rank.world_size
+        found = {each: obstacles_to(loader, each.settings, ranks=ranks) for each in candidates}
         safe = [each for each in candidates if not found[each]]
         fastest = min(each.predicted_ms for each in (self.now, *safe))
         for candidate in candidates:
@@ -94,12 +86,13 @@ class Shortlist:
         now, batches = self._costs.recorded, len(self._costs.loader.delivered)
         most = min(most_workers(self._replay.recorded.cores), max(2, batches // _BATCHES_A_WORKER))
         orders = {now.in_order} if keep_order or self._costs.loader.settings.in_order is None else {True, False}
+        can_persist = now.keeps_workers or not self._costs.is_rebuilt
         return [
             Setup(workers, prefetch, keeps, in_order)
             for workers in WORKERS
             if workers <= most
             for prefetch in (PREFETCH if workers else PREFETCH[:1])
-            for keeps in ({now.keeps_workers, True} if workers else {False})
+            for keeps in ({now.keeps_workers, can_persist} if workers else {False})
             for in_order in (orders if workers > 1 else {True})
         ]
 

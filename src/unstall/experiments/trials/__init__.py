@@ -1,0 +1,1 @@
+"""`unstall try`: measures changes on short real runs, and checks that the job trains on the same data."""
