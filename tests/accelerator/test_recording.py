@@ -104,6 +104,16 @@ def test_memory_is_read_at_three_moments_and_its_peak_is_left_alone(recorded):
     assert (memory.of, memory.peak_bytes) == ("device", peak)
 
 
+def test_set_unblocks_copies_but_not_those_from_a_pinned_buffer_that_is_filled_again(tmp_path):
+    model, buffer = Deep(1), torch.ones(8).pin_memory()
+    with recording(Options(str(tmp_path), settings=["non_blocking=True"])):
+        for _ in batches(STEPS):
+            model(torch.ones(8).pin_memory().to(DEVICE)).sum().backward()
+            buffer.fill_(2).to(DEVICE)
+    (device,) = unstall.load(tmp_path).report().devices
+    assert STEPS - 2 <= device.transfers.non_blocking < STEPS
+
+
 def test_syncs_and_copies_are_counted_at_their_lines(recorded):
     model = Deep(1)
     with recorded() as run:

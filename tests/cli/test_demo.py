@@ -10,8 +10,8 @@ def test_the_demo_tells_the_whole_story(tmp_path):
         "Image.open(file)",
         "--set num_workers",
         "or unstall report .unstall/",
-        "$ unstall whatif",
-        "$ unstall compare",
+        "$ unstall try",
+        "speed-up",
     ]
     places = [done.stdout.index(part) for part in story]
     assert places == sorted(places)

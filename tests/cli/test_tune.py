@@ -6,9 +6,9 @@ from support.cli import assert_one_sentence, unstall, write_script
 from support.jobs import Loading, add_monitor
 from support.recordings import job_of, save
 
+from unstall.experiments.harness.shortlist import Shortlist
 from unstall.experiments.tune.results import Trial, conclude
-from unstall.experiments.tune.shortlist import Shortlist
-from unstall.experiments.tune.task import time_loader
+from unstall.experiments.tune.task import batch_ms, time_loader
 from unstall.simulation.model import Replay
 from unstall.store import tables
 
@@ -38,11 +38,11 @@ SCRIPT = """
 
 def test_real_steps_are_timed_and_the_script_leaves_its_checkpoint_as_it_was(tmp_path):
     (tmp_path / "checkpoint").write_text("a week of training")
-    done = unstall("tune", "--batches", 16, write_script(tmp_path, SCRIPT), 0.02, cwd=tmp_path)
+    done = unstall("tune", "--batches", 16, "--budget", "16s", write_script(tmp_path, SCRIPT), 0.02, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "8 training steps" in done.stderr
     assert "DataLoader(..., num_workers=" in done.stdout
-    assert "predicted" in done.stdout
+    assert "on real steps" in done.stdout
     assert (done.stderr.count("started"), done.stderr.count("finished")) == (1, 0)
     assert (tmp_path / "checkpoint").read_text() == "a week of training"
 
@@ -78,8 +78,9 @@ def test_the_shortlist_stays_within_shared_memory(shm_free, most_workers):
     rank = Loading([60] * 100, batch={"nbytes": 100_000_000}).build()
     add_monitor(rank).add(tables.HOST, time=1100, shm_free=shm_free, memory_free=1 << 40)
     job = job_of(rank)
-    shortlist = Shortlist(Replay(job.lead), 1000)
-    assert max(each.setup.workers for each in shortlist.worth_measuring(lambda _: True, False)) in most_workers
+    replay = Replay(job.lead)
+    shortlist = Shortlist(replay, 0, lambda setup: batch_ms(replay, 1000, setup))
+    assert max(each.setup.workers for each in shortlist.worth_measuring(keep_order=False)) in most_workers
     assert bool(shortlist.notes) == (shm_free < 1 << 40)
 
 

@@ -83,7 +83,7 @@ def test_a_fix_says_what_it_changes_and_how_to_try_it(python, shown):
     add_monitor(rank).writer.note(facts.Launch([python, "my train.py"], ["num_workers=2"]))
     text = to_text(run_document(report_of(rank), in_full=False))
     assert "seeded only once" in text
-    assert f"unstall run --set num_workers=2 --set persistent_workers=True {shown}'my train.py'" in text
+    assert f"unstall try --set num_workers=2 --set persistent_workers=True {shown}'my train.py'" in text
 
 
 def test_an_unsharded_stream_is_never_offered_a_second_worker():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.jobs import Loading
 from support.recordings import job_of, report_of
 
-from unstall.diagnosis.attribution import Attribution, Fix, Switch
+from unstall.diagnosis.attribution import Attribution, Fix
 from unstall.diagnosis.context import RankContext
 from unstall.diagnosis.registry import CAUSES, Cause
 from unstall.diagnosis.remainder import Portion
@@ -100,4 +100,4 @@ def test_what_a_rank_returns_does_not_grow_with_its_steps():
 def test_a_fix_says_how_to_apply_it():
     assert attribute(job_of(Loading([60] * 100).build())).attributions[0].fix.settings == [Setting("num_workers", 6)]
     collecting = Loading([1] * 50, after_step=lambda rank: rank.collect(20))
-    assert attribute(job_of(collecting.build())).attributions[0].fix.switches == [Switch.GC_FREEZE]
+    assert attribute(job_of(collecting.build())).attributions[0].fix.settings == [Setting("gc_freeze", True)]

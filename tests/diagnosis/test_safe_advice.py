@@ -5,7 +5,8 @@ from support.jobs import Loading
 from support.recordings import job_of, report_of
 
 from unstall.diagnosis.whatif import Change
-from unstall.experiments.tune.shortlist import Shortlist
+from unstall.experiments.harness.shortlist import Shortlist
+from unstall.experiments.tune.task import batch_ms
 from unstall.report.charts.workers import worker_curve
 from unstall.results.prediction import predict
 from unstall.results.report import make_report
@@ -79,8 +80,9 @@ def test_the_curve_leaves_out_no_workers_if_that_skips_worker_init_fn():
 
 def test_tune_tries_only_what_is_safe():
     job = job_with({"batch_ms": [60] * 40, "boot_ms": 500}, changed_in_epochs="Rows.set_epoch()")
-    shortlist = Shortlist(Replay(job.lead), 40)
-    tried = [each.setup for each in shortlist.worth_measuring(lambda _: True, keep_order=False)]
+    replay = Replay(job.lead)
+    shortlist = Shortlist(replay, 0, lambda setup: batch_ms(replay, 40, setup))
+    tried = [each.setup for each in shortlist.worth_measuring(keep_order=False)]
     assert {(setup.workers > 2, setup.keeps_workers, setup.in_order) for setup in tried} == {(True, False, True)}
     assert "Rows.set_epoch()" in shortlist.notes[0]
 

@@ -32,7 +32,7 @@ def test_markdown_holds_the_verdict_and_users_text_stays_text(tmp_path, monkeypa
     assert set(re.findall(r"<(\w+)", page)) == set(ours.split())
     text = html.unescape(page).replace("\u2060", "")
     assert text.startswith("<h2>Waiting 60% of the time")
-    assert all(part in text for part in ("Waiting costs $", "<td>checkpoint</td>", "Predicted:", "unstall run --set"))
+    assert all(part in text for part in ("Waiting costs $", "<td>checkpoint</td>", "Predicted:", "unstall try --set"))
     assert f"<td>{SPELLED_OUT}</td>" in text
     assert f"{SPELLED_OUT} loader" in text
     assert "\x1b" not in text

@@ -191,7 +191,7 @@ def test_a_tuning_has_a_page(browser, tmp_path):
     (tmp_path / "page.html").write_text(to_page(tuning_document(conclude(HOSTILE, 10, trials, []))), encoding="utf-8")
     with opened(browser, tmp_path / "page.html") as page:
         page.wait_for_selector(DRAWN)
-        assert page.inner_text("h1") == f"Measured 4.00x for the {SPELLED_OUT} loader with:"
+        assert page.inner_text("h1") == f"4.00x with a simulated step, for the {SPELLED_OUT} loader with:"
         assert page.inner_text("#summary") == "DataLoader(..., num_workers=4)"
         assert page.locator("#trials g.ytick").all_text_contents() == ["best: workers 4", "now: workers 0"]
 

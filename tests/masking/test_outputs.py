@@ -110,8 +110,8 @@ def report_text(folder, command):
 def test_a_printed_command_has_the_arguments_that_were_given(tmp_path):
     command = ["torchrun", "train.py", "--eos_token", "</s>", "--max_tokens", "512"]
     text, flags = report_text(tmp_path, command)
-    (printed,) = re.findall(r"unstall run --set .*", text)
-    assert shlex.split(printed) == ["unstall", "run", *flags, "--", *command]
+    (printed,) = re.findall(r"unstall try --set .*", text)
+    assert shlex.split(printed) == ["unstall", "try", *flags, "--", *command]
 
 
 @pytest.mark.parametrize("word", ["***", "https://***@git.invalid"])

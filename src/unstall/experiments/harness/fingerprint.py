@@ -52,11 +52,11 @@ def digest(sample: object) -> str:
 
 def summed_up(sample: object) -> tuple[int, float, float]:
     """A checksum of all but its floats, their projection, and their norm. Padding changes none of them."""
-    leaves = dict(named_leaves(sample))
+    leaves = {path: np.asarray(leaf) if _holds_numbers(leaf) else leaf for path, leaf in named_leaves(sample)}
     mask = next((_as_array(leaf) for path, leaf in leaves.items() if path.endswith("'attention_mask']")), None)
     checksum, projection, squares = 0, 0.0, 0.0
     for place, value in enumerate(leaves.values()):
-        array = _as_array(np.asarray(value) if _holds_numbers(value) else value)
+        array = _as_array(value)
         if array is not None and array.ndim == 1 and array.dtype.kind in "iub":
             is_masked = mask is not None and mask.shape == array.shape
             array = array[mask != 0] if is_masked else np.trim_zeros(array, "b")

@@ -19,6 +19,7 @@ from unstall.timeline.facts import Switched
 from unstall.timeline.stacks import Line, where
 
 _POSITIONS = {"num_workers": 5, "pin_memory": 7}  # among DataLoader's arguments
+_WITH_NO_WORKERS = {"persistent_workers": "False", "prefetch_factor": "None", "multiprocessing_context": "None"}
 _STATEMENTS = {"gc_freeze": ("gc", "gc.freeze()"), "tf32": ("torch", 'torch.set_float32_matmul_precision("high")')}
 _BY_HAND = {
     "threads": "Call torch.set_num_threads({value}) before training.",
@@ -85,6 +86,7 @@ class Editor:
                 for name in values.keys() & positional.keys():
                     source.replace(positional[name], values[name])
                 source.set_keywords(call, {name: values[name] for name in values if name not in positional})
+                source.set_keywords(call, _undoing_workers(call) if values.get("num_workers") == "0" else {})
             yield self._in_patch(words, f"{name_of(call)}(..., {code})", line.file, call.lineno)
         else:
             text, place = f"Have the {loader.name} loader made with {code}.", where(loader.created_at)
@@ -173,10 +175,13 @@ class Editor:
 
 
 def _arguments_of(loader: Loader) -> dict[str, str]:
-    values = {name: str(value) for name, value in loader.settings.overrides.items()}
-    if values.get("num_workers") == "0":  # DataLoader refuses these with no workers
-        values |= {"persistent_workers": "False", "prefetch_factor": "None"}
-    return values
+    return {name: str(value) for name, value in loader.settings.overrides.items()}
+
+
+def _undoing_workers(call: ast.Call) -> dict[str, str]:
+    """DataLoader refuses these with no workers."""
+    given = {each.arg for each in call.keywords}
+    return {name: code for name, code in _WITH_NO_WORKERS.items() if name in given or None in given}
 
 
 def _passes_through(loader: Loader, lines: Sequence[Line]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import multiprocessing
 import os
 import pickle
 import random
@@ -102,7 +101,8 @@ class _Hooks:
         # Other floats may be the model's own state, as in a recurrent network.
         given = tensors[:1] + [each for each in tensors[1:] if not each.is_floating_point()]
         rows = zip(*(each.detach().cpu()[:_MOST_ROWS] for each in given if len(each) == len(given[0])), strict=True)
-        draws, self._states = _draws_since(self._states), _generator_states()
+        drawn, self._states = _draws_since(self._states), _generator_states()
+        draws = drawn and [*drawn, *self._states]  # more than the choice of a batch may have come between
         self._write({"input": [summed_up(row) for row in rows], "draws": draws})
 
     def note_loss(self, args: Arguments, _kwargs: Keywords) -> None:
@@ -113,7 +113,7 @@ class _Hooks:
 
     def _write(self, record: dict[str, Any]) -> None:
         place = this_rank()
-        process = f"rank {place.rank}" if place else multiprocessing.current_process().name
+        process = place.rank if place else 0, os.getpid()
         with open(os.path.join(self._recorder.options.folder, f"{os.getpid()}{SUFFIX}"), "a") as file:
             file.write(json.dumps({"process": process, **record}) + "\n")
 

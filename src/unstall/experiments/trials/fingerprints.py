@@ -54,20 +54,20 @@ class Process:
     steps: list[Step] = field(default_factory=list)
 
 
-Fingerprints = dict[str, Process]
+Fingerprints = list[Process]  # by rank, and then in the order in which they were started
 
 
 def read(folder: Path, job: Job) -> Fingerprints:
     """Empty if a hook failed, since a part of them could pass for all."""
     if any(each.probe in ("fingerprinting", "lifecycle") for process in job.processes for each in process.problems):
-        return {}
+        return []
     trained = {each.settings.id for rank in job.ranks for each in rank.loader_stats if each.is_trained_on}
-    processes: Fingerprints = defaultdict(Process)
-    for path in sorted(folder.glob(f"*{SUFFIX}"), key=lambda path: path.stat().st_mtime_ns):
+    processes: dict[tuple[int, ...], Process] = defaultdict(Process)
+    for path in folder.glob(f"*{SUFFIX}"):
         for line in path.read_text().split("\n")[:-1]:  # the last may have been cut short
             record = json.loads(line)
-            _add(processes[record["process"]], record, trained)
-    return dict(processes)
+            _add(processes[tuple(record["process"])], record, trained)
+    return [processes[key] for key in sorted(processes)]
 
 
 def _add(process: Process, record: dict[str, Any], trained: set[int]) -> None:

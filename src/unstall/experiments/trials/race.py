@@ -29,8 +29,12 @@ class Side:
     wall_s: float = 0.0
 
 
-def race(runner: Runner, before: Side, variants: Sequence[Side]) -> None:
-    """The order is turned round each time, so that a machine that grows slower or faster favours no side."""
+def race(runner: Runner, before: Side, variants: Sequence[Side], seeks_the_best: bool = False) -> None:
+    """The order is turned round each time, so that a machine that grows slower or faster favours no side.
+
+    With `seeks_the_best`, a variant is dropped as soon as another is clearly faster.
+    """
+    rivals = variants if seeks_the_best else ()
     undecided = [each for each in variants if each.problem is None]
     for turn in range(MOST_RUNS):
         sides = [before, *undecided]
@@ -40,7 +44,7 @@ def race(runner: Runner, before: Side, variants: Sequence[Side]) -> None:
         for side in sides if turn % 2 else reversed(sides):
             if side is not before or (len(before.paces) <= turn and any(each.problem is None for each in undecided)):
                 _time(runner, side, before.change)
-        undecided = [each for each in undecided if each.problem is None and not _is_decided(before, each, variants)]
+        undecided = [each for each in undecided if each.problem is None and not _is_decided(before, each, rivals)]
 
 
 def times_of(before: Side, after: Side) -> tuple[str, list[float], list[float]]:

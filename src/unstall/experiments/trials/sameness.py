@@ -58,7 +58,7 @@ def compare(before: Fingerprints, after: Fingerprints, again: Callable[[], Finge
     verdicts = _verdicts(before, after)
     if any(each.why == Why.CHANGED for each in verdicts):
         unsteady = {each.subject for each in _verdicts(before, again()) if each.why == Why.CHANGED}
-        keyed = {_subject(each) for process in before.values() for each in process.loaders.values() if _has_keys(each)}
+        keyed = {_subject(each) for process in before for each in process.loaders.values() if _has_keys(each)}
         verdicts = [
             Verdict(Why.UNSEEDED if each.subject in keyed else Why.NO_KEYS, each.subject)
             if each.why == Why.CHANGED and each.subject in unsteady
@@ -70,7 +70,7 @@ def compare(before: Fingerprints, after: Fingerprints, again: Callable[[], Finge
 
 def loss_difference(before: Fingerprints, after: Fingerprints) -> float | None:
     """The mean difference in the steps that both took, as a share of the mean loss. None if they took other batches."""
-    steps = [pair for name in before.keys() & after.keys() for pair in _zip(before[name].steps, after[name].steps)]
+    steps = [pair for old, new in _zip(before, after) for pair in _zip(old.steps, new.steps)]
     pairs = [pair for old, new in steps for pair in _zip(old.losses, new.losses)]
     if not pairs or any(len(old.rows) != len(new.rows) for old, new in steps):
         return None
@@ -80,9 +80,9 @@ def loss_difference(before: Fingerprints, after: Fingerprints) -> float | None:
 
 
 def _verdicts(before: Fingerprints, after: Fingerprints) -> list[Verdict]:
-    if before.keys() != after.keys():
+    if len(before) != len(after):
         return []
-    return [verdict for name in before for verdict in _of_process(before[name], after[name])]
+    return [verdict for pair in _zip(before, after) for verdict in _of_process(*pair)]
 
 
 def _of_process(before: Process, after: Process) -> Iterator[Verdict]:
@@ -125,11 +125,11 @@ def _of_loader(before: Loader, after: Loader) -> Why:
     ]
     if _adds_repeats(pairs):
         return Why.REPEATS
-    if _is_frozen([new for _, new in pairs]) and not _is_frozen([old for old, _ in pairs]):
-        return Why.FROZEN
     of_epoch = _of_keyed if _has_keys(before) and _has_keys(after) else _of_stream
     whys = [of_epoch(old, new, is_whole) for (old, new), is_whole in zip(pairs, are_whole, strict=True)]
     why = max(whys, key=list(Why).index, default=Why.UNSEEN)
+    if why != Why.CHANGED and _is_frozen([new for _, new in pairs]) and not _is_frozen([old for old, _ in pairs]):
+        return Why.FROZEN
     keeps_order = not before.is_trained_on and _has_keys(before) and all(_is_in_order(old) for old, _ in pairs)
     is_moved = Why.ORDER in whys if not _has_keys(before) else not all(_is_in_order(new) for _, new in pairs)
     if is_moved and why.data != Data.DIFFERENT and (keeps_order or not (before.is_trained_on or _has_keys(before))):

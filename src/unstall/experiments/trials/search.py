@@ -24,6 +24,7 @@ MOST_ROUNDS = 4
 SAME_LOSS = 1e-4  # as a share of it
 _FEWEST_STEPS_TO_TIME = 4
 _LONGER_BY = 4
+_AS_GOOD = 0.99  # each further setting must add this much
 _NOTICEABLE_WARMUP_S = 1.0
 _SHOWS_IN_LATER_EPOCHS = (Kind.CHANGED_IN_EPOCHS, Kind.WORKER_SEED, Kind.OWN_STATE)
 _ROUNDS_OTHERWISE = "A fused optimizer rounds differently, so the last bits of an update may differ."
@@ -72,9 +73,9 @@ class Search:
     def _round(self, changes: Sequence[Change], checks_all: bool) -> None:
         before = Side(self.kept.change, self.kept.window, self.kept.first)
         sides = [self._side_for(before, change) for change in changes]
-        race(self._runner, before, sides)
+        race(self._runner, before, sides, seeks_the_best=not checks_all)
         trials = {side: self._timed(change, before, side) for change, side in zip(changes, sides, strict=True)}
-        for side in sorted(sides, key=lambda side: -(trials[side].speedup or 0)):
+        for side in sorted(sides, key=lambda side: -(trials[side].speedup or 0) * _AS_GOOD ** len(side.change.words)):
             is_wanted = trials[side].outcome == Outcome.FASTER and self.kept.change == before.change
             if is_wanted or (checks_all and trials[side].speedup):
                 trials[side], is_safe = self._checked(trials[side], before, side)
@@ -175,7 +176,7 @@ class Search:
         if (key := (side.change, side.window, repeat)) not in self._prints:
             steps = None if side.window.is_whole else side.window.steps
             self._prints[key] = self._runner.run(side.change, "checking the data", steps=steps, checks=True)
-        return self._prints[key].prints or {}
+        return self._prints[key].prints or []
 
 
 def _notes_on(before: Side, after: Side) -> Iterator[str]:

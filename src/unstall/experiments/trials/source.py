@@ -11,6 +11,7 @@ from pathlib import Path
 
 _Place = tuple[int, int]  # a line, and a column in bytes of UTF-8
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Dict)
 
 
 class Source:
@@ -89,14 +90,27 @@ class Source:
         yield from ((_start(given[name]), _end(given[name]), values[name]) for name in values.keys() & given.keys())
         if not (added := {name: code for name, code in values.items() if name not in given}):
             return
-        if (spread := given.get(None)) is not None:  # it may hold these names, which Python would refuse twice
-            items = "".join(f', "{name}": {code}' for name, code in added.items())
-            inner = self._code(spread)
-            is_literal = isinstance(spread, ast.Dict) and spread.keys and not inner[:-1].rstrip().endswith(",")
-            merged = inner[:-1].rstrip() + items + "}" if is_literal and "#" not in inner else f"{{**({inner}){items}}}"
-            yield _start(spread), _end(spread), merged.replace(f"({inner})", inner) if _is_atom(spread) else merged
+        if spread := [each for each in call.keywords if each.arg is None]:
+            yield from self._merging(spread, added)
+            return
+        if [type(each) for each in call.args] == [ast.GeneratorExp] and _end(call.args[0]) == _end(call):
+            arguments = "".join(f", {name}={code}" for name, code in added.items())
+            yield _start(call.args[0]), _end(call), f"({self._code(call.args[0])}{arguments})"
             return
         yield self._appending(call, [f"{name}={code}" for name, code in added.items()])
+
+    def _merging(self, spread: list[ast.keyword], added: dict[str, str]) -> Iterator[tuple[_Place, _Place, str]]:
+        """What `**` brings may hold the same names, which Python would refuse twice. So they go into one dictionary."""
+        parts = [self._items(each.value) for each in spread] + [f'"{name}": {code}' for name, code in added.items()]
+        yield _start(spread[0]), _end(spread[0]), f"**{{{', '.join(parts)}}}"
+        keywords = self._parents[spread[0]].keywords  # type: ignore[attr-defined]
+        yield from ((_end(keywords[keywords.index(each) - 1]), _end(each), "") for each in spread[1:])
+
+    def _items(self, mapping: ast.expr) -> str:
+        code = self._code(mapping)
+        if isinstance(mapping, ast.Dict) and mapping.keys and "#" not in code:
+            return code[1:-1].strip().rstrip(",")
+        return f"**{code}" if isinstance(mapping, _ATOMS) else f"**({code})"
 
     def _appending(self, call: ast.Call, arguments: list[str]) -> tuple[_Place, _Place, str]:
         closing = _end(call)[0], _end(call)[1] - 1
@@ -127,10 +141,6 @@ class Source:
 
 def name_of(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
-
-
-def _is_atom(node: ast.expr) -> bool:
-    return isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.Dict)
 
 
 def _start(node: ast.expr | ast.stmt | ast.keyword) -> _Place:
