@@ -86,7 +86,8 @@ class _Hooks:
             epoch, dataset = self._recorder.loader_hooks.epochs[id(iterator)], iterator._dataset
             sampler = getattr(iterator._index_sampler, "sampler", dataset)
             about = {"loader": epoch.loader, "name": dataset_name(dataset), "epoch": epoch.id}
-            self._write(about | {"lengths": [_length(dataset), _length(sampler)]} | json.loads(facts or "{}"))
+            about |= {"lengths": [_length(dataset), _length(sampler)], "in_order": getattr(iterator, "_in_order", True)}
+            self._write(about | json.loads(facts or "{}"))
 
     def note_input(self, args: Arguments, kwargs: Keywords) -> None:
         """Of a step's first call that builds a graph."""
@@ -109,7 +110,6 @@ class _Hooks:
         loss = next(iter(args[0]), None) if args else None
         if isinstance(loss, torch.Tensor) and loss.numel() == 1 and torch._C._current_graph_task_id() == -1:
             self._write({"loss": float(loss.detach())})
-        self._states = _generator_states()  # the model's own draws, as for dropout, choose no data
 
     def _write(self, record: dict[str, Any]) -> None:
         place = this_rank()

@@ -38,6 +38,7 @@ class Loader:
     name: str
     is_trained_on: bool = True
     lengths: tuple[int | None, ...] = ()  # of its dataset and its sampler
+    in_order: bool = True
     epochs: dict[int, Epoch] = field(default_factory=lambda: defaultdict(Epoch))
 
 
@@ -78,7 +79,7 @@ def _add(process: Process, record: dict[str, Any], trained: set[int]) -> None:
             process.steps.append(Step([]))
         process.steps[-1].losses.append(record["loss"])
     else:
-        loader = Loader(record["name"], record["loader"] in trained, tuple(record["lengths"]))
+        loader = Loader(record["name"], record["loader"] in trained, tuple(record["lengths"]), record["in_order"])
         epoch = process.loaders.setdefault((record["name"], record["loader"]), loader).epochs[record["epoch"]]
         if "samples" not in record:
             epoch.ran_out = True

@@ -15,6 +15,7 @@ from unstall.experiments.trials.runs import Run, Runner
 from unstall.experiments.trials.window import Pace, Window, pace_of
 
 _RUNS_FOR_CHECKS = 3  # the budget keeps room for these
+_VAGUE = 1.35  # a gain whose interval is wider than this, from end to end, gets a few more runs
 
 
 @dataclass(eq=False)
@@ -65,7 +66,8 @@ def _is_decided(before: Side, after: Side, rivals: Sequence[Side]) -> bool:
     if len(after.paces) < FEWEST_RUNS or (own := speedup(before, after)) is None:
         return False
     is_beaten = any(other and other.low > own.high for other in (speedup(before, each) for each in rivals))
-    return own.outcome != Outcome.UNCLEAR or is_beaten
+    is_vague = own.outcome == Outcome.FASTER and own.high / own.low > _VAGUE and len(after.paces) < MOST_RUNS / 2
+    return is_beaten or not (own.outcome == Outcome.UNCLEAR or is_vague)
 
 
 def _time(runner: Runner, side: Side, baseline: Change) -> None:

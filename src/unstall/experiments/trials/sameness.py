@@ -26,7 +26,7 @@ class Why(enum.Enum):
     DRAWS = Data.REDRAWN, "{subject} gives the same samples, with other random draws."
     UNSEEDED = Data.REDRAWN, "{subject} gives the same samples, with draws that no seed repeats."
     UNSEEN = Data.UNKNOWN, "No samples could be fingerprinted on both sides."
-    NO_KEYS = Data.UNKNOWN, "{subject} gives other samples, perhaps only by chance: nothing tells them apart."
+    NO_KEYS = Data.UNKNOWN, "{subject} draws other samples, and they have no index by which to match them."
     FOLLOWS_THE_MODEL = Data.UNKNOWN, "The model's input differs once its losses do, so it may depend on the model."
     LENGTH = Data.DIFFERENT, "{subject} gives another number of samples in an epoch."
     REPEATS = Data.DIFFERENT, "{subject} repeats samples or their random draws."
@@ -130,11 +130,13 @@ def _of_loader(before: Loader, after: Loader) -> Why:
     why = max(whys, key=list(Why).index, default=Why.UNSEEN)
     if why != Why.CHANGED and _is_frozen([new for _, new in pairs]) and not _is_frozen([old for old, _ in pairs]):
         return Why.FROZEN
-    keeps_order = not before.is_trained_on and _has_keys(before) and all(_is_in_order(old) for old, _ in pairs)
-    is_moved = Why.ORDER in whys if not _has_keys(before) else not all(_is_in_order(new) for _, new in pairs)
-    if is_moved and why.data != Data.DIFFERENT and (keeps_order or not (before.is_trained_on or _has_keys(before))):
-        return Why.POSITION
-    return why
+    # A sampler's new order is the job's own doing. The order in which workers deliver is not.
+    is_by_workers = before.in_order != after.in_order or not _has_keys(before)
+    return (
+        Why.POSITION
+        if is_by_workers and Why.ORDER in whys and why.data != Data.DIFFERENT and not before.is_trained_on
+        else why
+    )
 
 
 def _differ_in_length(before: Epoch, after: Epoch, slack: int) -> bool:
@@ -220,12 +222,11 @@ def _of_inputs(before: Process, after: Process) -> Why:
         return Why.ALIKE
     if all(map(_are_alike, *(sorted(row for row, _ in side[: len(rows)]) for side in (old, new)))):
         return Why.ORDER
+    if before.steps[first[0]].draws != after.steps[first[1]].draws:
+        return Why.NO_KEYS
     earlier = _zip(before.steps[: first[0]], after.steps[: first[1]])
-    if first[0] == first[1] and any(one.losses != other.losses for one, other in earlier):
-        return Why.FOLLOWS_THE_MODEL
-    one, other = before.steps[first[0]], after.steps[first[1]]
-    is_by_chance = one.draws != other.draws or (bool(one.draws) and len(one.rows) != len(other.rows))
-    return Why.NO_KEYS if is_by_chance else Why.CHANGED
+    has_learnt_otherwise = first[0] == first[1] and any(one.losses != other.losses for one, other in earlier)
+    return Why.FOLLOWS_THE_MODEL if has_learnt_otherwise else Why.CHANGED
 
 
 def _are_alike(one: Content, other: Content) -> bool:

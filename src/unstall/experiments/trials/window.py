@@ -95,7 +95,8 @@ def _pace(rank: Rank, window: Window) -> Pace | None:
         return None
     start = finished_at(rank, int(trained[-len(timed) - 1]))
     seconds = finished_at(rank, int(timed[-1])) - start
-    if window.is_whole:  # the first batch is then waited for like that of any epoch, and weighs as much as it will
-        seconds += (float(rank.steps.time[0]) - rank.start) * len(timed) / len(trained)
+    if window.is_whole:  # a loader's first epoch begins like the others, and then weighs as much as it will in the job
+        boundaries = rank.spans[spans_in(rank.spans, Category.epoch_boundary)]
+        seconds += float(boundaries.lost[boundaries.end <= start].sum()) * len(timed) / len(trained)
     samples = None if work.samples is None else float(work.samples[timed].sum())
     return Pace(seconds / len(timed), seconds / samples if samples else None, len(timed), start - rank.start)
