@@ -45,7 +45,8 @@ def race(runner: Runner, before: Side, variants: Sequence[Side], seeks_the_best:
         for side in sides if turn % 2 else reversed(sides):
             if side is not before or (len(before.paces) <= turn and any(each.problem is None for each in undecided)):
                 _time(runner, side, before.change)
-        undecided = [each for each in undecided if each.problem is None and not _is_decided(before, each, rivals)]
+        # Of all of them, since the further runs of `before` may have put an answer in doubt again.
+        undecided = [each for each in variants if each.problem is None and not _is_decided(before, each, rivals)]
 
 
 def times_of(before: Side, after: Side) -> tuple[str, list[float], list[float]]:
