@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 LAPTOP = {"width": 1366, "height": 768}
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-TIMEOUT_MS = 120_000
+TIMEOUT_MS = 60_000
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def browser():
 @contextlib.contextmanager
 def opened(browser, path, **options):
     """A page that must load nothing but itself, say nothing on the console and open no dialog."""
-    with browser.new_context(viewport=LAPTOP, **options) as context:
+    with browser.new_context(**{"viewport": LAPTOP, **options}) as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(TIMEOUT_MS)
         for event in ("console", "pageerror", "dialog"):

@@ -208,7 +208,8 @@ def test_a_bench_has_a_page(browser, tmp_path):
     (tmp_path / "page.html").write_text(to_page(bench_document(result)), encoding="utf-8")
     with opened(browser, tmp_path / "page.html") as page:
         page.wait_for_selector(DRAWN)
-        assert page.inner_text("h1") == "Use prefetch2: 95% utilisation with a 5 ms step"
+        assert page.inner_text("h1") == "Use prefetch2: 3.17x lazy, 95% utilisation with a 5 ms step"
+        assert page.locator("#modes-0 g.ytick").all_text_contents() == ["lazy", "prefetch2 (use this)"]
         assert page.locator("#modes .tabs button").all_inner_texts() == ["5 ms step", "20 ms step"]
         assert page.locator("#sweep .trace.scatter").count() == 2
         assert SPELLED_OUT in page.inner_text("#details")

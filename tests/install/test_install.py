@@ -74,6 +74,6 @@ def test_the_demo_runs(work, wheel, with_torch, source):
     url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri().replace('://', '://localhost', 1)}"
     call(with_torch / "pip", "install", "--quiet", TORCH, f"unstall[demo] @ {url}", cwd=work)
     try:
-        assert "$ unstall compare" in call(with_torch / "unstall", "demo", cwd=work).stdout
+        assert "speed-up" in call(with_torch / "unstall", "demo", cwd=work).stdout
     finally:
         call(with_torch / "pip", "uninstall", "--quiet", "--yes", "unstall", cwd=work)

@@ -1,4 +1,4 @@
-"""Help that shows each argument as its metavar has it. Typer's releases each add brackets and types of their own."""
+"""Help with options in groups, and each argument as its metavar has it: Typer's releases each add their own marks."""
 
 from __future__ import annotations
 
@@ -13,8 +13,12 @@ class Command(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         arguments = [(str(argument.metavar), argument.help or "") for argument in self._arguments()]
-        options = [each.get_help_record(ctx) for each in self.get_params(ctx) if not isinstance(each, TyperArgument)]
-        for title, rows in (("Arguments", arguments), ("Options", options)):
+        groups: dict[str, list[Any]] = {"Arguments": arguments, "Options": []}
+        for option in (each for each in self.get_params(ctx) if not isinstance(each, TyperArgument)):
+            groups.setdefault(getattr(option, "rich_help_panel", None) or "Options", []).append(
+                option.get_help_record(ctx)
+            )
+        for title, rows in groups.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)

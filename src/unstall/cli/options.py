@@ -34,7 +34,8 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="[LOADER:]NAME=VALUE", help="A change with no edit, such as num_workers=4."),
 ]
-Force = Annotated[bool, typer.Option("--force", help="Apply --set even where it could change the data.")]
+FORCE_HELP = "Apply --set even where it could change the data."
+Force = Annotated[bool, typer.Option("--force", help=FORCE_HELP)]
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _LONGEST_S = 365 * 24 * 3600
 

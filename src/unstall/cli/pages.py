@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,13 +29,16 @@ def _a_price(dollars: float | None) -> float | None:
     return dollars
 
 
+def gpu_hour_cost_option(group: str | None = None) -> Any:
+    about = "Say what the waiting costs at this price."
+    return typer.Option(metavar="DOLLARS", callback=_a_price, help=about, rich_help_panel=group)
+
+
 HtmlFile = Annotated[
     Path | None,
     typer.Option("--html", metavar="FILE", callback=_writable, help="Also write a page that opens offline."),
 ]
-GpuHourCost = Annotated[
-    float | None, typer.Option(metavar="DOLLARS", callback=_a_price, help="Say what the waiting costs at this price.")
-]
+GpuHourCost = Annotated[float | None, gpu_hour_cost_option()]
 AsMarkdown = Annotated[bool, typer.Option("--markdown", help="Print a summary for an issue or a pull request.")]
 
 

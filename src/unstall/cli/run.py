@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import sys
 from pathlib import Path
@@ -10,54 +11,58 @@ from typing import Annotated
 
 import typer
 
-from unstall.cli.options import Force, Job, Settings, check_positive, is_command, parse_time, trace_options
-from unstall.cli.pages import PAGE_NAME, GpuHourCost
+from unstall.cli.options import FORCE_HELP, Job, Settings, check_positive, is_command, parse_time, trace_options
+from unstall.cli.pages import PAGE_NAME, gpu_hour_cost_option
 from unstall.errors import UnstallError
 from unstall.store.cap import DEFAULT_CAP, MB
 
 _OTHER_LAUNCHERS_FINISH_S = 2
+_page = functools.partial(typer.Option, rich_help_panel="The page")
+_layers = functools.partial(typer.Option, rich_help_panel="More for --layers")
+_trace = functools.partial(typer.Option, rich_help_panel="More for --trace")
+_rare = functools.partial(typer.Option, rich_help_panel="Rarely needed")
 
 
 def run(
     words: Job,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="End the job after this many training steps.")] = None,
+    time: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run's folder. By default, a new one in .unstall/.")
     ] = None,
     settings: Settings = None,
-    force: Force = False,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="End the job after this many steps.")] = None,
-    time: Annotated[
-        str | None, typer.Option("--for", metavar="TIME", help="End the job after 30s, 5m, 1h... of its loop.")
-    ] = None,
-    max_disk: Annotated[
-        int, typer.Option(metavar="MB", help="The most that each host writes. Past it, old records become totals.")
-    ] = DEFAULT_CAP // MB,
-    hang_after: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The shortest pause that can count as a hang (15s).")
-    ] = None,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"Where the page goes. By default, {PAGE_NAME} in the run.")
-    ] = None,
-    no_html: Annotated[bool, typer.Option("--no-html", help="Write no page.")] = False,
-    gpu_hour_cost: GpuHourCost = None,
-    memory: Annotated[bool, typer.Option("--memory", help="Read memory at every step, not once a second.")] = False,
     layers: Annotated[bool, typer.Option("--layers", help="Time each module, on some of the steps.")] = False,
-    layers_every: Annotated[
-        int | None, typer.Option(metavar="N", help="Time layers at every Nth step. By default, ever more rarely.")
+    trace: Annotated[bool, typer.Option("--trace", help="Run torch.profiler over a few steps.")] = False,
+    html: Annotated[
+        Path | None, _page(metavar="FILE", help=f"Where the page goes. By default, {PAGE_NAME} in the run.")
     ] = None,
-    depth: Annotated[int | None, typer.Option(metavar="N", help="Modules this far down are one layer each.")] = None,
+    no_html: Annotated[bool, _page("--no-html", help="Write no page.")] = False,
+    gpu_hour_cost: Annotated[float | None, gpu_hour_cost_option("The page")] = None,
+    layers_every: Annotated[
+        int | None, _layers(metavar="N", help="Time layers at every Nth step. By default, ever more rarely.")
+    ] = None,
+    depth: Annotated[int | None, _layers(metavar="N", help="Modules this far down are one layer each.")] = None,
     leaves: Annotated[
-        list[str] | None, typer.Option("--leaf", metavar="CLASS", help="Modules of this class are one layer each.")
+        list[str] | None, _layers("--leaf", metavar="CLASS", help="Modules of this class are one layer each.")
     ] = None,
     probes: Annotated[
         list[str] | None,
-        typer.Option("--probe", metavar="PART=MODULE", help="Name a language model's embedding, blocks or head."),
+        _layers("--probe", metavar="PART=MODULE", help="Name a language model's embedding, blocks or head."),
     ] = None,
-    trace: Annotated[bool, typer.Option("--trace", help="Run torch.profiler over a few steps.")] = False,
-    trace_wait: Annotated[int | None, typer.Option(metavar="N", help="Steps before a trace (2).")] = None,
-    trace_warmup: Annotated[int | None, typer.Option(metavar="N", help="Steps to warm it up (2).")] = None,
-    trace_active: Annotated[int | None, typer.Option(metavar="N", help="Steps in it (5).")] = None,
-    trace_repeat: Annotated[int | None, typer.Option(metavar="N", help="How many traces (1).")] = None,
+    trace_wait: Annotated[int | None, _trace(metavar="N", help="Steps before a trace (2).")] = None,
+    trace_warmup: Annotated[int | None, _trace(metavar="N", help="Steps to warm it up (2).")] = None,
+    trace_active: Annotated[int | None, _trace(metavar="N", help="Steps in it (5).")] = None,
+    trace_repeat: Annotated[int | None, _trace(metavar="N", help="How many traces (1).")] = None,
+    memory: Annotated[bool, _rare("--memory", help="Read memory at every step, not once a second.")] = False,
+    force: Annotated[bool, _rare("--force", help=FORCE_HELP)] = False,
+    max_disk: Annotated[
+        int, _rare(metavar="MB", help="The most that each host writes. Past it, old records become totals.")
+    ] = DEFAULT_CAP // MB,
+    hang_after: Annotated[
+        str | None, _rare(metavar="TIME", help="The shortest pause that can count as a hang (15s).")
+    ] = None,
 ) -> None:
     """Record a script or any command, then say why it waited.
 

@@ -71,6 +71,22 @@ class Cell:
         return self.text
 
 
+class Label(str):
+    """A cell that leans on the rows above it. `alone` is what it reads once a table is sorted."""
+
+    alone: str
+
+    def __new__(cls, text: str, alone: str) -> Label:
+        label = super().__new__(cls, text)
+        label.alone = alone
+        return label
+
+
+def group_label(name: str, place: int) -> Label:
+    """Shown in the first row of its group."""
+    return Label("" if place else name, name)
+
+
 Row = Sequence[Cell | str]
 
 
@@ -118,6 +134,7 @@ class Section:
     parts: Sequence[Part] = ()
     tone: Tone = Tone.STRONG  # of the title
     id: str = ""
+    under: str = ""  # the id of the charts that a page puts it after
 
 
 @dataclass(frozen=True)

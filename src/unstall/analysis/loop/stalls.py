@@ -10,10 +10,11 @@ import numpy as np
 from unstall.analysis.job import Job
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.loop.slices import Phases, highest_in_slices, phases
+from unstall.analysis.loop.updates import update_ends
 from unstall.analysis.rank import Rank
 from unstall.analysis.ranks.clock import JobClock
 from unstall.timeline.codes import LOADER_CATEGORIES, Category
-from unstall.timeline.table import Integers
+from unstall.timeline.table import Array, Integers
 
 # A category's own worst wait is shown only if it is this share of the worst of all.
 _NOTABLE_SHARE = 0.1
@@ -45,6 +46,13 @@ class Stall:
             if len(rows):
                 found.append((loader, int(rows[np.argmax(calls.lost[rows])])))
         return max(found, key=lambda each: float(each[0].next_calls.lost[each[1]]), default=None)
+
+
+def awaited_ranks(job: Job, rank: Rank, instants: Array) -> list[int]:
+    """The rank that came last to the update that each of this rank's instants leads to."""
+    last = job.intervals.last
+    rows = last[np.searchsorted(update_ends(rank.spans, rank.steps), instants, side="right").clip(max=len(last) - 1)]
+    return [job.ranks[row].number for row in rows.tolist()]
 
 
 @dataclass(frozen=True, eq=False)

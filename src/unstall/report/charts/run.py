@@ -41,7 +41,7 @@ def _lost_time(job: Job, clock: JobClock) -> list[ChartGroup | None]:
     fine, coarse = lost_by_rank(job, clock, utilisation_edges(job.lead, clock, waits), heat_map_edges(job.lead, clock))
     return [
         utilisation(job, clock, fine, waits, list(stalls)),
-        stall_timelines(list(stalls.values()), clock, len(job.ranks) > 1),
+        stall_timelines(job, list(stalls.values()), clock),
         rank_heat_map(job, clock, coarse),
         flame_graph(job),
     ]

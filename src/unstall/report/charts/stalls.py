@@ -7,16 +7,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from unstall.analysis.job import Job
 from unstall.analysis.loaders.loader import Loader
 from unstall.analysis.loaders.waits import WAIT_PARTS
 from unstall.analysis.loop.slices import Phases, phases
-from unstall.analysis.loop.stalls import Stall
+from unstall.analysis.loop.stalls import Stall, awaited_ranks
+from unstall.analysis.rank import Rank
 from unstall.analysis.ranks.clock import JobClock
 from unstall.report.charts.figures import Spec, TimeAxis, figure_of, hovering, labelled_rows, paint, text
 from unstall.report.document import Chart, ChartGroup
 from unstall.report.labels import category_label, colour_name, phase_label
 from unstall.timeline.codes import UNKNOWN, Category, Outcome
 from unstall.timeline.loading import Batches
+from unstall.timeline.table import Array
 from unstall.wording import duration, percent
 
 MOST_SEGMENTS_A_SIDE = 250
@@ -69,13 +72,13 @@ class _Lanes:
         return traces
 
 
-def stall_timelines(stalls: list[Stall], clock: JobClock, has_ranks: bool) -> ChartGroup:
+def stall_timelines(job: Job, stalls: list[Stall], clock: JobClock) -> ChartGroup:
     lead = "What each process was doing around the longest waits. Time counts from the wait's start."
-    charts = [_timeline(stall, clock, has_ranks) for stall in stalls]
+    charts = [_timeline(job, stall, clock) for stall in stalls]
     return ChartGroup("stalls", "Worst stalls", lead, charts, has_tabs=True)
 
 
-def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
+def _timeline(job: Job, stall: Stall, clock: JobClock) -> Chart:
     rank, awaited = stall.rank, stall.awaited()
     call = awaited[0].next_calls[awaited[1] : awaited[1] + 1] if awaited else None
     batch = awaited[0].batches[call.batch[call.batch >= 0]] if awaited and call else None
@@ -90,7 +93,7 @@ def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
     view = max(start, begins), min(end, stall.end + margin)
 
     lanes = _Lanes(stall.start, TimeAxis.spanning((view[1] - view[0]) / 4))
-    _add_training(lanes, stall, spans)
+    _add_training(lanes, stall, spans, _waits_for_ranks(job, rank, spans.start))
     arrows = []
     for loader in sorted(rank.loaders, key=lambda loader: not awaited or loader is not awaited[0]):
         own = batch if awaited and loader is awaited[0] else None
@@ -111,25 +114,39 @@ def _timeline(stall: Stall, clock: JobClock, has_ranks: bool) -> Chart:
         shapes=[{**band, "fillcolor": "--band", "line": {"width": 0}}],
         annotations=arrows,
     )
-    label, whose = category_label(stall.category.name), f"Rank {rank.number}, " if has_ranks else ""
+    label, whose = category_label(stall.category.name), f"Rank {rank.number}, " if len(job.ranks) > 1 else ""
     when = f"{duration(stall.start - clock.zero(rank))} into the loop, at step {stall.step:,}"
-    caption = f"{whose}{when}: {duration(stall.lost_s)} lost to {label}. {_explanation(*awaited) if awaited else ''}"
+    why = _explanation(*awaited) if awaited else ""
+    if stall.category == Category.peers:
+        (why,) = _waits_for_ranks(job, rank, np.array([stall.start]))
+    caption = f"{whose}{when}: {duration(stall.lost_s)} lost to {label}. {why}"
     return Chart(f"{duration(stall.lost_s)} at step {stall.step:,}", figure, caption, colour_name(stall.category.name))
 
 
-def _add_training(lanes: _Lanes, stall: Stall, spans: Phases) -> None:
+def _waits_for_ranks(job: Job, rank: Rank, instants: Array) -> list[str]:
+    """What a wait in a collective at each instant was for."""
+    if len(job.ranks) == 1:
+        return [""] * len(instants)
+    return [
+        "No rank came later, so this is the collective itself."
+        if late == rank.number
+        else f"It waited for rank {late}."
+        for late in awaited_ranks(job, rank, instants)
+    ]
+
+
+def _add_training(lanes: _Lanes, stall: Stall, spans: Phases, for_ranks: list[str]) -> None:
     rank = stall.rank
     device = lanes.lane("device") if rank.device != "cpu" else None
     lane = lanes.training_lane = lanes.lane("training process")
     steps = np.searchsorted(rank.steps.end, spans.start, side="right") + 1
     columns = (spans.start, spans.end, spans.category, spans.lost, steps)
-    for start, end, code, lost, step in zip(*(column.tolist() for column in columns), strict=True):
+    for start, end, code, lost, step, why in zip(*(column.tolist() for column in columns), for_ranks, strict=True):
         category = Category(code)
         label = phase_label(category.name)
         idle = f", {duration(lost)} of it lost" if 0 < lost < 0.99 * (end - start) else ""
-        lanes.add(
-            lane, label, category.name, start, end, f"<b>{label}</b> {duration(end - start)}{idle}<br>step {step:,}"
-        )
+        hover = f"<b>{label}</b> {duration(end - start)}{idle}<br>step {step:,}"
+        lanes.add(lane, label, category.name, start, end, f"{hover}<br>{why}" if category == Category.peers else hover)
         if device is not None:
             lanes.add(device, "device busy", "model", start, end - lost, "device busy")
 

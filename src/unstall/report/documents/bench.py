@@ -21,6 +21,7 @@ from unstall.report.document import (
     Section,
     Table,
     Tone,
+    group_label,
 )
 from unstall.wording import counted, figure, milliseconds, percent, size
 
@@ -57,7 +58,10 @@ def _headline(advice: Advice | None) -> Headline:
     if advice is None or advice.mode is None:
         return Headline("No mode can be recommended")
     utilisation = percent(advice.utilization)
-    return Headline(f"Use {advice.mode}: {utilisation} utilisation with a {advice.step_ms:g} ms step", advice.mode)
+    gain = f"{advice.speedup_over_lazy:.2f}x lazy, " if advice.speedup_over_lazy and advice.mode != "lazy" else ""
+    return Headline(
+        f"Use {advice.mode}: {gain}{utilisation} utilisation with a {advice.step_ms:g} ms step", advice.mode
+    )
 
 
 def _workload(result: BenchResult) -> str:
@@ -83,7 +87,7 @@ def _timings(result: BenchResult, modes: list[Mode]) -> Iterator[Section]:
 def _mode_row(result: BenchResult, mode: Mode, at: int) -> Row:
     timing = mode.timings[at]
     return (
-        mode.name,
+        _marked(result, mode, at),
         *map(cells.percent, (timing.utilization, 1 - timing.utilization)),
         cells.figure(timing.samples_per_s),
         cells.speedup(result.slowdown(mode, at)),
@@ -93,11 +97,19 @@ def _mode_row(result: BenchResult, mode: Mode, at: int) -> Row:
     )
 
 
+def _marked(result: BenchResult, mode: Mode, at: int) -> str:
+    return mode.name + " (use this)" * (mode.name == result.advice[at].mode)
+
+
 def _spreads(modes: list[Mode], at: int) -> Table:
     rows: list[Row] = [
-        (label, mode.name, *(cells.figure(getattr(getattr(mode.timings[at], part), name)) for name in _SPREAD))
+        (
+            group_label(part, place),
+            mode.name,
+            *(cells.figure(getattr(getattr(mode.timings[at], part), name)) for name in _SPREAD),
+        )
         for part in ("fetch", "step")
-        for label, mode in zip([part] + [""] * len(modes), modes, strict=False)
+        for place, mode in enumerate(modes)
     ]
     return Table(["ms", "", *_SPREAD], rows)
 
@@ -187,7 +199,7 @@ def _mode_charts(result: BenchResult, modes: list[Mode]) -> ChartGroup:
             for mode, each in zip(modes, timings, strict=True)
         ]
         parts = [("working", "model", busy), ("waiting for data", "input", 1 - busy)]
-        bars = stacked_rows([mode.name for mode in modes], parts, hover, tickformat=".0%", range=[0, 1])
+        bars = stacked_rows([_marked(result, mode, at) for mode in modes], parts, hover, tickformat=".0%", range=[0, 1])
         charts.append(Chart(f"{step_ms:g} ms step", bars))
     return ChartGroup("modes", "Modes", "How a simulated device spends its time with each one.", charts, has_tabs=True)
 

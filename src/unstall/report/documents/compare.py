@@ -92,11 +92,15 @@ def _sides(comparison: Comparison) -> Table:
 
 
 def _changes(comparison: Comparison) -> Iterator[Section]:
+    if comparison.differences:
+        lines = [
+            Paragraph(f"{each.before or '-'} -> {each.after or '-'}", label=each.name)
+            for each in comparison.differences
+        ]
+        yield Section("What differs", lines, id="differences")
     groups = {"gone": comparison.findings_gone, "new": comparison.findings_new, "still": comparison.findings_kept}
     if rows := [(name, f"{each.title} ({duration(each.lost_s)})") for name, found in groups.items() for each in found]:
         yield Section("Findings", [Table(["", ""], rows)])
-    if differences := [(each.name, each.before or "-", each.after or "-") for each in comparison.differences]:
-        yield Section("What differs", [Table(["", "before", "after"], differences)])
 
 
 def _host_time(comparison: Comparison) -> Table:

@@ -20,10 +20,11 @@ from unstall.report.document import (
     Part,
     Row,
     Section,
+    Source,
     Table,
     Tone,
 )
-from unstall.report.labels import code_of, place_of
+from unstall.report.labels import code_of, place_of, source_line
 from unstall.report.sections.counters import counter_sections
 from unstall.report.sections.devices import gpu_table, operator_section
 from unstall.report.sections.findings import findings, hazards
@@ -31,13 +32,15 @@ from unstall.report.sections.loaders import content_costs
 from unstall.wording import counted, duration, figure, milliseconds, percent, size
 
 if TYPE_CHECKING:
-    from unstall.experiments.loader.results import Level, LoaderProfile, Outliers, SlowBatch
+    from unstall.experiments.loader.results import BusyLine, Level, LoaderProfile, Outliers, SlowBatch
 
 LINES_SHOWN = 5
 OUTLIERS_SHOWN = 5
 INDICES_SHOWN = 8
 SMALLEST_SHARE_SHOWN = 0.02
 MOST_BARS = 12
+_WHEN_BLOCKED = "more workers overlap the waiting, even beyond the number of cores. `unstall tune` finds how many."
+_WHEN_ON_CPU = "make that line cheaper, cache its result, or add workers. `unstall bench` compares those ways."
 _PERCENTILES = ("min", "p50", "p75", "p90", "p95", "p99", "max")
 _FIGURES = ("mean", "std", "min", "p50", "p75", "p90", "p95", "p99", "max")
 _HEADERS = ["", *("median" if name == "p50" else name for name in _FIGURES)]
@@ -50,8 +53,8 @@ def profile_document(profile: LoaderProfile) -> Document:
         _headline(profile),
         profile.target,
         lead=list(_conditions(profile)),
-        summary=list(_batch_figures(profile)),
-        verdict=[*found, *hazards(profile.report)],
+        summary=[*_hottest_line(profile), *_batch_figures(profile)],
+        verdict=[*found, *hazards(profile.report), *([] if profile.findings else _next_step(profile))],
         notes=[*(Paragraph(note, Tone.DIM, "Note") for note in profile.notes), *recording],
         charts=lambda: _charts(profile),
         details=list(_details(profile)),
@@ -81,6 +84,35 @@ def _conditions(profile: LoaderProfile) -> Iterator[Paragraph]:
     elif profile.ended_early:
         measured = f"{profile.batches:,} of {profile.requested_batches:,}"
         yield Paragraph(f"The loader ended early, after {given}, so {measured} were measured.", Tone.WARNING)
+
+
+def _costliest(profile: LoaderProfile) -> tuple[Level, BusyLine] | None:
+    """Of the level that does the most work itself."""
+    level = max(profile.levels, key=lambda each: each.own_ms or 0, default=None)
+    return (level, level.lines[0]) if level and level.lines else None
+
+
+def _hottest_line(profile: LoaderProfile) -> Iterator[Part]:
+    if costliest := _costliest(profile):
+        level, line = costliest
+        doing = "blocked" if line.blocked_ms > line.on_cpu_ms else "on CPU"
+        of = f" of {level.name}" * (len(profile.levels) > 1)
+        yield Paragraph(f"{percent(line.share)} of the fetch time{of} is at this line, mostly {doing}:", Tone.STRONG)
+        yield Source(source_line(line.where))
+
+
+def _next_step(profile: LoaderProfile) -> list[Section]:
+    parts = []
+    if profile.utilization is None:
+        pace = (
+            f"It keeps up with a step of {milliseconds(profile.batch_ms.mean)} or more, if loading overlaps the step."
+        )
+        parts.append(Paragraph(f"{pace} Add --step-ms with your own step's length to get findings and their gains."))
+    if costliest := _costliest(profile):
+        is_blocked = costliest[1].blocked_ms > costliest[1].on_cpu_ms
+        advice = _WHEN_BLOCKED if is_blocked else _WHEN_ON_CPU
+        parts.append(Paragraph(advice, Tone.ADVICE, "To make it faster"))
+    return [Section("Next", parts, id="next")] if parts else []
 
 
 def _batch_figures(profile: LoaderProfile) -> Iterator[Part]:

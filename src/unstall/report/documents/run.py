@@ -77,7 +77,9 @@ def _headline(report: Report, cost: Cost | None) -> Headline:
         waiting(report),
         key_figure="" if share is None else percent(share),
         is_alarming=share is not None and share >= report.threshold,
-        detail="" if share is None else f"{duration(report.lost_s)} of {loop}",
+        detail=""
+        if share is None
+        else f"{duration(report.lost_s)} of {loop}" + " on the mean rank" * (report.ranks > 1),
         counts=[Stat(loop, "in the loop"), *stats] if share is None else stats,
         rates=[*throughput(report), *([Stat(cost.a_day(share), "lost a day")] if cost and share is not None else [])],
         conditions=[f"with --set {' '.join(report.overrides)}"] if report.overrides else [],
@@ -120,12 +122,12 @@ def _details(report: Report) -> Iterator[Section]:
     yield from kernel_sections(report)
     yield from loop_sections(report)
     if report.ranks > 1:
-        yield rank_section(report)
+        yield dataclasses.replace(rank_section(report), under="ranks")
     yield from device_sections(report)
     if report.trace:
         yield operator_section(report.trace, report.run)
     if report.layer_profile:
-        yield from layer_sections(report.layer_profile)
+        yield from (dataclasses.replace(each, under="layers") for each in layer_sections(report.layer_profile))
     yield from counter_sections(report)
     yield from (loader_section(loader, show_rank=report.ranks > 1) for loader in report.loaders)
     yield from host_sections(report)

@@ -28,7 +28,7 @@ def findings(report: Report, in_full: bool, cost: Cost | None = None) -> Iterato
         return Problem(kind, title, parts, loss_of(finding, report, cost), gain_of(finding), afterword)
 
     for number, finding in enumerate(report.findings, 1):
-        yield problem(Problem.Kind.FINDING, f"{number}. {finding.title}", finding)
+        yield problem(Problem.Kind.FINDING, f"{number}. {_late_ranks(finding, report)}{finding.title}", finding)
     if not report.findings:
         yield Section(nothing_found(report), list(next_steps(report)))
     if in_full:
@@ -36,6 +36,12 @@ def findings(report: Report, in_full: bool, cost: Cost | None = None) -> Iterato
     elif report.minor:
         lines = (f"{each.title}: {loss_of(each, report, cost)}{at_line(each)}" for each in report.minor)
         yield Section("", [Paragraph(line, Tone.DIM, "Minor") for line in lines])
+
+
+def _late_ranks(finding: Finding, report: Report) -> str:
+    if not 0 < len(finding.ranks) < report.ranks or finding.cause == "slow_rank":  # whose title names them
+        return ""
+    return f"{ranks_named(finding.ranks).capitalize()} {'are' if finding.ranks[1:] else 'is'} late. "
 
 
 def hazards(report: Report) -> list[Problem]:
@@ -55,7 +61,7 @@ def nothing_found(report: Report) -> str:
 def loss_of(finding: Finding, report: Report, cost: Cost | None = None) -> str:
     share = finding.lost_s / report.detailed_s
     ranks = f", {ranks_named(finding.ranks)}" if report.ranks > 1 else ""
-    return f"{duration(finding.lost_s)} lost ({percent(share)}{ranks})" + (
+    return f"{duration(finding.lost_s)} lost{' by the whole job' * (report.ranks > 1)} ({percent(share)}{ranks})" + (
         f", {cost.a_day(share)} a day" if cost else ""
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from unstall.analysis.layers.profile import LayerProfile, LayerSummary
 from unstall.report import cells
-from unstall.report.document import Cell, Paragraph, Row, Section, Table
+from unstall.report.document import Cell, Label, Paragraph, Row, Section, Table
 from unstall.wording import counted, milliseconds, percent
 
 TOP_SHOWN = 8
@@ -70,7 +70,7 @@ def _tree(profile: LayerProfile) -> Section:
 def _tree_row(layer: LayerSummary) -> Row:
     name = "  " * layer.depth + layer.name.removeprefix(f"{layer.parent}.")
     return (
-        f"{name} {_type(layer)}" if layer.depth or layer.compiled else name,
+        Label(f"{name} {_type(layer)}", f"{layer.name} {_type(layer)}") if layer.depth or layer.compiled else name,
         cells.amount(layer.calls),
         *_passes(layer.forward_ms, layer.backward_ms),
         "" if layer.is_leaf else cells.milliseconds(_own_ms(layer)),

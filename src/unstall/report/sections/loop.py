@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from unstall.report import cells
-from unstall.report.document import Paragraph, Part, Row, Section, Table
+from unstall.report.document import Paragraph, Part, Row, Section, Table, group_label
 from unstall.report.labels import source_line
 from unstall.results.report import Report
 from unstall.wording import counted, duration, ranks_named
@@ -20,9 +20,9 @@ def loop_sections(report: Report) -> Iterator[Section]:
     yield Section(f"Host time ({report.device}{mean})", list(_host_time(report)))
     yield Section("Steps", list(_steps(report)))
     if (lines := _hottest_lines(report)).rows:
-        yield Section("Hottest lines", [lines])
+        yield Section("Hottest lines" + f" ({mean.removeprefix(', ')})" * bool(mean), [lines])
     outside: list[Row] = [
-        (name if number == 0 else "", cells.duration(each.time_s), str(source_line(each.where)))
+        (group_label(name, number), cells.duration(each.time_s), str(source_line(each.where)))
         for name, own in (("start-up", report.startup), ("shutdown", report.shutdown))
         for number, each in enumerate(own[:OUTSIDE_LINES_SHOWN])
         if each.time_s >= SMALLEST_SHARE_WITH_LINES * report.loop_s
@@ -73,7 +73,7 @@ def _hottest_lines(report: Report) -> Table:
     lost = report.lost or {}
     rows: list[Row] = [
         (
-            category if number == 0 else "",
+            group_label(category, number),
             *map(cells.duration, (hot.lost_s, hot.on_cpu_s, hot.blocked_s)),
             str(source_line(hot.where)),
         )

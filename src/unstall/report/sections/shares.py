@@ -32,7 +32,7 @@ def share_bars(summary: Summary, label_width: int = 0) -> Bars | None:
     working = [bar(MODEL, MODEL, useful)]
     if evaluating := min(useful, summary.evaluation_s or 0):
         working = [bar("training", MODEL, useful - evaluating), bar("evaluation", MODEL, evaluating)]
-    return Bars("Where the time went", [*working, *waits], label_width)
+    return Bars("Where the time went" + " (mean over ranks)" * (summary.ranks > 1), [*working, *waits], label_width)
 
 
 def waiting(summary: Summary, of: str = "the time") -> str:

@@ -1,9 +1,12 @@
 "use strict";
-// Draws the figures that Python made, in the colours of the style sheet.
+// Draws the figures that Python made, in the colours of the style sheet, and sorts the tables.
 
 const root = document.documentElement;
 const figures = JSON.parse(document.getElementById("figures").textContent);
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+// On a touch screen a drag scrolls the page, until a tool is picked from the toolbar.
+const isTouch = matchMedia("(pointer: coarse)").matches;
+const LEGEND_ROW_PX = 29;
 const COLOUR_KEY = /colou?r/;
 const CONFIG = {
   responsive: true,
@@ -31,8 +34,18 @@ const TEMPLATE = {
     xaxis: AXIS,
     yaxis: AXIS,
     hovermode: "closest",
+    dragmode: isTouch ? false : "zoom",
     hoverlabel: { bgcolor: "--card", bordercolor: "--faint", font: { color: "--ink" }, align: "left" },
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false },
+    legend: {
+      orientation: "h",
+      x: 0,
+      y: 1.01,
+      yanchor: "bottom",
+      maxheight: 600,
+      traceorder: "normal",
+      itemclick: false,
+      itemdoubleclick: false,
+    },
     modebar: { bgcolor: "--card", color: "--faint", activecolor: "--accent" },
   },
 };
@@ -50,19 +63,40 @@ function withColours(value, style, key = "") {
 async function draw(figure) {
   const chart = figure.querySelector(".chart");
   if (figure.hidden || chart.dataset.theme === root.dataset.theme) return;
+  const isNew = !chart.dataset.theme;
   chart.dataset.theme = root.dataset.theme;
   const spec = figures[figure.id];
-  const { data, layout } = withColours({ ...spec, layout: { template: TEMPLATE, ...spec.layout } }, getComputedStyle(root));
-  const canZoom = layout.xaxis && !layout.xaxis.fixedrange;
-  await Plotly.newPlot(chart, data, layout, { ...CONFIG, displayModeBar: canZoom ? "hover" : false });
-  chart.on("plotly_click", ({ points }) => follow(points[0].customdata));
+  // While `uirevision` stays the same, plotly keeps the reader's zoom.
+  const whole = { ...spec, layout: { template: TEMPLATE, uirevision: 1, ...spec.layout } };
+  const { data, layout } = withColours(whole, getComputedStyle(root));
+  const canZoom = Boolean(layout.xaxis && !layout.xaxis.fixedrange);
+  chart.classList.toggle("zooms", canZoom);
+  await Plotly.react(chart, data, layout, { ...CONFIG, displayModeBar: canZoom && (isTouch || "hover") });
+  if (isNew) {
+    chart.on("plotly_click", ({ points }) => follow(points[0].customdata));
+    chart.on("plotly_afterplot", () => fit(chart, spec.layout.height));
+  }
+  await fit(chart, spec.layout.height);
+}
+
+// Makes room for a legend of several rows, and lets the style sheet scale the chart for printing.
+async function fit(chart, height) {
+  const legendPx = Number(chart.querySelector(".legend .bg")?.getAttribute("height") ?? 0);
+  const wanted = Math.round(height + Math.max(0, legendPx - LEGEND_ROW_PX));
+  chart.style.minHeight = `${wanted}px`;
+  if (chart.layout.height !== wanted) await Plotly.relayout(chart, { height: wanted });
+  for (const svg of chart.querySelectorAll(".main-svg")) {
+    const [across, down] = [svg.getAttribute("width"), svg.getAttribute("height")];
+    svg.setAttribute("viewBox", `0 0 ${across} ${down}`);
+    chart.style.setProperty("--shape", `${across} / ${down}`);
+  }
 }
 
 // One at a time, so that the top of the page can be used while the rest is drawn.
 async function drawAll() {
   delete root.dataset.drawn;
   for (const figure of document.querySelectorAll("figure")) {
-    await draw(figure);
+    await draw(figure).catch(console.error); // the others are still drawn
     await new Promise((resume) => setTimeout(resume));
   }
   root.dataset.drawn = "";
@@ -88,9 +122,43 @@ function follow(id) {
 
 function setTheme(isDark) {
   root.dataset.theme = isDark ? "dark" : "light";
+  try {
+    if (isDark === prefersDark.matches) delete localStorage.unstallTheme;
+    else localStorage.unstallTheme = root.dataset.theme;
+  } catch {
+    // A notebook's frame has no storage.
+  }
   drawAll();
 }
 
+// A column of figures goes from largest first, to smallest first, and back to the table's own order.
+function makeSortable(table) {
+  const body = table.tBodies[0];
+  const rows = [...body.rows];
+  const labels = new Map([...body.querySelectorAll("[data-alone]")].map((cell) => [cell, cell.textContent]));
+  for (const button of table.querySelectorAll("th button")) {
+    const header = button.parentElement;
+    const orders = header.classList.contains("figure") ? ["descending", "ascending"] : ["ascending", "descending"];
+    button.addEventListener("click", () => {
+      const order = orders[orders.indexOf(header.getAttribute("aria-sort")) + 1];
+      for (const each of header.parentElement.children) each.removeAttribute("aria-sort");
+      if (order) header.setAttribute("aria-sort", order);
+      for (const [cell, text] of labels) cell.textContent = order ? cell.dataset.alone : text;
+      const compare = (one, other) => compareCells(one.cells[header.cellIndex], other.cells[header.cellIndex], order);
+      body.append(...(order ? [...rows].sort(compare) : rows));
+    });
+  }
+}
+
+// A cell with no value comes after those with one, in either order.
+function compareCells(one, other, order) {
+  const [first, second] = [one.dataset.value, other.dataset.value];
+  if ((first === undefined) !== (second === undefined)) return first === undefined ? 1 : -1;
+  const ascending = first === undefined ? one.textContent.localeCompare(other.textContent, "en", { numeric: true }) : first - second;
+  return order === "ascending" ? ascending : -ascending;
+}
+
+document.querySelectorAll("table").forEach(makeSortable);
 document.querySelectorAll(".tabs button").forEach((tab) => tab.addEventListener("click", () => select(tab)));
 // In a notebook's frame, a link to "#name" would load the notebook itself.
 document.querySelectorAll("nav a").forEach((link) =>
