@@ -127,3 +127,12 @@ def test_ranks_lose_their_worst_time_and_not_its_sum():
     slow = Loading([60] * 100)
     report = report_of(*(replace(slow, rank=(rank, 2)).build(100 * (rank + 1)) for rank in range(2)))
     assert (report.findings[0].ranks, report.findings[0].lost_s) == ([0, 1], pytest.approx(2, rel=0.05))
+
+
+def test_the_bound_for_a_line_of_the_loop_covers_the_lines_beside_it():
+    def after_step(rank):
+        for line, ms in ((7, 6), (8, 4), (40, 5)):
+            rank.spend(ms, line=line)
+
+    (finding,) = report_of(Loading([0] * 100, after_step=after_step).build()).findings
+    assert (finding.where.line, finding.speedup) == (7, pytest.approx(25 / 15, rel=0.02))

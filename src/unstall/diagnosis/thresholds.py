@@ -107,6 +107,7 @@ QUEUED_SHM_SHARE = 0.8
 AS_GOOD = 0.03  # that error: a setting this close to the best cannot be told from it
 LARGEST_REPLAY_ERROR = 0.25  # judgement, as are the rest
 SHORTEST_LOOP_S = 0.2
+LINES_OF_A_BLOCK = 4  # an edit to one line of the loop takes those this near with it, as a block that logs
 FEWEST_STEPS = 8
 MOST_WORKERS_A_CORE = 8
 MOST_WORKERS = 64

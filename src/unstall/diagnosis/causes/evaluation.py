@@ -38,7 +38,7 @@ def evaluation(job: Job) -> Iterator[Attribution]:
         advice, effect = _on_all_ranks(packages), message("evaluation.may_pad")
     elif len(found) > 1:
         times = _times_rarer(rank, found)
-        title, share = message("evaluation.title", share=found.seconds.sum() / rank.loop_s), 1 - 1 / times
+        title, share = message("evaluation.title", share=_wall_s(rank, found) / rank.loop_s), 1 - 1 / times
         advice, effect = _less_often(packages, times), message("evaluation.fewer_points")
     else:
         return
@@ -46,7 +46,7 @@ def evaluation(job: Job) -> Iterator[Attribution]:
         "evaluation.count",
         evaluations=len(found),
         steps=float(found.steps.mean()),
-        seconds=float(found.seconds.mean()),
+        seconds=_wall_s(rank, found) / len(found),
         training=rank.step_count - rank.eval_steps,
     )
     lost, saved = share * float(found.busy.sum()), share * _wall_s(rank, found)

@@ -16,7 +16,7 @@ from unstall.diagnosis.remainder import Portion, SpanLosses
 from unstall.messages import Message, message
 from unstall.timeline.arrays import is_among, ratio, sum_by
 from unstall.timeline.codes import Category
-from unstall.timeline.stacks import Line, packages_of
+from unstall.timeline.stacks import Line, Stack, packages_of, where
 from unstall.timeline.table import Flags
 
 _SAVING_FUNCTION = re.compile(r"save_(checkpoint|ckpt|model|pretrained|state)|(dump|write)_checkpoint")
@@ -94,10 +94,17 @@ def _batch_function(stack: Sequence[Line]) -> str | None:
 
 
 def _seconds_with(hot: HotLine, profile: Profile) -> float:
-    """What moves together with this line: all of a function that makes batches."""
-    if (function := _batch_function(hot.stack)) is None:
-        return hot.lost_s
-    return sum(sum(states) for stack, states in profile.seconds.items() if _batch_function(stack) == function)
+    """What moves together with this line: all of a function that makes batches, or else the lines next to it."""
+    function = _batch_function(hot.stack)
+
+    def goes_with(stack: Stack) -> bool:
+        if function is not None:
+            return _batch_function(stack) == function
+        line, own = where(stack), hot.where
+        is_beside = line is not None and (line.file, line.function) == (own.file, own.function)
+        return line is not None and is_beside and abs(line.line - own.line) <= thresholds.LINES_OF_A_BLOCK
+
+    return max(hot.lost_s, sum(sum(states) for stack, states in profile.seconds.items() if goes_with(stack)))
 
 
 def _advice(hot: HotLine, is_blocked: bool) -> Message:

@@ -69,7 +69,7 @@ class Runner:
     ) -> Run:
         """`checks` fingerprints the data, which slows the job."""
         self._count += 1
-        left = f" (up to {duration(round(max(self.left_s, self._longest_s)))} left)" if self.budget_s else ""
+        left = f" (up to {max(self.left_s, self._longest_s):,.0f} s left)" if self.budget_s else ""
         self._on_progress(f"run {self._count}, {purpose}: {change}{left}")
         timeout_s, began = self._timeout_s(change, seconds or 0, checks), time.monotonic()
         with temporary_run() as folder, tempfile.TemporaryFile() as log:
