@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 ENVS ?= build
 CONDA ?= micromamba
 
-.PHONY: setup demo test test-install test-gpu gpu-wheels test-compat bench fuzz lint
+.PHONY: setup demo test test-manual test-install test-gpu gpu-wheels test-compat bench fuzz lint
 
 setup: $(READY)
 
@@ -23,6 +23,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-manual: $(READY)
+	WHOLE_MANUAL=1 $(BIN)/pytest tests/docs
 
 test-install: $(READY)
 	TEST_INSTALL=1 $(BIN)/pytest tests/install

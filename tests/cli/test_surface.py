@@ -91,5 +91,5 @@ def test_a_snapshot_can_be_sent_to_another_rank():
 
 def test_the_manual_lists_every_public_name(monkeypatch):
     monkeypatch.delitem(vars(unstall), "pipeline", raising=False)  # as after a bare `import unstall`
-    listed = set(re.findall(r"`(?:pipeline\.)?(\w+)", (MANUAL / "api.md").read_text()))
+    listed = set(re.findall(r"`(?:pipeline\.)?(\w+)", (MANUAL / "reference.md").read_text()))
     assert {*dir(unstall), *unstall.pipeline.__all__} <= listed

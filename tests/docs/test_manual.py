@@ -1,6 +1,7 @@
 """The manual's commands are run, in a small project, and its links are followed."""
 
 import functools
+import gzip
 import os
 import re
 import shlex
@@ -10,16 +11,21 @@ from pathlib import Path
 import pytest
 import typer.main
 from support.cli import in_process, unstall, write_script
+from support.traces import training
 
 from unstall.cli.main import COMMANDS, app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The options of these are only parsed here, unless WHOLE_MANUAL is set: they take long, and have tests of their own.
-SLOW = ("bench", "demo", "tune")
-ONLY_READ = ("report", "whatif", "compare", "export")
-# These name files or programs that only their own page has. `make test-integrations` runs the examples.
-ELSEWHERE = re.compile(r"examples/|torchrun|accelerate|composer|srun|mpirun|host1/|\.json\.gz|traces/")
+# Other pages read the runs that the guide makes.
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").glob("*.md"), key=lambda page: page.stem != "getting-started"),
+]
+# These take minutes, and have tests of their own. So they are only parsed here, but for `make test-manual`.
+SLOW = ("bench", "demo", "tune", "try")
+ONLY_READ = ("report", "whatif", "compare", "export", "watch")
+EXAMPLES = "examples/"  # `make test-integrations` runs these
 ACTIVATED_PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 DATA = """
@@ -70,7 +76,11 @@ def commands_in(page):
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     write_script(folder, DATA, "data.py")
-    write_script(folder, TRAIN)
+    for name in ("train.py", "main.py"):
+        write_script(folder, TRAIN, name)
+    (folder / "traces").mkdir()
+    for name in ("trace", "before", "after", "traces/rank0", "traces/rank1"):
+        (folder / f"{name}.json.gz").write_bytes(gzip.compress(training().text().encode()))
     return folder
 
 
@@ -79,7 +89,7 @@ def test_every_command_works(page, project):
     for name, *words in dict.fromkeys(map(tuple, commands_in(page))):
         command = typer.main.get_command(app).commands[name]
         command.make_context(name, list(words))
-        if not ELSEWHERE.search(" ".join(words)) and (name not in SLOW or os.environ.get("WHOLE_MANUAL")):
+        if EXAMPLES not in " ".join(words) and (name not in SLOW or os.environ.get("WHOLE_MANUAL")):
             start = in_process if name in ONLY_READ else functools.partial(unstall, env={"PATH": ACTIVATED_PATH})
             done = start(name, *words, cwd=project)
             assert done.returncode == 0, (name, words, done.stderr)

@@ -1,4 +1,4 @@
-"""The commands of docs/examples.md: the first shows the fault that the page names, and the second mends it."""
+"""The commands of docs/getting-started.md: the first shows the fault that the page names, and the second mends it."""
 
 import os
 import re
@@ -19,7 +19,9 @@ MODELS = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 )
 def test_an_example_shows_its_fault_and_the_fix(script, cause):
     Path("examples").symlink_to(ROOT / "examples")
-    commands = re.findall(rf"^unstall (run .*{script}.*)", (ROOT / "docs" / "examples.md").read_text(), re.MULTILINE)
+    commands = re.findall(
+        rf"^unstall (run .*{script}.*)", (ROOT / "docs" / "getting-started.md").read_text(), re.MULTILINE
+    )
     reports = []
     for words in map(shlex.split, commands):
         done = unstall(*words, cwd=".", env={"HF_HUB_OFFLINE": "0", "HF_HOME": MODELS})  # the text one needs its model

@@ -58,9 +58,10 @@ def why_not(obstacle: Obstacle) -> Message:
 
 def side_effects(costs: Costs, setup: Setup) -> list[Message]:
     now, settings, effects = costs.recorded, costs.loader.settings, []
-    if setup.workers != now.workers:
+    begins_to_persist = setup.keeps_workers and not now.keeps_workers and setup.workers
+    if setup.workers != now.workers and (settings.iterable or not begins_to_persist):
         effects.append(message("effect.other_order" if settings.iterable else "effect.other_draws"))
-    if setup.keeps_workers and not now.keeps_workers and setup.workers:
+    if begins_to_persist:
         effects.append(message("effect.seeded_once"))
     if effects and settings.is_inspected is None:
         effects.append(message("effect.uninspected"))

@@ -1,4 +1,4 @@
-"""Hides credentials and samples' text, because runs get shared. docs/privacy.md gives the rules.
+"""Hides credentials and samples' text, because runs get shared. docs/reference.md gives the rules.
 
 A value is kept only if it is plainly harmless and is under no secret-like name. Masking twice changes nothing more.
 Every layer may import this package, so it uses only the standard library.

@@ -2,7 +2,7 @@
 
 A record is written before its entry, and the entry's checksum covers the sample's number and the record. So whatever
 is cut short, by a kill, a full disk or a power cut, reads as absent. The file is never mapped, since a full disk or
-a cut would then be a SIGBUS. docs/pipeline.md sets out the format.
+a cut would then be a SIGBUS. docs/contributing.md sets out the format.
 """
 
 from __future__ import annotations

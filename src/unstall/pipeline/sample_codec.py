@@ -1,6 +1,6 @@
 """A sample as bytes: one tag byte for each value, then its content. Reading unpickles nothing and runs no user code.
 
-This is part of the cache's format, which docs/pipeline.md sets out. Records of every version stay readable.
+This is part of the cache's format, which docs/contributing.md sets out. Records of every version stay readable.
 """
 
 from __future__ import annotations

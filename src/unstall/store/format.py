@@ -1,4 +1,4 @@
-"""The framing of a recording file. docs/run-format.md explains the choices."""
+"""The framing of a recording file. docs/contributing.md explains the choices."""
 
 from __future__ import annotations
 

@@ -12,11 +12,11 @@ from unstall.diagnosis.gains import why_unreliable
 from unstall.diagnosis.settings import changed_settings, for_loader
 from unstall.experiments.harness.shortlist import Shortlist
 from unstall.experiments.trials.change import Change
-from unstall.experiments.trials.interval import SMALLEST_GAIN
 from unstall.simulation.model import Replay
 from unstall.simulation.scenario import Setup
 
 MOST_AT_ONCE = 4
+SMALLEST_PROMISE = 1.05  # a smaller gain takes more runs to prove than it is worth
 _SETUPS_OF_A_LOADER = 2
 
 
@@ -24,7 +24,7 @@ def suggestions(job: Job, diagnosis: Diagnosis) -> list[Change]:
     """The most promising first."""
     fixes = [each.fix for each in (*diagnosis.findings, *diagnosis.minor) if not each.changes_numerics]
     gains = {
-        Change(tuple(fix.settings), tuple(fix.variables.items())): fix.gain.speedup if fix.gain else SMALLEST_GAIN
+        Change(tuple(fix.settings), tuple(fix.variables.items())): fix.gain.speedup if fix.gain else SMALLEST_PROMISE
         for fix in fixes
     }
     gains |= {
@@ -32,7 +32,7 @@ def suggestions(job: Job, diagnosis: Diagnosis) -> list[Change]:
         for change, gain in _replayed(job)
         if all(set(change.settings) != set(each.settings) for each in gains)
     }
-    promising = [change for change, gain in gains.items() if change and gain >= SMALLEST_GAIN]
+    promising = [change for change, gain in gains.items() if change and gain >= SMALLEST_PROMISE]
     return sorted(promising, key=lambda change: -gains[change])
 
 

@@ -15,7 +15,7 @@ TEMPLATES = {
     # Side effects of settings.
     "effect.other_draws": "The samples and their order stay, but random augmentation draws other numbers.",
     "effect.other_order": "The samples of an iterable dataset come in another order.",
-    "effect.seeded_once": "Workers are seeded only once, so random augmentation draws other numbers.",
+    "effect.seeded_once": "The samples stay, but later shuffles and random augmentation draw other numbers.",
     "effect.uninspected": "This run does not show whether the dataset allows that: `unstall run --set` checks it.",
     "effect.out_of_order": "Batches come in the order in which they finish, so two runs no longer match.",
     "effect.memory": "Memory grows by {parts:, and by }.",

@@ -1,1 +1,1 @@
-"""Reads the Chrome traces that torch.profiler writes. docs/traces.md describes what is taken from them."""
+"""Reads the Chrome traces that torch.profiler writes. docs/gpus.md describes what is taken from them."""
