@@ -82,7 +82,7 @@ def test_a_fix_says_what_it_changes_and_how_to_try_it(python, shown):
     rank = Loading([1] * 20, epochs=5, boot_ms=500, settings={"is_inspected": True}).build()
     add_monitor(rank).writer.note(facts.Launch([python, "my train.py"], ["num_workers=2"]))
     text = to_text(run_document(report_of(rank), in_full=False))
-    assert "seeded only once" in text
+    assert "later shuffles" in " ".join(text.split())
     assert f"unstall try --set num_workers=2 --set persistent_workers=True {shown}'my train.py'" in text
 
 

@@ -19,7 +19,7 @@ SCRIPT = """
             return 12
 
         def __getitem__(self, index):
-            time.sleep(0.04)
+            time.sleep(0.15 if "RANK" in os.environ else 0.01)
             return torch.full((1,), index + self.epoch / 10)
 
         def set_epoch(self, epoch):
@@ -49,7 +49,8 @@ def test_a_change_is_measured_checked_and_written_as_a_patch(tmp_path):
     (tmp_path / "checkpoint").write_text("a week of training")
     before = files_in(tmp_path)
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2, "train.py"]
-    done = unstall("try", "--set", "num_workers=4", "--patch", "fix.patch", "--json", "--", *launch, cwd=tmp_path)
+    flags = ["--set", "num_workers=4", "--patch", "fix.patch", "--budget", "1s", "--json"]  # one run on each side
+    done = unstall("try", *flags, "--", *launch, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     (trial,) = found["trials"]

@@ -68,7 +68,7 @@ class SetUpInWorkers(Plain):
 
 class Uneven(Plain):
     def noise(self, index):
-        time.sleep(0.3 * (index == 0))
+        time.sleep(0.8 * (index == 0))
         return 0
 
 

@@ -23,7 +23,7 @@ DIAGNOSED_S = 20.0  # of the loop, where the changes are still to be found
 MOST_ROUNDS = 4
 SAME_LOSS = 1e-4  # as a share of it
 _FEWEST_STEPS_TO_TIME = 4
-_LONGER_BY = 4
+_SHORTEST_LOOK_S, _LONGER_BY = 2.0, 4
 _AS_GOOD = 0.99  # each further setting must add this much
 _NOTICEABLE_WARMUP_S = 1.0
 _SHOWS_IN_LATER_EPOCHS = (Kind.CHANGED_IN_EPOCHS, Kind.WORKER_SEED, Kind.OWN_STATE)
@@ -104,7 +104,7 @@ class Search:
     def _explore(self, change: Change, seconds: float, about: Sequence[Change], needs_period: bool = False) -> Side:
         """A first run, which warms the caches and shows which steps to time."""
         runner, needs_period = self._runner, needs_period or any(each.is_about_boundaries for each in about)
-        seconds = min(seconds, runner.budget_s / 8) if runner.budget_s else seconds
+        seconds = min(seconds, max(_SHORTEST_LOOK_S, runner.budget_s / 8)) if runner.budget_s else seconds
         named = [setting for each in about for setting in each.settings if setting.loader]
         while True:
             run = runner.run(change, "first look", seconds=seconds, diagnoses=True)
