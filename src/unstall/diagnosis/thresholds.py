@@ -103,12 +103,12 @@ GROWTH_OF_THE_MACHINE = 0.01  # of its memory, which is enough however large the
 FREE_SHM_SHARE = 0.1
 QUEUED_SHM_SHARE = 0.8
 
-# Predictions. `benchmarks/accuracy.py predict` measures a median error of 3.1% within these limits.
-AS_GOOD = 0.03  # that error: a setting this close to the best cannot be told from it
+# Predictions. `benchmarks/accuracy.py predict` measures a median error of 3% to 5% within these limits.
+AS_GOOD = 0.03  # that error at its least: a setting this close to the best cannot be told from it
 LARGEST_REPLAY_ERROR = 0.25  # judgement, as are the rest
 SHORTEST_LOOP_S = 0.2
-LINES_OF_A_BLOCK = 4  # an edit to one line of the loop takes those this near with it, as a block that logs
 FEWEST_STEPS = 8
+LINES_OF_A_BLOCK = 4  # an edit to one line of the loop takes those this near with it, as a block that logs
 MOST_WORKERS_A_CORE = 8
 MOST_WORKERS = 64
 
