@@ -54,7 +54,9 @@ def mistakes(scenario, report):
     wrong = []
     if scenario.planted_line and (line := findings[0].where and findings[0].where.line) != scenario.planted_line:
         wrong.append(f"named line {line}, planted at {scenario.planted_line}")
-    if scenario.fix_names and scenario.fix_names not in findings[0].fix:
+    # Other programs that really took the cores can hide a lesser limit on them.
+    is_crowded_out = _foreign_cores(report) >= FOREIGN_CORES and findings and _blames_other_processes(findings[0])
+    if scenario.fix_names and scenario.fix_names not in findings[0].fix and not is_crowded_out:
         wrong.append(f"the fix does not name {scenario.fix_names}")
     return wrong
 

@@ -41,6 +41,8 @@ def cpu_contention(context: LoaderContext) -> Iterator[Attribution]:
     named = [limits[at] for at in np.argsort(-savings) if savings[at] >= thresholds.NAMED_LIMIT_SHARE * savings.max()]
     alone = list(_limits(context, context.replay.recorded))[-1].without
     gain, has_pool = context.gain(alone), alone.setups[context.number].single_threaded
+    if has_pool and limits[-1] not in named:  # the fix's variables are for this limit, however little it saves now
+        named.append(limits[-1])
     if gain and has_pool:  # the pool may have been doing real work
         gain = dataclasses.replace(gain, low=min(1.0, gain.low))
     advice = message("fix.all", parts=[limit.advice for limit in named])
